@@ -1,0 +1,24 @@
+"""Measure and fix unfairness in medical image models across scanners.
+
+Importing this package is light: torch, transformers and datasets load only when something needs them.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from fairdomain_hf.errors import InputError
+
+__version__ = "0.1.0"
+
+_PUBLIC_NAMES = {
+    "audit": "scoring",
+    "compare": "scoring",
+    "load_dataset": "data",
+}
+__all__ = ["InputError", *_PUBLIC_NAMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC_NAMES[name]}"), name)

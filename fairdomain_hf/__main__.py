@@ -1,0 +1,3 @@
+from fairdomain_hf.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,40 @@
+"""The `fairdomain` command. Each subcommand is a module with `main(argv)`, imported only when it is called."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from fairdomain_hf import __version__
+from fairdomain_hf.errors import InputError
+
+COMMANDS = {
+    "train": "train a model, then audit it on the test split of each domain",
+    "audit": "audit any model's predictions, group by group",
+    "compare": "compare audited runs: better, fairer, or only levelled down?",
+    "data": "inspect, export or simulate a dataset",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="fairdomain",
+        description="Measure and fix unfairness in medical image models across scanners.",
+        epilog="commands:\n" + "\n".join(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", choices=COMMANDS)
+    words = list(sys.argv[1:] if argv is None else argv)
+    command = parser.parse_args(words[:1]).command
+    try:
+        import_module(f"{__name__}.{command}").main([_with_dashes(word) for word in words[1:]])
+    except InputError as error:
+        print(f"fairdomain {command}: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _with_dashes(word: str) -> str:
+    return re.sub(r"^--[\w-]+", lambda flag: flag.group().replace("_", "-"), word)

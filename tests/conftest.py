@@ -1,0 +1,22 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Set before any library reads them. Subprocesses inherit them, so no test touches the user's own caches.
+_CACHES = tempfile.TemporaryDirectory(prefix="fairdomain-tests-")
+os.environ["HF_DATASETS_CACHE"] = f"{_CACHES.name}/datasets"
+os.environ["HF_MODULES_CACHE"] = f"{_CACHES.name}/modules"
+os.environ["HF_METRICS_CACHE"] = f"{_CACHES.name}/metrics"
+# Tests run side by side on tiny inputs, where more threads only get in each other's way.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real images beside the clone. They may not be redistributed, so tests skip without it."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("no real images beside the clone")
+    return folder
