@@ -1,0 +1,142 @@
+"""Decode one picture file into the values that it stores, upright. Images and masks both start here."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+
+from fairdomain_hf.errors import InputError
+
+MAX_PIXELS = 64_000_000
+# Pillow knows many more, and hands some of them to outside programs.
+PILLOW_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+_PNG_BIT_DEPTH_OFFSET = 24
+
+
+@contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Report whatever a decoder raises as an InputError that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{where} does not exist. Correct the name, or put the file there.") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{where} is past the limit of {MAX_PIXELS:,} pixels. Crop or reduce it.") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{where} is not a PNG, JPEG, TIFF, BMP, DICOM or NIfTI image. Export it again.") from None
+    except Exception as error:  # Decoders signal damage with every kind of exception.
+        raise InputError(f"{where} cannot be read ({error}). Export or copy it again.") from error
+
+
+def optional_module(name: str, where: object) -> ModuleType:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise InputError(f"Reading {where} needs {name}. Run: pip install 'fairdomain-hf[medical]'") from None
+
+
+def check_shape(shape: tuple[int, ...], where: object) -> None:
+    """Refuse anything but one picture of a bearable size. Called on headers, before any pixel is decoded."""
+    sides = [side for side in shape if side != 1] if len(shape) > 2 else list(shape)
+    if len(sides) == 3 and sides[2] in (3, 4):
+        sides.pop()
+    if len(sides) > 2:
+        raise volume_error(where, f"shape {tuple(shape)}")
+    if len(sides) < 2 or 0 in sides:
+        raise InputError(f"{where} has shape {tuple(shape)}, but a picture has a height and a width.")
+    if sides[0] * sides[1] > MAX_PIXELS:
+        raise InputError(
+            f"{where} is {sides[1]} x {sides[0]}, past the limit of {MAX_PIXELS:,} pixels. Crop or reduce it."
+        )
+
+
+def volume_error(where: object, evidence: str) -> InputError:
+    return InputError(
+        f"{where} is a volume or a series ({evidence}). Only 2-D images are read, with any colour channels last: "
+        "save each slice as a file of its own."
+    )
+
+
+def as_picture(array: np.ndarray, where: object) -> np.ndarray:
+    """An array as height x width, or height x width x 3 or 4."""
+    check_shape(array.shape, where)
+    if array.dtype.kind not in "buif":
+        raise InputError(f"{where} holds {array.dtype} values, but a picture holds real numbers.")
+    return array.squeeze() if array.ndim > 2 else array
+
+
+def decode_file(path: Path, keep_palette: bool = False) -> np.ndarray:
+    """A PNG, JPEG, TIFF, BMP or .npy file at its full depth. `keep_palette` gives indices instead of colours."""
+    if path.suffix.lower() == ".npy":
+        return np.array(as_picture(np.load(path, mmap_mode="r", allow_pickle=False), path))
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path, formats=PILLOW_FORMATS)
+    except UnidentifiedImageError:
+        if path.suffix.lower() in (".tif", ".tiff"):
+            return _decode_deep_tiff(path)
+        raise
+    with image:
+        check_shape((image.height, image.width), path)
+        _refuse_stack(image, path)
+        # Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit image black.
+        if image.mode in ("RGB", "RGBA"):
+            if isinstance(image, TiffImagePlugin.TiffImageFile) and max(image.tag_v2.get(258, [8])) > 8:
+                return _decode_deep_tiff(path)
+            if image.format == "PNG" and _png_bit_depth(path) > 8:
+                stored = optional_module("imagecodecs", path).png_decode(path.read_bytes())
+                stored = stored[..., [0, 0, 0, 1]] if stored.shape[2] == 2 else stored
+                return _turned_upright(stored, image.getexif().get(ExifTags.Base.Orientation, 1))
+        return decode_pillow(image, path, keep_palette)
+
+
+def decode_pillow(image: Image.Image, where: object, keep_palette: bool = False) -> np.ndarray:
+    check_shape((image.height, image.width), where)
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "1":
+        image = image.convert("L")
+    elif image.mode in ("LA", "PA") or (image.mode == "P" and not keep_palette):
+        image = image.convert("RGBA")
+    elif image.mode in ("CMYK", "YCbCr", "LAB", "HSV"):
+        image = image.convert("RGB")
+    return np.array(image)
+
+
+def _refuse_stack(image: Image.Image, path: Path) -> None:
+    frames, size = getattr(image, "n_frames", 1), image.size
+    if frames == 1 or image.format == "MPO":  # Cameras append previews to a JPEG.
+        return
+    image.seek(1)
+    if image.size == size:  # A smaller second page is a thumbnail.
+        raise volume_error(path, f"{frames} frames")
+    image.seek(0)
+
+
+def _png_bit_depth(path: Path) -> int:
+    with path.open("rb") as file:
+        return file.read(_PNG_BIT_DEPTH_OFFSET + 1)[-1]
+
+
+def _decode_deep_tiff(path: Path) -> np.ndarray:
+    with optional_module("tifffile", path).TiffFile(path) as tiff:
+        series = tiff.series[0]
+        if series.axes not in ("YX", "YXS", "SYX"):
+            raise volume_error(path, f"shape {series.shape}")
+        check_shape((series.sizes["height"], series.sizes["width"], series.sizes.get("sample", 1)), path)
+        stored = np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
+        return _turned_upright(stored, int(series.keyframe.tags.valueof("Orientation", 1)))
+
+
+def _turned_upright(stored: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation in (5, 6, 7, 8):
+        stored = stored.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        stored = stored[:, ::-1]
+    return stored[::-1] if orientation in (3, 4, 7, 8) else stored
