@@ -1,0 +1,89 @@
+"""A table with a row for each image: `metadata.csv`."""
+
+import math
+import os
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+from fairdomain_hf.data.cases import ONE_DOMAIN, Case, Layout, LoadOptions, Problems
+from fairdomain_hf.data.splits import split_name
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import read_image, read_mask, read_spacing
+from fairdomain_hf.tables import MISSING, label_name, locate, read_numbers, read_table, resolve_path
+
+KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain", "split", "text", "spacing")
+# Rows hold the decoded files under these names, so no attribute can have them.
+_DECODED_COLUMNS = ("image", "mask")
+
+
+class MetadataLayout(Layout):
+    name = "metadata.csv"
+
+    def __init__(self, path: Path, options: LoadOptions) -> None:
+        super().__init__(str(path), options)
+        self.path = path
+        self.table = read_table(path, options.columns)
+        if "file_name" not in self.table:
+            raise InputError(
+                f"{path}: there is no column file_name. The columns are: {', '.join(self.table)}. "
+                "Name the one that holds the images with --columns file_name=NAME."
+            )
+        self.attributes = [name for name in self.table if name not in KNOWN_COLUMNS + _DECODED_COLUMNS]
+        self.table = self.table.reindex(columns=[*KNOWN_COLUMNS, *self.attributes], fill_value="")
+        for column in ("mask_file_name", "patient_id", "split"):
+            self.table[column] = ["" if cell.lower() in MISSING else cell for cell in self.table[column]]
+        if options.task == "classification":
+            self.table["mask_file_name"] = ""
+
+    def files(self) -> list[Path]:
+        cells = [*self.table["file_name"], *self.table["mask_file_name"]]
+        return [self.path, *(resolve_path(self.path.parent, cell) for cell in cells if cell)]
+
+    def cases(self, problems: Problems) -> list[Case]:
+        spacings = [math.nan] * len(self.table)
+        with problems.noting():
+            spacings = read_numbers(self.table, "spacing").tolist()
+        # `PA` and `pa` are one domain, spelled as it first appears.
+        domains = {cell.casefold(): cell for cell in reversed(self.table["domain"].tolist()) if cell}
+        cases = []
+        for (number, row), spacing in zip(self.table.to_dict("index").items(), spacings, strict=True):
+            where = locate(self.table, number)
+            if domains and not row["domain"]:
+                problems.append(f"{where}: the domain is empty. Write one of {', '.join(domains.values())} or another.")
+            with problems.noting(where):
+                case = self._case(where, row, spacing, problems)
+                case.domain = domains.get(row["domain"].casefold(), ONE_DOMAIN)
+                cases.append(case)
+        return cases
+
+    def _case(self, where: str, row: dict[str, str], spacing: float, problems: Problems) -> Case:
+        split, mask_reader = "", None
+        with problems.noting(where):
+            split = split_name(row["split"])
+        if row["mask_file_name"]:
+            with problems.noting(where):
+                mask_reader = partial(read_mask, self._existing(row["mask_file_name"], "mask"))
+        if spacing <= 0:
+            problems.append(f"{where}: spacing is {spacing:g}. Write the millimetres between pixels, or nothing.")
+        image = self._existing(row["file_name"], "image")
+        return Case(
+            where=where,
+            file_name=Path(os.path.relpath(image, self.path.parent)).as_posix(),
+            read_image=partial(read_image, image),
+            read_mask=mask_reader,
+            read_spacing=partial(read_spacing, image) if math.isnan(spacing) else lambda: (spacing, spacing),
+            label=label_name(row["label"]),
+            patient_id=row["patient_id"],
+            split=split,
+            text=row["text"],
+            columns={name: row[name] for name in self.attributes},
+        )
+
+    def _existing(self, cell: str, kind: str) -> Path:
+        if not cell:
+            raise InputError("file_name is empty. Name the image, or remove the row.")
+        path = resolve_path(self.path.parent, cell)
+        if not os.path.isfile(path):
+            elsewhere = "is on another computer's drive" if PureWindowsPath(cell).drive else f"is not at {path}"
+            raise InputError(f"the {kind} {cell} {elsewhere}. Write its path relative to the table.")
+        return path

@@ -1,0 +1,52 @@
+"""Give every case a split, with no patient in two."""
+
+import hashlib
+import re
+import unicodedata
+
+from fairdomain_hf.data.cases import SPLITS, Case, Problems
+from fairdomain_hf.errors import InputError
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_TRAIN_BELOW, _VALIDATION_BELOW = 0.7, 0.8
+
+
+def split_name(cell: str) -> str:
+    """A split as we spell it, or "" for an empty cell."""
+    if cell and cell.lower() not in SPLIT_NAMES:
+        raise InputError(f"the split is {cell!r}. Write one of {', '.join(SPLITS)}, or leave it empty to draw one.")
+    return SPLIT_NAMES.get(cell.lower(), "")
+
+
+def patient_key(patient_id: str) -> str:
+    """What stays of an id when it is retyped, or when a spreadsheet takes `007` for the number `7.0`."""
+    key = unicodedata.normalize("NFKC", patient_id).casefold()
+    number = re.fullmatch(r"0*(\d+)(?:[.,]0)?", key)
+    return number[1] if number else key
+
+
+def drawn_split(patient_id: str) -> str:
+    """70/10/20 by a hash of the id alone, so a patient stays put whatever the seed, row order or other rows."""
+    position = int.from_bytes(hashlib.sha256(patient_key(patient_id).encode()).digest()[:8]) / 2**64
+    return "train" if position < _TRAIN_BELOW else "validation" if position < _VALIDATION_BELOW else "test"
+
+
+def assign_splits(cases: list[Case], problems: Problems) -> None:
+    """A case with no patient is its own. One with no split joins its patient's other cases, or has it drawn."""
+    spellings: dict[str, str] = {}
+    placed: dict[str, Case] = {}
+    for case in cases:
+        patient_id = case.patient_id or case.file_name
+        case.patient_id = spellings.setdefault(patient_key(patient_id), patient_id)
+        if case.split and (first := placed.setdefault(case.patient_id, case)).split != case.split:
+            problems.append(
+                f"{case.where}: patient {case.patient_id} is in {case.split} here, but in {first.split} at "
+                f"{first.where}. Put all of a patient's images in one split."
+            )
+    for case in cases:
+        if not case.split:
+            case.split = placed[case.patient_id].split if case.patient_id in placed else drawn_split(case.patient_id)
