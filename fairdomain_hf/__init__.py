@@ -6,7 +6,9 @@ Importing this package is light: torch, transformers and datasets load only when
 from importlib import import_module
 from typing import Any
 
-from fairdomain_hf.errors import InputError
+from wrapt import register_post_import_hook
+
+from fairdomain_hf.errors import InputError, exit_on_bad_input
 
 __version__ = "0.1.0"
 
@@ -14,11 +16,18 @@ _PUBLIC_NAMES = {
     "audit": "scoring",
     "compare": "scoring",
     "load_dataset": "data",
+    "train": "trainers",
+    "FairIdentityAttention": "models",
 }
-__all__ = ["InputError", *_PUBLIC_NAMES]
+__all__ = ["InputError", "exit_on_bad_input", *_PUBLIC_NAMES]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _PUBLIC_NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_PUBLIC_NAMES[name]}"), name)
+
+
+# Each hook runs when its library is imported, or now if it already has been.
+register_post_import_hook(lambda _: import_module(f"{__name__}.models"), "transformers")
+register_post_import_hook(lambda _: import_module(f"{__name__}.metrics").place_modules(), "evaluate")

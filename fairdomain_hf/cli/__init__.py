@@ -1,13 +1,13 @@
 """The `fairdomain` command. Each subcommand is a module with `main(argv)`, imported only when it is called."""
 
 import argparse
-import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from fairdomain_hf import __version__
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import with_dashes
 
 COMMANDS = {
     "train": "train a model, then audit it on the test split of each domain",
@@ -29,12 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     command = parser.parse_args(words[:1]).command
     try:
-        import_module(f"{__name__}.{command}").main([_with_dashes(word) for word in words[1:]])
+        import_module(f"{__name__}.{command}").main([with_dashes(word) for word in words[1:]])
     except InputError as error:
         print(f"fairdomain {command}: {error}", file=sys.stderr)
         return 2
     return 0
-
-
-def _with_dashes(word: str) -> str:
-    return re.sub(r"^--[\w-]+", lambda flag: flag.group().replace("_", "-"), word)

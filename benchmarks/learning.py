@@ -1,0 +1,63 @@
+"""Train one method on one of the measured tasks, and keep its scores in `benchmarks/results/learning/`.
+
+    python benchmarks/learning.py drishti daformer --seeds 0 1 2 --split validation --real-data FOLDER
+
+Settings are chosen with `--split validation`, which keeps nothing. The same command without it then scores the same
+trained models on the test split. `FOLDER` holds the three public sets that docs/results.md describes.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+from fairdomain_hf import exit_on_bad_input
+from fairdomain_hf.trainers import Run, read_flags
+
+RESULTS = Path(__file__).parent / "results" / "learning"
+RESNET = "--backbone microsoft/resnet-18 --image-size 128 --max-steps 300"
+TASKS = {
+    "chest": f"--data DATA/chest_xray_lungs --source PA --target AP --model daformer {RESNET} "
+    "--fia sex --attributes sex,age",
+    "drishti": "--data DATA/drishti_cup_disc/two_domains.csv --mask-values 0=background,1=rim,2=cup "
+    f"--source drishti --target degraded --model daformer {RESNET}",
+    "odir": f"--data DATA/odir_glaucoma --model classifier {RESNET} --fia sex --attributes sex,age",
+    "simulated-classification": "--data simulated:patients=1000,size=64 --model classifier --max-steps 300",
+}
+
+
+def measure(task: str, method: str, seed: int, options: argparse.Namespace, extra: list[str]) -> None:
+    name = f"{options.label or method}-{seed}"
+    flags = [*TASKS[task].split(), "--method", method, *extra, "--seed", str(seed)]
+    located = [flag.replace("DATA", str(options.real_data), 1) if flag.startswith("DATA") else flag for flag in flags]
+    run = Run.prepare(**read_flags(located), output_dir=options.runs / task / name, audit_split=options.split)
+    began = time.process_time()
+    run.fit()
+    print(f"Training took {time.process_time() - began:.0f} CPU seconds.")
+    run.write_audit()
+    if options.split == "test":
+        scores = {
+            "/".join(filter(None, (result["domain"], result["metric"], result["class_name"]))): result["overall"]
+            for result in run.audit.to_dict()["results"]
+            if result["metric"] in ("dice", "auc")
+        }
+        record = {"command": " ".join(["fairdomain train", *flags]), "seed": seed, "scores": scores}
+        (RESULTS / task).mkdir(parents=True, exist_ok=True)
+        (RESULTS / task / f"{name}.json").write_text(json.dumps(record, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("method")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--split", choices=["validation", "test"], default="test")
+    parser.add_argument("--label", help="the results' name, if further training flags make this more than the method")
+    parser.add_argument("--real-data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--runs", type=Path, default=Path("runs/learning"))
+    options, extra = parser.parse_known_args()
+    with exit_on_bad_input():
+        for seed in options.seeds:
+            measure(options.task, options.method, seed, options, extra)

@@ -1,0 +1,54 @@
+"""A classifier on any Hub image encoder, with FIA between the encoder and the pooling."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from fairdomain_hf.models.base import CLASSIFICATION, FairConfig, FairModel
+from fairdomain_hf.models.encoders import LastMapEncoder
+
+
+class ClassifierConfig(FairConfig):
+    """The classifier's own settings.
+
+    Args:
+        feature_shape: the channels and the side of the encoder's last map. A new model measures them.
+    """
+
+    model_type = "fairdomain-classifier"
+
+    feature_shape: list[int] | None = None
+
+
+class Classifier(FairModel):
+    config_class = ClassifierConfig
+    task = CLASSIFICATION
+
+    def __init__(self, config: ClassifierConfig) -> None:
+        super().__init__(config)
+        self.encoder = LastMapEncoder(config.backbone_config)
+        # Encoders' configs have no common word for their width, so one blank image is passed through.
+        if config.feature_shape is None:
+            with torch.no_grad():
+                features = self.encoder.eval()(torch.zeros(1, 3, config.image_size, config.image_size))
+            self.encoder.train()
+            config.feature_shape = list(features.shape[1:3])
+        channels, side = config.feature_shape
+        self.fia = self.fia_blocks([channels], [side])
+        self.head = nn.Linear(channels, config.num_labels)
+        self.post_init()
+
+    @classmethod
+    def load_backbone(cls, backbone: str) -> PreTrainedModel:
+        return LastMapEncoder.load_backbone(backbone)
+
+    def encode(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> list[Tensor]:
+        features = self.encoder(pixel_values)
+        for block in self.fia:
+            features = block(features, attribute_ids)
+        return [features]
+
+    def decode(self, feature_maps: Sequence[Tensor]) -> Tensor:
+        return self.head(feature_maps[-1].mean((2, 3)))

@@ -1,0 +1,129 @@
+"""Hub backbones behind two small interfaces: a pyramid of feature maps, and the last map alone."""
+
+import inspect
+import math
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import MODEL_FOR_BACKBONE_MAPPING, MODEL_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
+from transformers.utils import logging
+
+from fairdomain_hf.errors import InputError
+
+# Backbones that are a plain chain of stages, as (stem, stages). Only in these can FIA's output feed the next stage.
+CHAINS = {"segformer": (None, "stages"), "resnet": ("embedder", "encoder.stages")}
+PYRAMID_LEVELS = 4
+
+
+def read_backbone_config(backbone: str) -> PreTrainedConfig:
+    try:
+        config = AutoConfig.from_pretrained(backbone, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot load the backbone {backbone!r}. Name a Hub model that you can reach, or a folder written by "
+            f"save_pretrained. ({str(error).splitlines()[0]})"
+        ) from None
+    # The backbone's own classes are of no use here, and ImageNet's thousand would fill config.json.
+    config.num_labels = 2
+    return config
+
+
+def load_weights(model_class: Any, backbone: str, config: PreTrainedConfig, **options: Any) -> PreTrainedModel:
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # its report would list the checkpoint's own classifier, which we drop on purpose
+    try:
+        model, report = model_class.from_pretrained(
+            backbone, config=config, dtype=torch.float32, output_loading_info=True, **options
+        )
+    except OSError as error:
+        raise InputError(f"Cannot load the weights of {backbone!r}: {str(error).splitlines()[0]}") from None
+    finally:
+        logging.set_verbosity(verbosity)
+    # Some backbones add a norm to each output. Any other layer that is missing would silently start from scratch.
+    if missing := sorted(name for name in report["missing_keys"] if "norm" not in name and "mask_token" not in name):
+        raise InputError(f"{backbone!r} has no weights for {missing[0]} and {len(missing) - 1} more of its layers.")
+    return model
+
+
+class PyramidEncoder(nn.Module):
+    """Up to four feature maps from SegFormer's MiT or any `AutoBackbone`."""
+
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__()
+        self.backbone = self._class_for(config)(config)
+        self.chain = CHAINS.get(config.model_type)
+        self.channels: list[int] = list(config.hidden_sizes if self.chain else self.backbone.channels)
+
+    @classmethod
+    def load_backbone(cls, backbone: str) -> PreTrainedModel:
+        config = read_backbone_config(backbone)
+        return load_weights(cls._class_for(config), backbone, config)
+
+    @staticmethod
+    def _class_for(config: PreTrainedConfig) -> Any:
+        """The backbone's class. This also sets the config to return the maps that a pyramid needs."""
+        if config.model_type == "segformer":
+            config.reshape_last_stage = True
+            return MODEL_MAPPING[type(config)]
+        if type(config) not in MODEL_FOR_BACKBONE_MAPPING or not hasattr(config, "stage_names"):
+            raise InputError(
+                f"A {config.model_type!r} model gives no feature pyramid. Use a MiT, or a model that AutoBackbone "
+                "knows, such as a ResNet, Swin, ConvNeXt or DINOv2."
+            )
+        stages = len(config.stage_names) - 1
+        config.out_indices = sorted(
+            {math.ceil(stages * (level + 1) / PYRAMID_LEVELS) for level in range(PYRAMID_LEVELS)}
+        )
+        if hasattr(config, "reshape_hidden_states"):
+            config.reshape_hidden_states = True
+        return MODEL_FOR_BACKBONE_MAPPING[type(config)]
+
+    def forward(self, pixel_values: Tensor, after_stage: Callable[[int, Tensor], Tensor]) -> list[Tensor]:
+        if self.chain is None:
+            return [after_stage(*stage) for stage in enumerate(self.backbone(pixel_values).feature_maps)]
+        stem, stages = self.chain
+        features = attrgetter(stem)(self.backbone)(pixel_values) if stem else pixel_values
+        feature_maps = []
+        for level, stage in enumerate(attrgetter(stages)(self.backbone)):
+            features = after_stage(level, stage(features))
+            feature_maps.append(features)
+        return feature_maps
+
+
+class LastMapEncoder(nn.Module):
+    """The last feature map of any vision model that `AutoModel` knows. Class and register tokens are left out."""
+
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__()
+        model_class, options = self._class_for(config)
+        self.backbone = model_class(config, **options)
+        fixed_grid = "interpolate_pos_encoding" in inspect.signature(self.backbone.forward).parameters
+        self.call_options = {"interpolate_pos_encoding": True} if fixed_grid else {}
+
+    @classmethod
+    def load_backbone(cls, backbone: str) -> PreTrainedModel:
+        config = read_backbone_config(backbone)
+        model_class, options = cls._class_for(config)
+        return load_weights(model_class, backbone, config, **options)
+
+    @staticmethod
+    def _class_for(config: PreTrainedConfig) -> tuple[Any, dict[str, bool]]:
+        model_class = MODEL_MAPPING.get(type(config), None)
+        if getattr(model_class, "main_input_name", None) != "pixel_values":
+            raise InputError(f"A {config.model_type!r} model is no image encoder. Use one such as ResNet, Swin or ViT.")
+        if config.model_type == "segformer":
+            config.reshape_last_stage = True
+        has_pooler = "add_pooling_layer" in inspect.signature(model_class.__init__).parameters
+        return model_class, {"add_pooling_layer": False} if has_pooler else {}
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        features = self.backbone(pixel_values, **self.call_options).last_hidden_state
+        if features.ndim == 4:
+            return features
+        if pixel_values.shape[2] != pixel_values.shape[3]:
+            raise ValueError("A transformer encoder takes square images, as the processor makes them.")
+        side = math.isqrt(features.shape[1] - getattr(self.backbone.config, "num_register_tokens", 0))
+        return features[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))

@@ -1,0 +1,128 @@
+"""The model and the processor that a recipe describes, made from the rows that its method may see."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers import AutoConfig, AutoModel
+from transformers.image_processing_base import ImageProcessingMixin
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.groups import Bins, parse_names
+from fairdomain_hf.models import MODELS, SEGMENTATION, FairModel, FairProcessor
+from fairdomain_hf.tables import label_classes
+from fairdomain_hf.trainers.pool import Pool
+from fairdomain_hf.trainers.recipe import Recipe
+from fairdomain_hf.trainers.roles import Roles
+
+
+def model_class_of(recipe: Recipe) -> type[FairModel]:
+    """The architecture that `--model` names, or that of the trained model that it points to."""
+    if recipe.model in MODELS:
+        return MODELS[recipe.model]
+    if recipe.backbone or recipe.model_config:
+        raise InputError(f"--backbone and --model-config describe a new model, one of: {', '.join(MODELS)}.")
+    if "/" in recipe.model or Path(recipe.model).exists():
+        try:
+            config = AutoConfig.from_pretrained(_checkpoint(recipe), trust_remote_code=False)
+        except InputError:
+            raise
+        except (OSError, ValueError):
+            config = None
+        for model_class in MODELS.values():
+            if type(config) is model_class.config_class:
+                return model_class
+    raise InputError(
+        f"--model {recipe.model} is no trained fairdomain-hf model, and none of: {', '.join(MODELS)}. "
+        "A pretrained encoder goes after --backbone."
+    )
+
+
+def _checkpoint(recipe: Recipe) -> str:
+    inside_run = Path(recipe.model) / "model"
+    return str(inside_run) if inside_run.is_dir() else recipe.model
+
+
+def make_processor(recipe: Recipe, roles: Roles, task: str, bins: Bins) -> FairProcessor:
+    if recipe.model in MODELS:
+        settings = {"image_size": _default_image_size(roles, task), **_normalisation_of(recipe.backbone)}
+    else:
+        settings = FairProcessor.from_pretrained(_checkpoint(recipe)).to_dict()
+    if recipe.image_size:
+        settings["image_size"] = recipe.image_size
+    for name in ("image_mean", "image_std"):
+        if (value := getattr(recipe, name)) is not None:
+            settings[name] = [value] * 3
+    wanted, trained = parse_names(recipe.fia), list(settings.get("attribute_groups", {}))
+    if trained and wanted not in ([], trained):
+        raise InputError(f"{recipe.model} already reads {', '.join(trained)}. Leave --fia out, or name just those.")
+    if not trained:
+        settings |= {"attribute_groups": {name: roles.groups(name, bins) for name in wanted}, "bins": bins}
+    return FairProcessor(**settings)
+
+
+def _default_image_size(roles: Roles, task: str) -> int:
+    """The source images' usual size, to a multiple of 32, and no more than the papers use."""
+    some = roles.source.select_columns("image").select(range(0, len(roles.source), len(roles.source) // 16 + 1))
+    side = np.median([max(row["image"].size) for row in some])
+    return int(np.clip(32 * round(side / 32), 64, 512 if task == SEGMENTATION else 224))
+
+
+def _normalisation_of(backbone: str | None) -> dict[str, Any]:
+    try:
+        saved = ImageProcessingMixin.get_image_processor_dict(backbone)[0] if backbone else {}
+    except OSError:
+        return {}  # many folders hold only weights, and nearly all of those expect ImageNet's statistics
+    return {name: np.broadcast_to(saved[name], 3).tolist() for name in ("image_mean", "image_std") if saved.get(name)}
+
+
+def source_classes(roles: Roles, source: Pool, task: str) -> list[str]:
+    """The classes to predict. Unless the user or the layout named them, they are those of the source's labels."""
+    facts = roles.facts
+    if task != SEGMENTATION:
+        found = [facts.label_classes[index] for index in np.unique(source.frame["label"])]
+        classes = label_classes(found, facts.positive_label) if len(found) > 1 else found
+    elif facts.classes_declared:
+        classes = facts.mask_classes
+    else:
+        classes = facts.mask_classes[: 1 + max(int(mask.max()) for mask in source.masks())]
+    if len(classes) < 2:
+        raise InputError(f"The source's training labels are all {classes[0]!r}, so there is nothing to learn.")
+    return classes
+
+
+def make_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
+    """`defaults` are the method's wishes for the config."""
+    if recipe.model not in MODELS:
+        return _trained_model(recipe, processor, classes, defaults)
+    model_class = MODELS[recipe.model]
+    settings, adjustable = defaults | recipe.model_settings(), model_class.config_class.adjustable()
+    if unknown := sorted(settings.keys() - set(adjustable)):
+        raise InputError(f"--model-config: {recipe.model} has no {unknown[0]!r}. It has: {', '.join(adjustable)}.")
+    return model_class.from_backbone(
+        recipe.backbone,
+        image_size=processor.image_size,
+        id2label=dict(enumerate(classes)),
+        label2id={name: index for index, name in enumerate(classes)},
+        fia_groups=processor.attribute_groups,
+        **settings,
+    )
+
+
+def _trained_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
+    model = AutoModel.from_pretrained(_checkpoint(recipe))
+    if model.config.class_names != classes:
+        raise InputError(
+            f"{recipe.model} predicts {', '.join(model.config.class_names)}, but the data has {', '.join(classes)}. "
+            "Name the data's classes alike, with --mask-values or --positive-label."
+        )
+    for name, value in defaults.items():
+        if getattr(model.config, name, None) != value:
+            raise InputError(
+                f"--method {recipe.method} needs a model with {name} = {value}, which {recipe.model} is not."
+            )
+    model.config.pretrained_backbone = True
+    model.config._name_or_path = ""
+    if processor.attribute_groups and not model.config.fia_groups:
+        return model.with_fia(processor.attribute_groups)
+    return model

@@ -1,0 +1,79 @@
+"""Augmentations of whole batches on their device. Pixels are (B, 3, H, W) and run from 0 to 1."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fairdomain_hf.models.base import IGNORE
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def uniform(pixels: Tensor, low: float, high: float) -> Tensor:
+    """One draw for each image, shaped to broadcast over it."""
+    return torch.empty(len(pixels), 1, 1, 1, device=pixels.device).uniform_(low, high)
+
+
+def sometimes(chance: float, changed: Tensor, pixels: Tensor) -> Tensor:
+    return torch.where(uniform(pixels, 0, 1) < chance, changed, pixels)
+
+
+def random_affine(pixels: Tensor, *, flip: bool, zoom: float = 0, degrees: float = 0, shift: float = 0) -> Tensor:
+    """A (B, 2, 3) matrix for each image, for `warp`. `zoom` and `shift` are shares of the image's side."""
+    scale = uniform(pixels, -zoom, zoom).exp()
+    angle = uniform(pixels, -1, 1) * math.radians(degrees)
+    mirror = torch.where(uniform(pixels, 0, 1) < 0.5, -1.0, 1.0) if flip else 1.0
+    cos, sin = scale * angle.cos(), scale * angle.sin()
+    across, down = (uniform(pixels, -2 * shift, 2 * shift) for _ in range(2))
+    return torch.cat([mirror * cos, -sin, across, mirror * sin, cos, down], 1).view(-1, 2, 3)
+
+
+def warp(pixels: Tensor, masks: Tensor | None, matrices: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Move images and their masks alike. Mask pixels that come from beyond the edge are ignored."""
+    with torch.autocast(pixels.device.type, enabled=False):  # a bf16 grid would be off by whole pixels
+        grid = F.affine_grid(matrices, list(pixels.shape), align_corners=False)
+        pixels = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+        if masks is None:
+            return pixels, None
+        moved = F.grid_sample(masks[:, None] + 1.0, grid, mode="nearest", align_corners=False)[:, 0].long() - 1
+    return pixels, moved.masked_fill(moved < 0, IGNORE)
+
+
+def grey(pixels: Tensor) -> Tensor:
+    red, green, blue = pixels.split(1, 1)
+    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+
+
+def blend(base: Tensor, pixels: Tensor, factor: Tensor | float) -> Tensor:
+    """`base` at factor 0 and `pixels` at 1. Larger factors exaggerate the difference."""
+    return (base + factor * (pixels - base)).clamp(0, 1)
+
+
+def turn_hue(pixels: Tensor, turns: Tensor) -> Tensor:
+    """Rotate colours about the grey axis. A third of a turn takes red to green."""
+    angle = 2 * math.pi * turns
+    along = pixels.mean(1, keepdim=True)
+    around = (pixels.roll(1, 1) - pixels.roll(-1, 1)) / math.sqrt(3)
+    return (along + (pixels - along) * angle.cos() + around * angle.sin()).clamp(0, 1)
+
+
+def colour_jitter(pixels: Tensor, strength: float, hue: float | None = None) -> Tensor:
+    """Change brightness, contrast and saturation by up to `strength`, and hue by as many turns unless `hue` is set."""
+    brightness, contrast, saturation = (uniform(pixels, 1 - strength, 1 + strength) for _ in range(3))
+    pixels = (pixels * brightness).clamp(0, 1)
+    pixels = blend(grey(pixels).mean((2, 3), keepdim=True), pixels, contrast)
+    pixels = blend(grey(pixels), pixels, saturation)
+    return turn_hue(pixels, uniform(pixels, -1, 1) * (strength if hue is None else hue))
+
+
+def gaussian_blur(pixels: Tensor, low: float, high: float) -> Tensor:
+    """Blur each image with its own deviation, drawn between `low` and `high` pixels."""
+    radius = math.ceil(3 * high)
+    offsets = torch.arange(-radius, radius + 1, device=pixels.device)
+    kernels = (-0.5 * (offsets / uniform(pixels, low, high)) ** 2).softmax(-1).repeat_interleave(pixels.shape[1], 0)
+    planes = F.pad(pixels, [radius] * 4, mode="replicate").flatten(0, 1)[None]
+    for kernel in (kernels, kernels.transpose(2, 3)):
+        planes = F.conv2d(planes, kernel, groups=len(kernels))
+    return planes.reshape(pixels.shape).to(pixels.dtype)

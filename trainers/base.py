@@ -1,0 +1,178 @@
+"""The base of every method. On its own it is `erm`: plain supervised training on the source."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from datasets import Dataset
+from torch import Tensor, nn
+from transformers import TrainingArguments
+
+from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION, FairModel, FairOutput, FairProcessor
+from fairdomain_hf.trainers.augment import random_affine, warp
+from fairdomain_hf.trainers.engine import Losses, PhasedTrainer
+from fairdomain_hf.trainers.environments import Environments
+from fairdomain_hf.trainers.evaluation import validation_score
+from fairdomain_hf.trainers.losses import cross_entropies, dice_loss
+from fairdomain_hf.trainers.pool import Batch, Pool, Sample, to_device
+from fairdomain_hf.trainers.settings import Settings
+
+SOURCE_STREAM, TARGET_STREAM = 0, 1
+
+
+class FairTrainer(PhasedTrainer):
+    """Draws and augments batches, and computes the supervised loss. A method overrides `losses`, and little else.
+
+    Class attributes:
+        settings_class: the method's settings.
+        tasks: the tasks that it makes sense for.
+        adapts: whether it sees unlabelled target images.
+        min_environments: how many environments it needs; 0 if it uses none.
+        argument_defaults: its own defaults for `TrainingArguments`.
+        model_defaults: its own defaults for the model's config.
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    tasks: ClassVar[tuple[str, ...]] = (SEGMENTATION, CLASSIFICATION)
+    adapts: ClassVar[bool] = False
+    min_environments: ClassVar[int] = 0
+    argument_defaults: ClassVar[dict[str, Any]] = {}
+    model_defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        model: FairModel,
+        args: TrainingArguments,
+        processor: FairProcessor,
+        source: Pool,
+        target: Pool | None = None,
+        environments: Environments | None = None,
+        settings: Settings | None = None,
+        validation: Dataset | None = None,
+        **trainer_options: Any,
+    ) -> None:
+        super().__init__(model, args, eval_dataset=validation, **trainer_options)
+        self.processor, self.source = processor, source
+        self.target: Any = target
+        self.environments: Any = environments
+        self.settings: Any = replace(settings) if settings else self.settings_class()
+        self.batch_size: int = args.per_device_train_batch_size
+        if self.settings.head_lr_factor is None:
+            self.settings.head_lr_factor = 10.0 if model.config.pretrained_backbone else 1.0
+        self.prepare()
+        self.model.to(args.device).train()
+
+    @classmethod
+    def check_model(cls, model_class: type[FairModel]) -> str | None:
+        """Why this method makes no sense for the model, or None if it does."""
+        if model_class.task not in cls.tasks:
+            return f"the method is for {' and '.join(cls.tasks)}, and the model does {model_class.task}"
+        return None
+
+    @classmethod
+    def batch_multiple(cls, settings: Any) -> int:
+        """Each environment's share of a batch must be a multiple of this."""
+        return 1
+
+    def prepare(self) -> None:
+        """Choose the settings that were left as None, and put the method's modules and buffers into `memory`."""
+
+    def losses(self, batch: Batch, phase: str) -> Losses:
+        return {"source": self.supervised_loss(self.run(batch.source), batch.source)}
+
+    def run(self, sample: Sample, network: Callable[..., FairOutput] | None = None) -> FairOutput:
+        """The outputs of the network, or of a copy of it, with each image under its own patient's attributes."""
+        return (network or self.network)(self.processor.normalise(sample.pixels), sample.attribute_ids)
+
+    def sample_losses(self, outputs: FairOutput, sample: Sample) -> Tensor:
+        """The supervised loss of each image, (B,)."""
+        losses = cross_entropies(outputs.logits, sample.labels, smoothing=self.args.label_smoothing_factor)
+        if self.network.task == SEGMENTATION and (weight := self.settings.dice_weight):
+            return (1 - weight) * losses + weight * dice_loss(outputs.logits, sample.labels)
+        return losses
+
+    def supervised_loss(self, outputs: FairOutput, sample: Sample) -> Tensor:
+        """The loss on the labelled source view. A method calls this once for each batch."""
+        return self.sample_losses(outputs, sample).mean()
+
+    def learning_rates(self) -> dict[nn.Parameter, float]:
+        rate = self.args.learning_rate * self.settings.head_lr_factor
+        return dict.fromkeys([*self.network.head_parameters(), *self.memory.parameters()], rate)
+
+    # Batches
+
+    def next_batch(self) -> Batch:
+        source = self.augmented(self.source.take(self.source_rows(), self.args.device))
+        if self.environments:
+            source.environments = to_device(self.environments.of_positions(len(source)), self.args.device)
+            source.pixels = self.environments.restyle(source.pixels)
+        return Batch(source, self.augmented(self.target_sample()) if self.adapts else None)
+
+    def source_rows(self) -> np.ndarray:
+        if not self.environments:
+            return self.next_rows(np.arange(len(self.source)), SOURCE_STREAM)
+        share = self.batch_size // len(self.environments)
+        by_environment = [
+            self.next_rows(members, SOURCE_STREAM, environment, count=share)
+            for environment, members in enumerate(self.environments.members)
+        ]
+        return np.stack(by_environment, 1).ravel()
+
+    def target_sample(self) -> Sample:
+        """The target images before augmentation. A method that gives them masks has those moved along."""
+        return self.target.take(self.next_rows(np.arange(len(self.target)), TARGET_STREAM), self.args.device)
+
+    def next_rows(self, rows: np.ndarray, *stream: int, count: int | None = None) -> np.ndarray:
+        """This step's and rank's share of `rows`, which are gone through again and again, shuffled each time.
+
+        `stream` tells one such sequence from another.
+        """
+        count = count or self.batch_size
+        start = (self.draw * self.args.world_size + self.args.process_index) * count
+        first, last = start // len(rows), (start + count - 1) // len(rows)
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        shuffles = [np.random.default_rng([seed, len(stream), *stream, turn + 1]) for turn in range(first, last + 1)]
+        return np.concatenate([shuffle.permutation(rows) for shuffle in shuffles])[start % len(rows) :][:count]
+
+    def augmented(self, sample: Sample) -> Sample:
+        if not (self.settings.augment or self.settings.flip):
+            return sample
+        amounts = {"zoom": 0.15, "degrees": 10, "shift": 0.05} if self.settings.augment else {}
+        matrices = random_affine(sample.pixels, flip=bool(self.settings.flip), **amounts)
+        has_masks = self.network.task == SEGMENTATION
+        pixels, masks = warp(sample.pixels, sample.labels if has_masks else None, matrices)
+        return replace(sample, pixels=pixels, labels=masks if has_masks else sample.labels)
+
+    def sweep(self, pool: Pool, measure: Callable[[Sample], tuple[Tensor, ...]]) -> Iterator[tuple[Tensor, ...]]:
+        """For `refresh`: measure a whole pool, unaugmented, in chunks that come in row order.
+
+        The ranks share the work, and every rank gets all the results. `measure` returns tensors with a row per image.
+        """
+        count, ranks = self.args.per_device_eval_batch_size, self.args.world_size
+        for start in range(0, len(pool), count * ranks):
+            # Ranks must pass equal shapes, so the last chunk repeats its last row.
+            rows = (start + self.args.process_index * count + np.arange(count)).clip(max=len(pool) - 1)
+            with self.accelerator.autocast():
+                measured = measure(pool.take(rows, self.args.device))
+            yield tuple(self.accelerator.gather(part.contiguous())[: len(pool) - start] for part in measured)
+
+    # What `Trainer` does with a plain model
+
+    def evaluate(self, eval_dataset: Dataset | None = None, *_: Any, **__: Any) -> dict[str, float]:
+        """Mean Dice or AUC on the source's validation rows, as `eval_score`. Nothing else may choose a checkpoint."""
+        self.agree_on_batch_norm()
+        rows = self.eval_dataset if eval_dataset is None else eval_dataset
+        metrics = {"eval_score": validation_score(self.network, self.processor, rows, self.args)}
+        self.model.train()
+        self.log(metrics)
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
+        """Save the network and its processor, and nothing of the method."""
+        if self.args.should_save:
+            folder = str(output_dir or Path(self.args.output_dir) / "model")
+            self.network.save_pretrained(folder)
+            self.processor.save_pretrained(folder)

@@ -1,0 +1,69 @@
+"""The command line of `fairdomain train` and of the example scripts."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, get_args
+
+from transformers import HfArgumentParser, TrainingArguments
+from transformers.hf_argparser import string_to_bool
+
+from fairdomain_hf.flags import with_dashes
+from fairdomain_hf.trainers.methods import method_named
+from fairdomain_hf.trainers.recipe import RECORD, Recipe, as_flag_text, check_format, read_recipe_file, unknown_setting
+from fairdomain_hf.trainers.settings import flag_of
+
+
+def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
+    """The keywords for `train`. Flags override the recipe named by `--config`, which overrides `defaults`."""
+    argv = [with_dashes(word) for word in argv]
+    if config := _peek(argv, "config"):
+        argv = [*_recipe_words(config), *argv]
+    method = _peek(argv, "method") or defaults.get("method", Recipe.method)
+    parser = argparse.ArgumentParser(
+        prog="fairdomain train",
+        usage="fairdomain train --output-dir RUN [--config RECIPE] [settings]",
+        description="Train a model and audit it. With --method NAME, --help shows that method's own settings.",
+        epilog="Every flag of TrainingArguments works too, such as --max-steps, --learning-rate and --seed.",
+        parents=[HfArgumentParser(TrainingArguments, add_help=False)],
+        allow_abbrev=False,
+    )
+    for action in parser._actions:
+        action.default = argparse.SUPPRESS  # only what was given may override a default that suits the data
+        if action.dest not in ("help", "output_dir"):
+            action.help = argparse.SUPPRESS
+    parser.add_argument("--config", help="a YAML recipe with these same settings; flags override it")
+    _add_settings(parser.add_argument_group("what to train"), Recipe)
+    _add_settings(parser.add_argument_group(f"--method {method}"), method_named(method).settings_class)
+    given, others = parser.parse_known_args(argv)
+    if others:
+        raise unknown_setting(others[0].partition("=")[0].lstrip("-").replace("-", "_"), method)
+    return defaults | {name: value for name, value in vars(given).items() if name != "config"}
+
+
+def _peek(argv: Sequence[str], name: str) -> str | None:
+    parser = argparse.ArgumentParser(prog="fairdomain train", add_help=False, allow_abbrev=False)
+    parser.add_argument(flag_of(name))
+    return getattr(parser.parse_known_args(argv)[0], name)
+
+
+def _add_settings(group: Any, settings_class: Any) -> None:
+    for entry in fields(settings_class):
+        kind = (get_args(entry.type) or [entry.type])[0]
+        reading: dict[str, Any] = {"type": kind, "choices": entry.metadata.get("choices")}
+        if kind is bool:
+            reading = {"type": string_to_bool, "nargs": "?", "const": True, "metavar": "true|false"}
+        meaning = entry.metadata.get("help", "") + ("" if entry.default is None else f" (default: {entry.default})")
+        group.add_argument(flag_of(entry.name), default=argparse.SUPPRESS, help=meaning.replace("%", "%%"), **reading)
+
+
+def _recipe_words(path: str) -> list[str]:
+    """A recipe file as the flags that it stands for, so that one parser reads both."""
+    typed, texts = read_recipe_file(path), read_recipe_file(path, as_text=True)
+    check_format(typed, path)
+    words = []
+    for name, value in typed.items():
+        if name != RECORD and value is not None:
+            holds_json = isinstance(value, dict) and name not in ("bins", "columns", "mask_values")
+            words.append(f"{flag_of(name)}={as_flag_text(name, value if holds_json else texts[name])}")
+    return words

@@ -1,0 +1,109 @@
+"""Which rows a run may learn from and which it is audited on. What a method may not see is removed here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from datasets import Dataset, DatasetDict
+
+from fairdomain_hf.data import DatasetFacts, describe
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.groups import Bins, assign_groups, columns_of, parse_names
+from fairdomain_hf.models import SEGMENTATION
+from fairdomain_hf.trainers.pool import metadata
+from fairdomain_hf.trainers.recipe import Recipe
+
+LABEL_COLUMNS = ("mask", "label")
+
+
+@dataclass
+class Roles:
+    """`target` is None unless the method adapts, and never has labels. `validation` holds source domains only."""
+
+    facts: DatasetFacts
+    sources: list[str]
+    targets: list[str]
+    source: Dataset
+    target: Dataset | None
+    validation: Dataset | None
+    audited: Dataset
+    unlabelled_in_audit: int
+
+    def groups(self, attribute: str, bins: Bins) -> list[str]:
+        """An attribute's groups, among the rows that the method sees."""
+        seen = pd.concat([metadata(rows) for rows in (self.source, self.target) if rows is not None])
+        if not (groups := sorted(set(groups_by_file(seen, attribute, bins).dropna()))):
+            raise InputError(f"--fia {attribute}: no training row has a known value. Fill the column, or leave it out.")
+        return groups
+
+
+def groups_by_file(frame: pd.DataFrame, attribute: str, bins: Bins) -> pd.Series:
+    """As `assign_groups`, but a message names the image, since a split's row numbers are not the table's."""
+    return assign_groups(frame.set_index("file_name", drop=False), attribute, bins)
+
+
+def assign_roles(data: DatasetDict, recipe: Recipe, task: str, adapts: bool, bins: Bins) -> Roles:
+    facts = describe(data)
+    frames = {split: metadata(rows) for split, rows in data.items()}
+    sources, targets = _choose_domains(recipe, facts, sorted({name for f in frames.values() for name in f["domain"]}))
+    for attribute in parse_names(recipe.attributes) + parse_names(recipe.fia):
+        if unknown := [column for column in columns_of([attribute]) if column not in facts.attributes]:
+            listed = ", ".join(facts.attributes) or "none"
+            raise InputError(f"{recipe.data} has no attribute {unknown[0]!r}. Its attributes are: {listed}.")
+        for frame in frames.values():
+            groups_by_file(frame, attribute, bins)
+    label = "mask" if task == SEGMENTATION else "label"
+
+    def rows_in(split: str, domains: list[str]) -> np.ndarray:
+        return np.flatnonzero(frames[split]["domain"].isin(domains)) if split in data else np.array([], dtype=int)
+
+    def labelled(split: str, domains: list[str]) -> Dataset | None:
+        rows = rows_in(split, domains)
+        if len(rows):
+            has_label = data[split].with_format("arrow").select_columns(label)[:][label].is_valid()
+            rows = rows[np.asarray(has_label)[rows]]
+        return data[split].select(rows).remove_columns(list({*LABEL_COLUMNS} - {label})) if len(rows) else None
+
+    source = labelled("train", sources)
+    if source is None:
+        raise InputError(
+            f"{recipe.data} has no training row with a {label} in {', '.join(sources)}, and this model does {task}. "
+            "Check --source and --model."
+        )
+    if len(source) < len(rows := rows_in("train", sources)):
+        bare = sorted(set(frames["train"]["file_name"].iloc[rows]) - set(source["file_name"]))
+        raise InputError(
+            f"{len(rows) - len(source)} source training images have no {label}, such as {', '.join(bare[:3])}. "
+            "Give them one, remove them, or put them in a domain of their own and name it with --target."
+        )
+    target = None
+    if adapts:
+        if not len(rows := rows_in("train", targets)):
+            cure = f"{targets[0]} has no training images." if targets else "Name one with --target."
+            raise InputError(f"--method {recipe.method} adapts to a target domain. {cure}")
+        target = data["train"].select(rows).remove_columns(list(LABEL_COLUMNS))
+    every_domain = sorted(set(frames[recipe.audit_split]["domain"])) if recipe.audit_split in data else []
+    audited = labelled(recipe.audit_split, every_domain)
+    if audited is None:
+        raise InputError(f"{recipe.data} has no {recipe.audit_split} row with a {label}, so there is nothing to audit.")
+    unlabelled = len(data[recipe.audit_split]) - len(audited)
+    return Roles(facts, sources, targets, source, target, labelled("validation", sources), audited, unlabelled)
+
+
+def _choose_domains(recipe: Recipe, facts: DatasetFacts, domains: list[str]) -> tuple[list[str], list[str]]:
+    def named(flag: str, names: str | None) -> list[str]:
+        by_name = {domain.casefold(): domain for domain in domains} | {domain: domain for domain in domains}
+        chosen = []
+        for name in filter(None, map(str.strip, [names] if names in domains else (names or "").split(","))):
+            if (domain := by_name.get(name) or by_name.get(name.casefold())) is None:
+                raise InputError(f"{flag} {name}: there is no such domain. {recipe.data} has: {', '.join(domains)}.")
+            chosen.append(domain)
+        return sorted(set(chosen))
+
+    sources, targets = named("--source", recipe.source), named("--target", recipe.target)
+    if not targets and facts.default_target in domains and facts.default_target not in sources and len(domains) > 1:
+        targets = [str(facts.default_target)]
+    sources = sources or [domain for domain in domains if domain not in targets]
+    if not sources or set(sources) & set(targets):
+        raise InputError(f"The target cannot also be a source. {recipe.data} has the domains: {', '.join(domains)}.")
+    return sources, targets
