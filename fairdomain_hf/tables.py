@@ -30,7 +30,7 @@ NEGATIVE_AND_POSITIVE = [
     ("normal", "abnormal"),
 ]
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;,|"  # in order of preference: a header such as `age, years;sex` holds a comma as text
 _COMPOUND_HEADERS = {
     name.replace("_", ""): name for name in ("patient_id", "file_name", "mask_file_name", "prediction_file_name")
 }
@@ -207,7 +207,9 @@ def _delimited_rows(path: Path) -> Rows:
     text = _text(path)
     # Only the header is sniffed: the data may hold decimal commas and free text.
     header = re.search(rf"[^\r\n{_DELIMITERS}]*[{_DELIMITERS}][^\r\n]*", text[:100_000])
-    delimiter = csv.Sniffer().sniff(re.sub(r'"[^"]*"', "", header[0]) + "|", _DELIMITERS).delimiter if header else ","
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    delimiter = sniffer.sniff(re.sub(r'"[^"]*"', "", header[0]) + "|", _DELIMITERS).delimiter if header else ","
     rows: Rows = {}
     try:
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True):

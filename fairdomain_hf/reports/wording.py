@@ -1,0 +1,170 @@
+"""Numbers, names and findings in plain words, made from the contents of `audit.json`."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from fairdomain_hf.scoring.intervals import ALPHA
+from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.scoring.summaries import group_by
+
+MAX_FINDINGS = 6
+NO_VALUE = "-"
+_METRICS = {
+    "auc": "AUC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "calibration_error": "Calibration error",
+    "dice": "Dice",
+    "iou": "IoU",
+    "hd95": "HD95",
+    "cdr_error": "Cup-to-disc error",
+}
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, without the control characters that a terminal would obey."""
+    return "".join(" " if unicodedata.category(character) == "Cc" else character for character in text)
+
+
+def number(value: float | None, signed: bool = False, decimals: int = 3) -> str:
+    if value is None:
+        return NO_VALUE
+    size = abs(value)
+    decimals = 0 if size >= 1000 else 1 if size >= 10 else decimals
+    return format(value, ("+" if signed else "") + (".1e" if 1e-9 < size < 5e-5 else f"z.{decimals}f"))
+
+
+def span(interval: Sequence[float], signed: bool = False) -> str:
+    return " to ".join(number(end, signed) for end in interval)
+
+
+def p_value(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def verdict_name(record: Record) -> str:
+    return (record["verdict"] or NO_VALUE).replace("_", " ")
+
+
+def metric_name(record: Record) -> str:
+    details = ", ".join(filter(None, [record["class_name"], record.get("unit")]))
+    name = _METRICS.get(record["metric"], record["metric"])
+    return f"{name} ({details})" if details else name
+
+
+def basis(result: Record) -> Record:
+    """The figures that the verdict rests on: those without the empty references, if there are any."""
+    return result["non_empty"] or result
+
+
+def is_confirmed(record: Record) -> bool:
+    return record["p_adjusted"] is not None and record["p_adjusted"] < ALPHA
+
+
+def headline(report: Record) -> tuple[str, str]:
+    """The report's verdict, and a sentence or two on what it rests on."""
+    found = report["headline"]
+    comparisons, tests = counted(found["n_comparisons"], "comparison"), counted(found["n_tests"], "test")
+    if found["verdict"] is None:
+        return "Groups were not compared.", "Name the columns to compare with --attributes."
+    if found["verdict"] == "disparity":
+        detail = f"{found['n_disparities']} of {comparisons} found a gap that chance does not explain"
+        return "The model does not serve all groups equally.", f"{detail}, after correcting for {tests}."
+    if found["verdict"] == "within_margin":
+        return (
+            "Every gap is within the margin.",
+            f"In {comparisons}, the sample rules out a gap as large as the margin.",
+        )
+    if not found["n_tests"]:
+        return "This sample cannot say whether the model is fair.", "No two groups could be tested against each other."
+    detail = f"{found['n_within_margin']} of {comparisons} ruled out a gap as large as the margin."
+    if found["n_before_correction"]:
+        detail += f" {found['n_before_correction']} showed a gap that may be chance, given {tests}."
+    return "No disparity was shown, but none is ruled out.", detail
+
+
+def findings(report: Record) -> list[str]:
+    """The gaps, surest first, then what changed between domains."""
+    gaps = sorted(_without_iou(report["results"], "disparity"), key=lambda each: each["p_adjusted"])
+    gaps = [each for each in gaps if is_confirmed(each)] or gaps
+    # The leading metric speaks first; the others often repeat it.
+    gaps.sort(key=lambda each: each["metric"] != report["results"][0]["metric"])
+    lines = [_gap_finding(basis(result), len(report["domains"]) > 1) for result in gaps[:MAX_FINDINGS]]
+    if len(gaps) > MAX_FINDINGS:
+        lines.append(f"The tables show {counted(len(gaps) - MAX_FINDINGS, 'more gap')}.")
+    for shared, changes in group_by(report["changes"], "source", "target"):
+        lines += change_findings(changes, f"From {shared['source']} to {shared['target']}")
+    return lines
+
+
+def change_findings(changes: list[Record], opening: str) -> list[str]:
+    """What moved between two domains or two runs: the leading metric overall, then the gaps."""
+    leading = {metric_name(each): each["overall"] for each in changes if each["metric"] == changes[0]["metric"]}
+    moves = [f"{name} {_move(overall)}" for name, overall in leading.items() if overall]
+    lines = [f"{opening}, {'; '.join(moves[:MAX_FINDINGS])}."] if moves else []
+    moved = [each for each in _without_iou(changes) if each["gap"] and is_confirmed(each)]
+    for each in moved[:MAX_FINDINGS]:
+        lines.append(f"{opening}, the {each['attribute']} gap in {metric_name(each)} {gap_change(each)}")
+    if not moved and any(each["gap"] for each in changes):
+        lines.append(f"{opening}, no gap was shown to grow or shrink, once the number of tests is allowed for.")
+    return lines
+
+
+def gap_change(change: Record) -> str:
+    gap = change["gap"]
+    verb = "went" if gap["verdict"] == "inconclusive" else gap["verdict"]
+    meaning = {
+        "inconclusive": " That may be chance.",
+        "fairer": " The worst group's score improved.",
+        "levelled_down": " The best group lost, and the worst was not shown to gain: this is levelling down.",
+        "narrower": " It is unclear whether the worst group gained or the best lost.",
+    }
+    figures = f"from {number(gap['before'])} to {number(gap['after'])} (change {span(gap['interval'], signed=True)})"
+    return f"{verb} {figures}.{meaning.get(change['verdict'], '')}"
+
+
+def explanation(result: Record) -> str:
+    """One result's verdict, for the reader who looks at its plot."""
+    if result["gap_interval"] is None:
+        return f"Not tested: {result['reason']}."
+    text = f"Largest gap {number(result['gap'])} (95% interval {span(result['gap_interval'])})"
+    if result["verdict"] == "disparity":
+        survives = "" if is_confirmed(result) else ", so it may still be chance"
+        return f"{text}. Corrected for all tests, {p_value(result['p_adjusted'])}{survives}."
+    if result["verdict"] == "within_margin":
+        return f"{text}, below the margin of {result['margin']:g}."
+    if result["gap_interval"][1] < result["margin"]:
+        return f"{text}, but {result['reason']}."
+    return f"{text}. This sample could miss a gap under {number(result['detectable_gap'], decimals=2)}."
+
+
+def _without_iou(records: list[Record], verdict: str | None = None) -> list[Record]:
+    """IoU rises and falls with Dice, so it makes a finding only where Dice's is not the same."""
+
+    def key(record: Record) -> tuple[object, ...]:
+        return record.get("domain"), record["class_name"], record["attribute"], record["verdict"], is_confirmed(record)
+
+    told = {key(each) for each in records if each["metric"] == "dice"}
+    chosen = (each for each in records if verdict in (None, each["verdict"]))
+    return [each for each in chosen if each["metric"] != "iou" or key(each) not in told]
+
+
+def _gap_finding(result: Record, name_domain: bool) -> str:
+    worst, best = (
+        f"{name} ({number(result['groups'][name]['value'])})" for name in (result["worst_group"], result["best_group"])
+    )
+    opening = f"On {result['domain']}, by" if name_domain else "By"
+    doubt = "" if is_confirmed(result) else " It may be chance."
+    return (
+        f"{opening} {result['attribute']}: {metric_name(result)} is worse for {worst} than for {best}. "
+        f"The true gap is likely {span(result['gap_interval'])}.{doubt}"
+    )
+
+
+def _move(overall: Record) -> str:
+    verb = {"better": "improved", "worse": "worsened"}.get(overall["verdict"], "did not clearly change, going")
+    return f"{verb} from {number(overall['before'])} to {number(overall['after'])}"

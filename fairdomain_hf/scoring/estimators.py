@@ -1,0 +1,125 @@
+"""Scores of a set of cases, with their variance, under any weighting of its patients.
+
+A bootstrap resample is a column of patient counts, so a thousand resamples cost a few matrix operations and one sort.
+Every variance is the sum of squared patient influences, which keeps a patient's images together.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+CALIBRATION_BINS = 10
+
+ValuesAndVariances = tuple[np.ndarray, np.ndarray]
+
+
+class Estimator(ABC):
+    """`patients` holds the distinct patients, and `owner` each case's position among them."""
+
+    def __init__(self, patients: np.ndarray) -> None:
+        self.patients, self.owner = np.unique(patients, return_inverse=True)
+        self.n_cases = len(patients)
+        self.size = effective_patients(self.owner)
+
+    @abstractmethod
+    def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
+        """The score and its variance for each column of `weights`, which has a row per patient."""
+
+    @cached_property
+    def observed(self) -> tuple[float, float]:
+        values, variances = self.weighted(np.ones((len(self.patients), 1)))
+        return float(values[0]), float(variances[0])
+
+    def per_patient(self, values: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(self.owner, values, len(self.patients))
+
+
+def effective_patients(owner: np.ndarray) -> float:
+    """Kish's effective sample size: the number of patients, less if a few of them supply most cases."""
+    return len(owner) ** 2 / float(np.square(np.bincount(owner)).sum())
+
+
+class Mean(Estimator):
+    def __init__(self, patients: np.ndarray, values: np.ndarray) -> None:
+        super().__init__(patients)
+        self.centre = float(np.clip(values.mean(), values.min(), values.max()))
+        excess, count = self.per_patient(values - self.centre), self.per_patient()
+        self.moments = np.stack([excess, count, excess**2, excess * count, count**2])
+
+    def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
+        excess, count, excess_squares, products, count_squares = self.moments @ weights
+        shift = excess / count
+        return self.centre + shift, (excess_squares - 2 * shift * products + shift**2 * count_squares) / count**2
+
+
+class Auc(Estimator):
+    """The mean one-vs-rest AUC of the columns, ties counting a half, with DeLong's influences summed by patient."""
+
+    def __init__(self, patients: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> None:
+        super().__init__(patients)
+        self.classes = []
+        sizes = []
+        for is_positive, score in zip(truth.T, scores.T, strict=True):
+            order = np.argsort(score, kind="stable")
+            positive, negative = order[is_positive[order]], order[~is_positive[order]]
+            positives = _Ranked(self.owner[positive], score[positive], score[negative], len(self.patients))
+            negatives = _Ranked(self.owner[negative], score[negative], score[positive], len(self.patients))
+            self.classes.append((positives, negatives))
+            sizes.append(1 / effective_patients(positives.owner) + 1 / effective_patients(negatives.owner))
+        self.size = 1 / float(np.mean(sizes))
+
+    def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
+        total, influence = np.zeros(weights.shape[1]), np.zeros_like(weights)
+        for positives, negatives in self.classes:
+            positive_weights, negative_weights = weights[positives.owner], weights[negatives.owner]
+            beaten, n_negative = positives.share_below(negative_weights)
+            lost_to, n_positive = negatives.share_below(positive_weights)
+            auc = np.einsum("ij,ij->j", positive_weights, beaten) / n_positive
+            total += auc
+            influence += positives.by_patient @ ((beaten - auc) / n_positive)
+            influence += negatives.by_patient @ ((1 - auc - lost_to) / n_negative)
+        variance = np.einsum("ij,ij,ij->j", weights, influence, influence)
+        return total / len(self.classes), variance / len(self.classes) ** 2
+
+
+class _Ranked:
+    """The cases of one class in order of score, each placed among the sorted scores of the other class."""
+
+    def __init__(self, owner: np.ndarray, scores: np.ndarray, others: np.ndarray, n_patients: int) -> None:
+        from scipy.sparse import csr_array
+
+        self.owner = owner
+        self.below, self.not_above = np.searchsorted(others, scores), np.searchsorted(others, scores, side="right")
+        self.tied = np.flatnonzero(self.below != self.not_above)
+        self.by_patient = csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_patients, len(owner)))
+
+    def share_below(self, other_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The share of the other class's weight that lies below each case, and that weight's total."""
+        running = np.zeros((len(other_weights) + 1, other_weights.shape[1]))
+        np.cumsum(other_weights, axis=0, out=running[1:])
+        below = running[self.below]
+        below[self.tied] = (below[self.tied] + running[self.not_above[self.tied]]) / 2
+        below /= running[-1]
+        return below, running[-1]
+
+
+class CalibrationError(Estimator):
+    """Expected calibration error over equal-width bins.
+
+    Noise alone raises it, the more so in a small group. The variance therefore includes the square of the largest
+    bias that noise can cause, and a small group never looks miscalibrated merely for being small.
+    """
+
+    def __init__(self, patients: np.ndarray, outcomes: np.ndarray, probabilities: np.ndarray) -> None:
+        super().__init__(patients)
+        bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], probabilities)
+        misfit = np.zeros((CALIBRATION_BINS, len(self.patients)))
+        np.add.at(misfit, (bins, self.owner), outcomes - probabilities)
+        self.moments = np.vstack([self.per_patient(), misfit, misfit**2])
+
+    def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
+        sums = self.moments @ weights
+        count, misfit, squares = sums[0], sums[1 : 1 + CALIBRATION_BINS], sums[1 + CALIBRATION_BINS :]
+        largest_bias = np.sqrt(2 / np.pi * squares).sum(axis=0)
+        return np.abs(misfit).sum(axis=0) / count, (squares.sum(axis=0) + largest_bias**2) / count**2

@@ -1,0 +1,102 @@
+"""Figures made of several results: means over classes, attributes pooled, parity differences and the headline."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+
+from fairdomain_hf.groups import INTERSECTION
+from fairdomain_hf.scoring.equity import dispersion, equity_scaled
+from fairdomain_hf.scoring.intervals import ALPHA, holm
+from fairdomain_hf.scoring.results import Record
+
+
+def summarise(results: list[Record], scaling: str) -> list[Record]:
+    return [*_class_means(results), *_pooled(results, scaling), *_parity(results)]
+
+
+def adjust_p_values(records: Iterable[Record]) -> None:
+    """Fill in `p_adjusted`, taking the records as one family of tests."""
+    tests = [record for record in records if record["p_value"] is not None]
+    for record, adjusted in zip(tests, holm([record["p_value"] for record in tests]), strict=True):
+        record["p_adjusted"] = adjusted
+        if record.get("non_empty"):
+            record["non_empty"]["p_adjusted"] = adjusted
+
+
+def headline(results: list[Record]) -> Record:
+    """The whole report's verdict. A disparity counts here only if it survives the correction for all its tests."""
+    verdicts = Counter(result["verdict"] for result in results if result["verdict"])
+    adjusted = [result["p_adjusted"] for result in results if result["p_adjusted"] is not None]
+    confirmed = sum(p_value < ALPHA for p_value in adjusted)
+    verdict = "disparity" if confirmed else "within_margin" if set(verdicts) == {"within_margin"} else "inconclusive"
+    return {
+        "verdict": verdict if verdicts else None,
+        "n_comparisons": verdicts.total(),
+        "n_tests": len(adjusted),
+        "n_disparities": confirmed,
+        "n_before_correction": verdicts["disparity"],
+        "n_within_margin": verdicts["within_margin"],
+        "p_adjusted": min(adjusted, default=None),
+    }
+
+
+def group_by(records: Iterable[Record], *keys: str) -> Iterator[tuple[Record, list[Record]]]:
+    """The records that agree on the keys, in order of first appearance, after the values that they share."""
+    found = defaultdict(list)
+    for record in records:
+        found[tuple(record[key] for key in keys)].append(record)
+    return ((dict(zip(keys, values, strict=True)), members) for values, members in found.items())
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    listed = list(values)
+    return None if None in listed else fmean(value for value in listed if value is not None)
+
+
+def _class_means(results: list[Record]) -> Iterator[Record]:
+    for shared, members in group_by((each for each in results if each["class_name"]), "domain", "metric", "attribute"):
+        if len(members) > 1:
+            means = {key: _mean(each[key] for each in members) for key in ("overall", "equity_scaled")}
+            groups = {name: _mean(each["groups"][name]["value"] for each in members) for name in members[0]["groups"]}
+            yield {"kind": "class_mean", **shared, "class_name": None, **means, "groups": groups}
+
+
+def _pooled(results: list[Record], scaling: str) -> Iterator[Record]:
+    # An intersection holds the same cases as its parts, so pooling it would count them twice.
+    simple = (each for each in results if each["attribute"] and INTERSECTION not in each["attribute"])
+    for shared, members in group_by(simple, "domain", "metric", "class_name"):
+        values = {
+            (each["attribute"], name): group["value"]
+            for each in members
+            for name, group in each["groups"].items()
+            if name not in each["equity_leaves_out"]
+        }
+        if len(members) < 2 or not values:
+            continue
+        overall, scaled = members[0]["overall"], _mean(each["equity_scaled"] for each in members)
+        fairvlm = None if scaled is None else equity_scaled(overall, list(values.values()), "fairvlm")
+        worst = (min if members[0]["higher_is_better"] else max)(values, key=values.__getitem__)
+        yield {
+            "kind": "pooled_attributes",
+            **shared,
+            "attributes": [each["attribute"] for each in members],
+            "overall": overall,
+            "equity_scaled": fairvlm if scaling == "fairvlm" else scaled,
+            "equity_scaled_fairvlm": fairvlm,
+            **dispersion(list(values.values())),
+            "worst_group": {"attribute": worst[0], "name": worst[1], "value": values[worst]},
+        }
+
+
+def _parity(results: list[Record]) -> Iterator[Record]:
+    rates = (each for each in results if each["metric"] in ("sensitivity", "specificity") and "selection_rate" in each)
+    for shared, members in group_by((each for each in rates if each["attribute"]), "domain", "class_name", "attribute"):
+        shown = (group["selection_rate"] for group in members[0]["groups"].values())
+        selected = [rate for rate in shown if rate is not None]
+        gaps = [each["gap_all_groups"] for each in members]
+        yield {
+            "kind": "parity",
+            **shared,
+            "demographic_parity_difference": max(selected) - min(selected) if len(selected) > 1 else None,
+            "equalised_odds_difference": None if None in gaps else max(gaps),
+        }
