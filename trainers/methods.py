@@ -3,10 +3,12 @@
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.daformer import DAFormerTrainer
+from fairdomain_hf.trainers.gin_ipa import GinIpaTrainer
 
 METHODS: dict[str, type[FairTrainer]] = {
     "erm": FairTrainer,
     "daformer": DAFormerTrainer,
+    "gin-ipa": GinIpaTrainer,
 }
 
 
