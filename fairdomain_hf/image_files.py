@@ -16,6 +16,7 @@ MAX_PIXELS = 64_000_000
 # Pillow knows many more, and hands some of them to outside programs.
 PILLOW_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _PNG_BIT_DEPTH_OFFSET = 24
+_WHITE_IS_ZERO = 0
 
 
 @contextmanager
@@ -72,37 +73,40 @@ def as_picture(array: np.ndarray, where: object) -> np.ndarray:
     return array.squeeze() if array.ndim > 2 else array
 
 
-def decode_file(path: Path, keep_palette: bool = False) -> np.ndarray:
-    """A PNG, JPEG, TIFF, BMP or .npy file at its full depth. `keep_palette` gives indices instead of colours."""
+def decode_file(path: Path, as_labels: bool = False) -> np.ndarray:
+    """A PNG, JPEG, TIFF, BMP or .npy file at its full depth. `as_labels` gives a palette's indices, not colours."""
     if path.suffix.lower() == ".npy":
         return np.array(as_picture(np.load(path, mmap_mode="r", allow_pickle=False), path))
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path, formats=PILLOW_FORMATS)
-    except UnidentifiedImageError:
-        if path.suffix.lower() in (".tif", ".tiff"):
-            return _decode_deep_tiff(path)
-        raise
-    with image:
+    # Given a name instead of a file, Pillow maps an uncompressed TIFF and scrambles one that needs a quarter turn.
+    with path.open("rb") as file:
+        try:
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                image = Image.open(file, formats=PILLOW_FORMATS)
+        except UnidentifiedImageError:
+            if path.suffix.lower() in (".tif", ".tiff"):
+                return _decode_deep_tiff(path, as_labels)
+            raise
         check_shape((image.height, image.width), path)
         _refuse_stack(image, path)
         # Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit image black.
-        if image.mode in ("RGB", "RGBA"):
-            if isinstance(image, TiffImagePlugin.TiffImageFile) and max(image.tag_v2.get(258, [8])) > 8:
-                return _decode_deep_tiff(path)
-            if image.format == "PNG" and _png_bit_depth(path) > 8:
-                stored = optional_module("imagecodecs", path).png_decode(path.read_bytes())
-                stored = stored[..., [0, 0, 0, 1]] if stored.shape[2] == 2 else stored
-                return _turned_upright(stored, image.getexif().get(ExifTags.Base.Orientation, 1))
-        return decode_pillow(image, path, keep_palette)
+        coloured = image.mode in ("RGB", "RGBA")
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            deep = max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, [8])) > 8
+            if deep and (coloured or image.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO):
+                return _decode_deep_tiff(path, as_labels)
+        elif coloured and image.format == "PNG" and _png_bit_depth(path) > 8:
+            stored = optional_module("imagecodecs", path).png_decode(path.read_bytes())
+            stored = stored[..., [0, 0, 0, 1]] if stored.shape[2] == 2 else stored
+            return _turned_upright(stored, image.getexif().get(ExifTags.Base.Orientation, 1))
+        return decode_pillow(image, path, as_labels)
 
 
-def decode_pillow(image: Image.Image, where: object, keep_palette: bool = False) -> np.ndarray:
+def decode_pillow(image: Image.Image, where: object, as_labels: bool = False) -> np.ndarray:
     check_shape((image.height, image.width), where)
     image = ImageOps.exif_transpose(image)
     if image.mode == "1":
         image = image.convert("L")
-    elif image.mode in ("LA", "PA") or (image.mode == "P" and not keep_palette):
+    elif image.mode in ("LA", "PA") or (image.mode == "P" and not as_labels):
         image = image.convert("RGBA")
     elif image.mode in ("CMYK", "YCbCr", "LAB", "HSV"):
         image = image.convert("RGB")
@@ -124,13 +128,15 @@ def _png_bit_depth(path: Path) -> int:
         return file.read(_PNG_BIT_DEPTH_OFFSET + 1)[-1]
 
 
-def _decode_deep_tiff(path: Path) -> np.ndarray:
+def _decode_deep_tiff(path: Path, as_labels: bool) -> np.ndarray:
     with optional_module("tifffile", path).TiffFile(path) as tiff:
         series = tiff.series[0]
         if series.axes not in ("YX", "YXS", "SYX"):
             raise volume_error(path, f"shape {series.shape}")
         check_shape((series.sizes["height"], series.sizes["width"], series.sizes.get("sample", 1)), path)
         stored = np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
+        if series.keyframe.photometric == _WHITE_IS_ZERO and not as_labels:
+            stored = -stored.astype(np.float64)
         return _turned_upright(stored, int(series.keyframe.tags.valueof("Orientation", 1)))
 
 

@@ -36,7 +36,10 @@ def read_image(source: ImageSource) -> np.ndarray:
     if isinstance(source, np.ndarray):
         return _to_8_bits(as_picture(source, "The image"))
     if isinstance(source, Image.Image):
-        with reading(getattr(source, "filename", "") or "The image"):
+        filename = getattr(source, "filename", "")
+        if filename and getattr(source, "tile", None) and not getattr(source, "is_animated", False):
+            return read_image(os.fsdecode(filename))  # Not decoded yet, so 16-bit colour can still be read whole.
+        with reading(filename or "The image"):
             return _to_8_bits(decode_pillow(source, "The image"))
     path = Path(source)
     with reading(path):

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from fairdomain_hf import medical_files
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.image_files import decode_file, reading
+from fairdomain_hf.image_files import PILLOW_FORMATS, decode_file, reading
 
 BACKGROUND = "background"
 MAX_CLASSES = 255
@@ -31,8 +32,32 @@ def read_mask(path: str | os.PathLike[str]) -> np.ndarray:
         elif medical_files.is_dicom(path):
             stored = medical_files.dicom_stored(path)
         else:
-            stored = decode_file(path, keep_palette=True)
+            stored = decode_file(path, as_labels=True)
     return as_mask(stored, path)
+
+
+class PaletteWatch:
+    """Reads the masks of one set, and refuses those whose palettes were reordered, as optimisers do file by file."""
+
+    def __init__(self) -> None:
+        self._first_use: dict[tuple[int, ...], tuple[int, Path]] = {}
+
+    def read_mask(self, path: Path) -> np.ndarray:
+        mask = read_mask(path)
+        if path.suffix.lower() not in (".png", ".bmp", ".gif", ".tif", ".tiff") or mask.dtype != np.uint8:
+            return mask
+        with reading(path), Image.open(path, formats=PILLOW_FORMATS) as image:
+            palette = image.getpalette() if image.mode == "P" else None
+        colours = {index: tuple(palette[3 * index : 3 * index + 3]) for index in values_in(mask)} if palette else {}
+        for index, colour in colours.items():
+            first_index, first_path = self._first_use.setdefault(colour, (index, path))
+            # One palette may give a colour to two classes.
+            if palette and first_index != index and tuple(palette[3 * first_index : 3 * first_index + 3]) != colour:
+                raise InputError(
+                    f"{path} has the colour {colour} at index {index} of its palette, but {first_path} has it at "
+                    f"{first_index}. Save the masks with one palette, or as RGB with --mask-values naming the colours."
+                )
+        return mask
 
 
 def as_mask(stored: np.ndarray, where: object) -> np.ndarray:

@@ -25,8 +25,10 @@ _ROWS_VERSION = 1
 
 def build(layout: Layout) -> datasets.DatasetDict:
     """A layout's rows, from the cache if none of its files has changed."""
-    prompts = [layout.options.prompts] if layout.options.prompts else []
-    key = stamp([*layout.files(), *prompts], __version__, _ROWS_VERSION, layout.source, asdict(layout.options))
+    own_files = layout.files()
+    files = [*own_files, *(file for file in (layout.options.prompts, layout.manifest) if file)]
+    origin = layout.name if own_files else layout.source  # However its path is spelled, a folder is cached once.
+    key = stamp(files, __version__, _ROWS_VERSION, origin, asdict(layout.options))
     builder = CaseBuilder(layout, key)
     try:
         # It holds a lock, and writes to a folder that it renames only when all is there.

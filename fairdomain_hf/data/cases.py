@@ -1,7 +1,7 @@
 """What every layout provides: a list of cases whose pixels are read on demand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -76,8 +76,10 @@ class Layout(ABC):
     coding: MaskCoding | None = None
     classes_declared = True  # whether the names in `coding` mean anything
     label_classes: list[str] | None = None
-    text_columns: tuple[str, ...] = ()  # in every row, but no attributes
+    text_columns: Sequence[str] = ()  # in every row, but no attributes
     split_origin = "given"
+    own_options: Sequence[str] = ()  # those that it takes, of the options that only some layouts do
+    manifest: Path | None = None
 
     def __init__(self, source: str, options: LoadOptions) -> None:
         self.source = source

@@ -90,7 +90,10 @@ class Catalogue:
             return [], None
         known = self.layout.label_classes
         try:
-            names = known if known and not options.positive_label else label_classes(labels, options.positive_label)
+            if known and labels <= set(known):
+                names = label_classes(known, options.positive_label) if options.positive_label else known
+            else:
+                names = label_classes(labels, options.positive_label)
         except InputError as error:
             if options.task != "segmentation":
                 self.problems.append(f"{self.layout.source}: {error}")
@@ -99,8 +102,8 @@ class Catalogue:
 
     def _keep_to_task(self) -> None:
         source, task = self.layout.source, self.layout.options.task
-        if not self.cases and not self.problems:
-            self.problems.append(f"{source} holds no images.")
+        if not self.cases:
+            self.problems.extend([] if self.problems else [f"{source} holds no images."])
         elif task == "classification":
             for case in self.cases:
                 case.read_mask = None

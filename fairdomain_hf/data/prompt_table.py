@@ -27,9 +27,7 @@ def join_prompts(cases: list[Case], path: str) -> None:
         domain = table.at[row, "domain"].lower() if "domain" in table else ""
         named = by_name.get(str(PurePosixPath(name.replace("\\", "/"))), [])
         named = [case for case in named if domain in ("", case.domain.lower())]
-        if len({(case.patient_id, case.domain) for case in named}) < len({case.file_name for case in named}) or (
-            len({case.patient_id for case in named}) > 1
-        ):
+        if _is_ambiguous(named):
             files = " and ".join(sorted({case.file_name for case in named})[:2])
             raise InputError(f"{locate(table, row)}: {name} could be {files}. Write its folder too.")
         for case in named if text else []:
@@ -39,6 +37,13 @@ def join_prompts(cases: list[Case], path: str) -> None:
             joined.add(id(case))
     if cases and not joined:
         raise InputError(f"{path}: no row gives a prompt for a file of this dataset, such as {cases[0].file_name}.")
+
+
+def _is_ambiguous(named: list[Case]) -> bool:
+    """Several files may share a name only if they show one patient, once in each domain."""
+    files = {case.file_name for case in named}
+    patients, domains = {case.patient_id for case in named}, {case.domain for case in named}
+    return len(files) > 1 and (len(patients) > 1 or len(domains) < len(files))
 
 
 def first_column(table: pd.DataFrame, names: tuple[str, ...]) -> pd.Series:

@@ -8,7 +8,8 @@ from pathlib import Path, PureWindowsPath
 from fairdomain_hf.data.cases import ONE_DOMAIN, Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import read_image, read_mask, read_spacing
+from fairdomain_hf.images import read_image, read_spacing
+from fairdomain_hf.masks import PaletteWatch
 from fairdomain_hf.tables import MISSING, label_name, locate, read_numbers, read_table, resolve_path
 
 KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain", "split", "text", "spacing")
@@ -18,10 +19,14 @@ _DECODED_COLUMNS = ("image", "mask")
 
 class MetadataLayout(Layout):
     name = "metadata.csv"
+    own_options = ("columns",)
 
-    def __init__(self, path: Path, options: LoadOptions) -> None:
+    def __init__(self, path: Path, options: LoadOptions, inside: Path | None = None) -> None:
+        """With `inside`, the table may name only files in that folder."""
         super().__init__(str(path), options)
         self.path = path
+        self._inside = inside
+        self._palettes = PaletteWatch()
         self.table = read_table(path, options.columns)
         if "file_name" not in self.table:
             raise InputError(
@@ -46,8 +51,11 @@ class MetadataLayout(Layout):
         # `PA` and `pa` are one domain, spelled as it first appears.
         domains = {cell.casefold(): cell for cell in reversed(self.table["domain"].tolist()) if cell}
         cases = []
+        first_rows: dict[tuple[str, ...], int] = {}
         for (number, row), spacing in zip(self.table.to_dict("index").items(), spacings, strict=True):
             where = locate(self.table, number)
+            if (first := first_rows.setdefault(tuple(row.values()), number)) != number:
+                problems.append(f"{where} repeats row {first}, so its image would count twice. Remove it.")
             if domains and not row["domain"]:
                 problems.append(f"{where}: the domain is empty. Write one of {', '.join(domains.values())} or another.")
             with problems.noting(where):
@@ -62,7 +70,7 @@ class MetadataLayout(Layout):
             split = split_name(row["split"])
         if row["mask_file_name"]:
             with problems.noting(where):
-                mask_reader = partial(read_mask, self._existing(row["mask_file_name"], "mask"))
+                mask_reader = partial(self._palettes.read_mask, self._existing(row["mask_file_name"], "mask"))
         if spacing <= 0:
             problems.append(f"{where}: spacing is {spacing:g}. Write the millimetres between pixels, or nothing.")
         image = self._existing(row["file_name"], "image")
@@ -83,6 +91,8 @@ class MetadataLayout(Layout):
         if not cell:
             raise InputError("file_name is empty. Name the image, or remove the row.")
         path = resolve_path(self.path.parent, cell)
+        if self._inside and not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(self._inside)):
+            raise InputError(f"the {kind} {cell} lies outside the dataset. Get it from a source that you trust.")
         if not os.path.isfile(path):
             elsewhere = "is on another computer's drive" if PureWindowsPath(cell).drive else f"is not at {path}"
             raise InputError(f"the {kind} {cell} {elsewhere}. Write its path relative to the table.")

@@ -17,6 +17,7 @@ class SimulatedLayout(Layout):
     default_source, default_target = MODALITIES
     coding = MaskCoding.parse("0=background,1=rim,2=cup")
     text_columns = ("summary",)
+    own_options = ("columns",)
 
     def __init__(self, source: str, options: LoadOptions) -> None:
         self.cohort = Cohort.parse(source)
@@ -40,7 +41,7 @@ class SimulatedLayout(Layout):
                 file_name=f"{modality}/{patient.name}.png",
                 read_image=partial(read, index, modality, 0),
                 read_mask=partial(read, index, modality, 1),
-                label="glaucoma" if patient.eye.glaucoma else "normal",
+                label=patient.diagnosis,
                 patient_id=patient.name,
                 domain=modality,
                 split=patient.split,

@@ -42,6 +42,10 @@ class Patient:
     note: str
     summary: str
 
+    @property
+    def diagnosis(self) -> str:
+        return "glaucoma" if self.eye.glaucoma else "normal"
+
 
 @dataclass(frozen=True)
 class Cohort:

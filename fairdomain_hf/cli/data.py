@@ -1,0 +1,121 @@
+"""`fairdomain data`: inspect, export or simulate a dataset."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from fairdomain_hf.errors import InputError
+
+# Each is a keyword of `load_dataset`.
+LOADER_OPTIONS = {
+    "mask_values": "the class of each stored value, such as 255=background,128=rim,0=cup",
+    "columns": "the table's own names for our columns, such as label=dx,file_name=path",
+    "positive_label": "which of two labels is the positive one",
+    "prompts": "a table with file_name and text, to be joined on",
+    "split_lists": "for a Harvard set: a folder with train.txt and test.txt, used instead of its folders",
+    "race_coding": "for a Harvard set whose files do not show it: public (2 is White) or legacy (2 is Asian)",
+}
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="fairdomain data", description="Inspect, export or simulate a dataset.")
+    actions = parser.add_subparsers(required=True, dest="action")
+
+    inspect = actions.add_parser("inspect", help="count a dataset, list all its problems and draw a contact sheet")
+    _add_source(inspect)
+    inspect.add_argument("--attributes", help="columns to count by group (default: all with few groups)")
+    inspect.add_argument("--bins", action="append", help="cut a column into bands, such as age=40,60,80")
+    inspect.add_argument("--output-dir", help="where contact_sheet.png goes (default: the owner-only cache)")
+    inspect.set_defaults(run=_inspect)
+
+    export = actions.add_parser("export", help="write Parquet and a dataset card, without names, headers or notes")
+    _add_source(export)
+    export.add_argument("--attributes", help="the attributes to keep, such as sex,age (default: none)")
+    export.add_argument("--text", action="store_true", help="keep the notes, which may name people")
+    export.add_argument("--output-dir", required=True, help="a new folder")
+    export.set_defaults(run=_export)
+
+    simulate = actions.add_parser("simulate", help="write the simulated cohort to a folder")
+    simulate.add_argument("--layout", default="metadata", help="metadata (default), fairdomain, fairseg or fairvlmed")
+    simulate.add_argument("--patients", type=int, help="default: 400")
+    simulate.add_argument("--size", type=int, help="side of each image in pixels (default: 128)")
+    simulate.add_argument("--disparity", type=float, help="the planted group disparity, 0 to 1 (default: 0.5)")
+    simulate.add_argument("--seed", type=int, help="default: 0")
+    simulate.add_argument("--output-dir", required=True, help="a new folder")
+    simulate.set_defaults(run=_simulate)
+
+    arguments = parser.parse_args(argv)
+    arguments.run(arguments)
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    for name, purpose in LOADER_OPTIONS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", help=purpose)
+
+
+def loader_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags of `add_data_arguments` as keywords for `load_dataset`."""
+    return {name: getattr(arguments, name) for name in LOADER_OPTIONS}
+
+
+def _add_source(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("path", nargs="?", help="a folder, table, zip or Hub dataset id, or `simulated`")
+    source.add_argument("--data", help="the same, as `fairdomain train` spells it")
+    parser.add_argument("--task", choices=["segmentation", "classification"], help="for a release that has both")
+    add_data_arguments(parser)
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from fairdomain_hf.data.cache import cache_folder
+    from fairdomain_hf.data.cases import LoadOptions
+    from fairdomain_hf.data.inspection import inspect_layout
+    from fairdomain_hf.data.inspection_text import format_inspection
+    from fairdomain_hf.data.layouts import open_layout
+    from fairdomain_hf.data.loading import parse_columns
+    from fairdomain_hf.groups import parse_bins, parse_names
+
+    source = arguments.path or arguments.data or ""
+    options = loader_options(arguments)
+    options["columns"] = parse_columns(arguments.columns)
+    layout = open_layout(source, LoadOptions(task=arguments.task, **options))
+    inspection = inspect_layout(layout, parse_names(arguments.attributes), parse_bins(arguments.bins))
+    print(format_inspection(inspection))
+    if inspection.contact_sheet:
+        path = Path(arguments.output_dir or cache_folder()) / "contact_sheet.png"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                inspection.contact_sheet.save(file, "PNG")
+        except OSError as error:
+            raise InputError(f"Cannot write {path} ({error.strerror}). Choose another --output-dir.") from None
+        print(f"\nContact sheet: {path}")
+    if inspection.problems:
+        raise InputError(f"{source} has problems ({len(inspection.problems)}), listed above.")
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from fairdomain_hf.data import describe, load_dataset
+    from fairdomain_hf.data.export import export_dataset
+    from fairdomain_hf.groups import columns_of, parse_names
+
+    dataset = load_dataset(arguments.path or arguments.data or "", task=arguments.task, **loader_options(arguments))
+    attributes = columns_of(parse_names(arguments.attributes))
+    columns = export_dataset(dataset, arguments.output_dir, attributes, arguments.text)
+    print(f"Wrote {sum(dataset.num_rows.values())} rows to {arguments.output_dir}, with {', '.join(columns)}.")
+    facts = describe(dataset)
+    if left_out := [name for name in facts.attributes if name not in attributes]:
+        print(f"Left out, unless named with --attributes: {', '.join(left_out)}.")
+    if facts.licence:
+        print(f"The data's licence is {facts.licence}. Check that it lets you share this copy before you do.")
+
+
+def _simulate(arguments: argparse.Namespace) -> None:
+    from fairdomain_hf.data.simulator import Cohort
+    from fairdomain_hf.data.simulator.writing import write_cohort
+
+    settings = {name: getattr(arguments, name) for name in ("patients", "size", "disparity", "seed")}
+    cohort = Cohort(**{name: value for name, value in settings.items() if value is not None})
+    write_cohort(cohort, arguments.output_dir, arguments.layout)
+    print(f"Wrote {cohort} to {arguments.output_dir}, in the {arguments.layout} layout.")

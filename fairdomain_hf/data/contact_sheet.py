@@ -1,0 +1,61 @@
+"""A few images from each domain with their masks outlined, to see at a glance whether they were read rightly."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from fairdomain_hf.data.cases import Case
+from fairdomain_hf.data.catalogue import Pixels
+from fairdomain_hf.data.facts import DatasetFacts
+from fairdomain_hf.images import OUTLINE_COLOURS, draw_outlines
+
+_TILE, _LINE, _MARGIN = 192, 14, 4
+_COLUMNS, _ROWS, _MOST_DOMAINS = 6, 4, 24
+_CAPTION_LETTERS = 34
+
+
+class ContactSheet:
+    def __init__(self, cases: list[Case], facts: DatasetFacts) -> None:
+        self._facts = facts
+        by_domain = defaultdict(list)
+        for case in cases:
+            by_domain[case.domain].append(case)
+        wanted = _COLUMNS * max(1, _ROWS // max(1, len(by_domain)))
+        # Spread evenly through each domain. Only these thumbnails are kept, however large the dataset.
+        self._tiles: dict[int, Image.Image | None] = {
+            id(members[position]): None
+            for members in list(by_domain.values())[:_MOST_DOMAINS]
+            for position in np.linspace(0, len(members) - 1, wanted).round().astype(int)
+        }
+
+    def offer(self, case: Case, pixels: Pixels) -> None:
+        if id(case) not in self._tiles:
+            return
+        thumbnail = ImageOps.contain(Image.fromarray(pixels.image), (_TILE, _TILE))
+        if pixels.mask is not None:
+            thumbnail = Image.fromarray(draw_outlines(thumbnail, pixels.mask))
+        tile = Image.new("RGB", (_TILE, _TILE + 2 * _LINE), "white")
+        tile.paste(thumbnail, ((_TILE - thumbnail.width) // 2, (_TILE - thumbnail.height) // 2))
+        captions = [case.file_name[-_CAPTION_LETTERS:], ", ".join(filter(None, [case.domain, case.split, case.label]))]
+        for line, caption in enumerate(captions):
+            ImageDraw.Draw(tile).text((0, _TILE + line * _LINE), caption, fill="black")
+        self._tiles[id(case)] = tile
+
+    def render(self) -> Image.Image | None:
+        tiles = [tile for tile in self._tiles.values() if tile is not None]
+        if not tiles:
+            return None
+        width, height, top = tiles[0].width + _MARGIN, tiles[0].height + _MARGIN, _LINE + 2 * _MARGIN
+        sheet = Image.new("RGB", (_COLUMNS * width + _MARGIN, top + math.ceil(len(tiles) / _COLUMNS) * height), "white")
+        for position, tile in enumerate(tiles):
+            sheet.paste(tile, (_MARGIN + position % _COLUMNS * width, top + position // _COLUMNS * height))
+        legend = [("Simulated data", (0, 0, 0))] * self._facts.simulated
+        for index, name in enumerate(self._facts.mask_classes[1:]):
+            legend.append((name, OUTLINE_COLOURS[index % len(OUTLINE_COLOURS)]))
+        pen, left = ImageDraw.Draw(sheet), float(_MARGIN)
+        for name, colour in legend:
+            pen.text((left, _MARGIN), name, fill=colour)
+            left += pen.textlength(name.replace("\n", " ")) + _LINE
+        return sheet

@@ -1,0 +1,110 @@
+"""Write a dataset as Parquet with a dataset card, for plain `datasets.load_dataset`."""
+
+import math
+import os
+from collections.abc import Sequence
+
+import datasets
+import yaml
+
+from fairdomain_hf.data.facts import DatasetFacts, describe
+from fairdomain_hf.data.manifest import write_manifest
+from fairdomain_hf.data.output import new_folder
+from fairdomain_hf.errors import InputError
+
+_SHARD_BYTES = 500_000_000
+_ROW_GROUP = 32
+
+
+def export_dataset(
+    dataset: datasets.DatasetDict, folder: str | os.PathLike[str], attributes: Sequence[str] = (), text: bool = False
+) -> list[str]:
+    """Write pixels, labels, domains and the named attributes, and return the columns written.
+
+    File names and headers are left behind, patients get new numbers, and notes go along only if `text` is set.
+    """
+    facts = describe(dataset)
+    if unknown := [name for name in attributes if name not in facts.attributes]:
+        known = ", ".join(facts.attributes) or "none"
+        raise InputError(f"There is no attribute {unknown[0]!r} to export. The attributes are: {known}.")
+    present = {
+        "image": True,
+        "mask": bool(facts.mask_classes),
+        "label": bool(facts.label_classes),
+        "domain": True,
+        "spacing": any(any(rows["spacing"][:]) for rows in dataset.values()),
+        "text": text,
+    }
+    columns = [name for name, wanted in present.items() if wanted] + list(attributes)
+    patients = dict.fromkeys(patient for rows in dataset.values() for patient in rows["patient_id"][:])
+    numbers = {patient: f"p{number:06d}" for number, patient in enumerate(patients, 1)}
+    with new_folder(folder) as output:
+        (output / "data").mkdir()
+        for split, rows in dataset.items():
+            patient_ids = [numbers[patient] for patient in rows["patient_id"][:]]
+            kept = rows.select_columns(columns)
+            if facts.has_patient_ids:
+                kept = kept.add_column("patient_id", patient_ids)
+            shards = min(math.ceil(kept.data.nbytes / _SHARD_BYTES), len(kept))
+            for index in range(shards):
+                path = output / "data" / f"{split}-{index:05d}-of-{shards:05d}.parquet"
+                kept.shard(shards, index).to_parquet(path, batch_size=_ROW_GROUP)
+        columns += ["patient_id"] * facts.has_patient_ids
+        (output / "README.md").write_text(_card(dataset, facts, columns), encoding="utf-8")
+        write_manifest(
+            output,
+            simulated=facts.simulated,
+            licence=facts.licence,
+            default_source=facts.default_source,
+            default_target=facts.default_target,
+            mask_classes=facts.mask_classes,
+            classes_declared=facts.classes_declared,
+            label_classes=facts.label_classes if facts.positive_label or len(facts.label_classes) > 2 else None,
+        )
+    return columns
+
+
+def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]) -> str:
+    tasks = {"image-segmentation": facts.mask_classes, "image-classification": facts.label_classes}
+    files = [{"split": str(split), "path": f"data/{split}-*.parquet"} for split in dataset]
+    metadata = {
+        "license": facts.licence or "unknown",
+        "task_categories": [task for task, classes in tasks.items() if classes],
+        "tags": ["medical", "fairdomain-hf", *["synthetic"] * facts.simulated],
+        "configs": [{"config_name": "default", "data_files": files}],
+    }
+    meanings = {
+        "image": "8-bit grey or RGB, upright",
+        "mask": "class indices: " + _numbered(facts.mask_classes),
+        "label": _numbered(facts.label_classes),
+        "domain": "scanner or site",
+        "spacing": "millimetres between rows and between columns",
+        "text": "note or prompt",
+        "patient_id": "a number made for this export; no patient is in two splits",
+    }
+    origin = (
+        "These images are simulated. They show no real person."
+        if facts.simulated
+        else "File names and file headers were removed. Anything burned into the pixels is still there."
+    )
+    licence = f"The source's licence is {facts.licence}, and it binds this copy." if facts.licence else ""
+    lines = [
+        f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
+        f"# {'Simulated optic discs' if facts.simulated else 'Medical images'}\n",
+        f"Exported by fairdomain-hf, for research use only. {origin} {licence}".strip(),
+        '\nLoad it with `datasets.load_dataset("FOLDER_OR_HUB_ID")`.\n',
+        "| Split | Images |\n|---|---|",
+        *(f"| {split} | {len(rows)} |" for split, rows in dataset.items()),
+        "\n| Column | Meaning |\n|---|---|",
+        *(f"| {_plain(name)} | {meanings.get(name, 'attribute, as text')} |" for name in columns),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _numbered(names: list[str]) -> str:
+    return ", ".join(f"{index} = {_plain(name)}" for index, name in enumerate(names))
+
+
+def _plain(text: str) -> str:
+    """Users' words, with anything that Markdown or HTML would act on written as an entity."""
+    return "".join(letter if letter.isalnum() or letter in " _-.," else f"&#{ord(letter)};" for letter in text)

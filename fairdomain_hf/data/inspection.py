@@ -1,0 +1,98 @@
+"""Look over a dataset before training on it: counts, mask values, demographics by domain, and every problem."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import pandas as pd
+from PIL import Image
+from tqdm.auto import tqdm
+
+from fairdomain_hf.data.cases import SPLITS, Layout, Problems
+from fairdomain_hf.data.catalogue import Catalogue
+from fairdomain_hf.data.contact_sheet import ContactSheet
+from fairdomain_hf.data.facts import DatasetFacts
+from fairdomain_hf.groups import Bins, assign_groups
+from fairdomain_hf.masks import MaskCoding
+
+# Unless they are named, columns with more groups than this are taken for ids or measurements.
+_MOST_GROUPS = 12
+
+
+@dataclass(frozen=True)
+class DomainDifference:
+    attribute: str
+    domains: tuple[str, str]
+    distance: float  # total variation: the share of one domain that would have to change group to match the other
+    group: str  # the one whose shares differ most
+    shares: tuple[float, float]
+
+
+@dataclass
+class Inspection:
+    facts: DatasetFacts
+    patients: int
+    counts: pd.DataFrame  # images by domain and split
+    groups: dict[str, pd.DataFrame]  # for each attribute, images by group, and by domain and split
+    differences: list[DomainDifference]
+    sizes: Counter[tuple[int, int]]  # width and height
+    mask_values: Counter[int]  # in how many masks each stored value occurs
+    coding: MaskCoding | None
+    problems: list[str]
+    contact_sheet: Image.Image | None
+
+
+def inspect_layout(layout: Layout, attributes: Sequence[str] = (), bins: Bins | None = None) -> Inspection:
+    catalogue = Catalogue(layout, stop_early=False)
+    facts = catalogue.facts()
+    sheet = ContactSheet(catalogue.cases, facts)
+    sizes: Counter[tuple[int, int]] = Counter()
+    for case in tqdm(catalogue.cases, desc="Reading", unit=" images", disable=None, leave=False):
+        if pixels := catalogue.read(case):
+            sizes[pixels.image.shape[1], pixels.image.shape[0]] += 1
+            sheet.offer(case, pixels)
+    frame = pd.DataFrame(
+        [{**case.columns, "label": case.label, "domain": case.domain, "split": case.split} for case in catalogue.cases],
+        columns=[*facts.attributes, "label", "domain", "split"],
+        # Messages about a value then point at its row in the user's table, or at its file.
+        index=[case.where.rpartition(", row ")[2] for case in catalogue.cases],
+    )
+    groups = _groups(frame, attributes, facts, bins, catalogue.problems)
+    domain = frame["domain"].reset_index(drop=True)
+    split = frame["split"].reset_index(drop=True).astype(pd.CategoricalDtype(SPLITS))
+    return Inspection(
+        facts=facts,
+        patients=len({case.patient_id for case in catalogue.cases}),
+        counts=pd.crosstab(domain, split),
+        groups={name: pd.crosstab(members.rename(name), [domain, split]) for name, members in groups.items()},
+        differences=[found for name, members in groups.items() for found in _differences(name, members, domain)],
+        sizes=sizes,
+        mask_values=catalogue.mask_values,
+        coding=catalogue.coding,
+        problems=[*catalogue.problems, *catalogue.repeats],
+        contact_sheet=sheet.render(),
+    )
+
+
+def _groups(
+    frame: pd.DataFrame, named: Sequence[str], facts: DatasetFacts, bins: Bins | None, problems: Problems
+) -> dict[str, pd.Series]:
+    groups = {}
+    for name in [*["label"] * bool(facts.label_classes), *(named or facts.attributes)]:
+        with problems.noting():
+            members = frame[name] if name == "label" else assign_groups(frame, name, bins)
+            if named or name == "label" or members.nunique() <= _MOST_GROUPS:
+                groups[name] = members.reset_index(drop=True).fillna("unknown")
+    return groups
+
+
+def _differences(attribute: str, members: pd.Series, domain: pd.Series) -> list[DomainDifference]:
+    shares = pd.crosstab(members, domain, normalize="columns")
+    differences = []
+    for first, second in combinations(shares.columns, 2):
+        gaps = (shares[first] - shares[second]).abs()
+        group = gaps.idxmax()
+        widest = (float(shares.at[group, first]), float(shares.at[group, second]))
+        differences.append(DomainDifference(attribute, (first, second), float(gaps.sum() / 2), group, widest))
+    return differences

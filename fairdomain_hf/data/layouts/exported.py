@@ -1,0 +1,84 @@
+"""What `fairdomain data export` wrote: Parquet files under `data/`, and a manifest."""
+
+import io
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pyarrow.parquet
+from PIL import Image
+
+from fairdomain_hf.data.cases import ONE_DOMAIN, SPLITS, Case, Layout, LoadOptions, Problems
+from fairdomain_hf.image_files import decode_pillow, reading
+from fairdomain_hf.images import read_image
+
+Group = Callable[[Path, int], pyarrow.Table]
+
+
+class ExportedLayout(Layout):
+    name = "export"
+
+    def __init__(self, source: str, folder: Path, options: LoadOptions) -> None:
+        super().__init__(source, options)
+        self.shards = {split: sorted(folder.glob(f"data/{split}-*-of-*.parquet")) for split in SPLITS}
+
+    def files(self) -> list[Path]:
+        return [shard for shards in self.shards.values() for shard in shards]
+
+    def cases(self, problems: Problems) -> list[Case]:
+        read_group = lru_cache(maxsize=1)(_read_group)  # Cases are read in order, a row group at a time.
+        cases: list[Case] = []
+        for split, shards in self.shards.items():
+            if shards and not shards[0].stem.endswith(f"-of-{len(shards):05d}"):
+                problems.append(f"{shards[0]}: {len(shards)} files of this split are here. Copy the whole export.")
+            before = len(cases)
+            for shard in shards:
+                with problems.noting(), reading(shard):
+                    for case in _cases_in(shard, read_group):
+                        case.split, case.file_name = split, f"{split}/{len(cases) - before:06d}.png"
+                        cases.append(case)
+        return cases
+
+
+def _cases_in(shard: Path, read_group: Group) -> list[Case]:
+    cases: list[Case] = []
+    with pyarrow.parquet.ParquetFile(shard) as file:
+        features = datasets.Features.from_arrow_schema(file.schema_arrow)
+        for group in range(file.num_row_groups):
+            rows = file.read_row_group(group, [name for name in features if name != "image"]).to_pylist()
+            for position, row in enumerate(rows):
+                where = f"{shard}, row {len(cases) + 1}"
+                decode = partial(_decode, read_group, shard, group, position)
+                label, spacing = row.pop("label", None), row.pop("spacing", None)
+                cases.append(
+                    Case(
+                        where=where,
+                        file_name="",
+                        read_image=partial(decode, "image"),
+                        read_mask=partial(decode, "mask") if row.pop("mask", None) else None,
+                        read_spacing=partial(_pair, spacing) if spacing else None,
+                        label=None if label is None else features["label"].int2str(label),
+                        patient_id=row.pop("patient_id", ""),
+                        domain=row.pop("domain", ONE_DOMAIN),
+                        text=row.pop("text", ""),
+                        columns=row,
+                    )
+                )
+    return cases
+
+
+def _pair(spacing: list[float]) -> tuple[float, float]:
+    return float(spacing[0]), float(spacing[1])
+
+
+def _read_group(shard: Path, group: int) -> pyarrow.Table:
+    with pyarrow.parquet.ParquetFile(shard) as file:
+        return file.read_row_group(group)
+
+
+def _decode(read_group: Group, shard: Path, group: int, position: int, column: str) -> np.ndarray:
+    with reading(shard):
+        picture = Image.open(io.BytesIO(read_group(shard, group)[column][position]["bytes"].as_py()), formats=["PNG"])
+        return read_image(picture) if column == "image" else decode_pillow(picture, shard, as_labels=True)

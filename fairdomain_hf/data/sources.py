@@ -1,0 +1,106 @@
+"""Bring a dataset's files within reach: download a Hub repository, unpack a zip, list a folder."""
+
+import os
+import re
+import shutil
+import stat
+import zipfile
+from pathlib import Path, PureWindowsPath
+
+import huggingface_hub
+from filelock import FileLock
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+from fairdomain_hf.data.cache import cache_folder, stamp
+from fairdomain_hf.data.cases import TASKS
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.image_files import reading
+
+_HUB_PREFIX = r"(hf://datasets/|https://huggingface\.co/datasets/)"
+_FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".zip")
+_DEEPEST_FOLDER = 6
+
+
+def hub_id(source: str) -> str | None:
+    """The repository that a name which is no local path stands for. A mistyped path should not be sent anywhere."""
+    match = re.fullmatch(rf"{_HUB_PREFIX}?(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)/?", source)
+    if match is None:
+        return None
+    looks_local = os.path.exists(match["owner"]) or source.lower().endswith(_FILE_SUFFIXES)
+    return match["id"] if match[1] or not looks_local else None
+
+
+def download(repository: str, task: str | None) -> Path:
+    unwanted = [f"{other.capitalize()}/*" for other in TASKS if task and other != task]
+    try:
+        return Path(huggingface_hub.snapshot_download(repository, repo_type="dataset", ignore_patterns=unwanted))
+    except GatedRepoError:
+        raise InputError(
+            f"{repository} is gated. Ask for access at https://huggingface.co/datasets/{repository}, "
+            "then sign in with `hf auth login` and run this again."
+        ) from None
+    except RepositoryNotFoundError:
+        raise InputError(
+            f"{repository} is no folder here, and no dataset that the Hub shows you. Check the name; "
+            "if the dataset is private, sign in with `hf auth login`."
+        ) from None
+    except Exception as error:  # The Hub's client passes on the errors of whichever transport it uses.
+        raise InputError(
+            f"{repository} is no folder here, and could not be fetched from the Hub ({type(error).__name__}: "
+            f"{str(error).partition('.')[0]}). Check the name, the connection and HF_HUB_OFFLINE, or run "
+            f"`hf download {repository} --repo-type dataset --local-dir DIR` elsewhere and pass that folder."
+        ) from error
+
+
+def unpack(archive: Path) -> Path:
+    """A zip's content in the owner-only cache, unpacked once for each state of the file."""
+    folder = cache_folder() / f"unpacked-{stamp([archive])}"
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            partial = folder.with_suffix(".incomplete")
+            shutil.rmtree(partial, ignore_errors=True)
+            try:
+                _extract(archive, partial)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    folder.mkdir()
+    with reading(archive), zipfile.ZipFile(archive) as opened:
+        entries = [(entry, PureWindowsPath(entry.filename)) for entry in opened.infolist()]
+        for entry, name in entries:
+            if name.anchor or ".." in name.parts or stat.S_ISLNK(entry.external_attr >> 16):
+                raise InputError(
+                    f"{archive}: the entry {entry.filename!r} is a link or points outside the archive's folder. "
+                    "Nothing was unpacked. Get the archive from a source that you trust."
+                )
+        needed, free = sum(entry.file_size for entry, _ in entries), shutil.disk_usage(folder).free
+        if needed > free:
+            raise InputError(
+                f"{archive} unpacks to {needed / 1e9:.1f} GB, but {folder.parent} has {free / 1e9:.1f} GB free. "
+                "Make room, or set HF_DATASETS_CACHE."
+            )
+        for entry, name in entries:
+            if not entry.filename.endswith(("/", "\\")) and not any(map(_is_clutter, name.parts)):
+                target = folder.joinpath(*name.parts)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with opened.open(entry) as source, target.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+
+
+def list_files(root: Path) -> list[Path]:
+    """The files below a folder, in a fixed order, without those that operating systems leave behind."""
+    files = []
+    for parent, folders, names in os.walk(root, followlinks=True):
+        folder = Path(parent)
+        too_deep = len(folder.parts) - len(root.parts) >= _DEEPEST_FOLDER
+        folders[:] = [] if too_deep else sorted(name for name in folders if not _is_clutter(name))
+        files += [folder / name for name in sorted(names) if not _is_clutter(name)]
+    return files
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
