@@ -1,16 +1,14 @@
 """A classifier on any Hub image encoder, with FIA between the encoder and the pooling."""
 
-from collections.abc import Sequence
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedModel
 
-from fairdomain_hf.models.base import CLASSIFICATION, FairConfig, FairModel
 from fairdomain_hf.models.encoders import LastMapEncoder
+from fairdomain_hf.models.heads import FairClassifier, HeadsConfig
 
 
-class ClassifierConfig(FairConfig):
+class ClassifierConfig(HeadsConfig):
     """The classifier's own settings.
 
     Args:
@@ -22,9 +20,8 @@ class ClassifierConfig(FairConfig):
     feature_shape: list[int] | None = None
 
 
-class Classifier(FairModel):
+class Classifier(FairClassifier):
     config_class = ClassifierConfig
-    task = CLASSIFICATION
 
     def __init__(self, config: ClassifierConfig) -> None:
         super().__init__(config)
@@ -37,7 +34,7 @@ class Classifier(FairModel):
             config.feature_shape = list(features.shape[1:3])
         channels, side = config.feature_shape
         self.fia = self.fia_blocks([channels], [side])
-        self.head = nn.Linear(channels, config.num_labels)
+        self.head = self.new_head(channels)
         self.post_init()
 
     @classmethod
@@ -49,6 +46,3 @@ class Classifier(FairModel):
         for block in self.fia:
             features = block(features, attribute_ids)
         return [features]
-
-    def decode(self, feature_maps: Sequence[Tensor]) -> Tensor:
-        return self.head(feature_maps[-1].mean((2, 3)))

@@ -1,0 +1,100 @@
+"""What the classifiers share: one head, or CGDM's two, on the mean of the last feature map."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.models.base import CLASSIFICATION, FairConfig, FairModel, FairOutput
+
+MAX_HEAD_WIDTH = 1000  # CGDM's, on ResNet-50's 2,048 channels
+
+
+class FeatureNorm(nn.BatchNorm1d):
+    """Batch norm that can also train on a lone image, which has no spread of its own, by the running statistics."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if len(features) > 1:
+            return super().forward(features)
+        return F.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+
+
+class TwoHeads(nn.ModuleList):
+    """CGDM's pair of heads, which differ by their random start. Together they give the mean of their logits."""
+
+    def __init__(self, channels: int, width: int, classes: int, dropout: float) -> None:
+        def hidden(inputs: int) -> list[nn.Module]:
+            return [nn.Dropout(dropout), nn.Linear(inputs, width, bias=False), FeatureNorm(width), nn.ReLU()]
+
+        super().__init__(nn.Sequential(*hidden(channels), *hidden(width), nn.Linear(width, classes)) for _ in range(2))
+
+    def each(self, pooled: Tensor) -> Tensor:
+        """Logits of the shape (2, B, classes)."""
+        return torch.stack([head(pooled) for head in self]).float()
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.each(pooled).mean(0)
+
+
+class HeadsConfig(FairConfig):
+    """The settings of every classifier.
+
+    Args:
+        head_count: 1, or 2 for CGDM's pair.
+        head_width: the hidden units of each of a pair. By default as many as the encoder's channels, up to 1,000.
+        head_dropout: the dropout before each hidden layer of a pair.
+    """
+
+    head_count: int = 1
+    head_width: int | None = None
+    head_dropout: float = 0.5
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.head_count not in (1, 2):
+            raise InputError(f"head_count is {self.head_count!r}. A classifier has 1 head, or 2 for CGDM.")
+        if self.head_width is not None and not (isinstance(self.head_width, int) and self.head_width > 0):
+            raise InputError(f"head_width is {self.head_width!r}. It must be a whole number above 0.")
+        check_rate("head_dropout", self.head_dropout)
+        super().__post_init__(**kwargs)
+
+
+def check_rate(name: str, rate: Any) -> None:
+    if not (isinstance(rate, int | float) and 0 <= rate < 1):
+        raise InputError(f"{name} is {rate!r}. It must be at least 0 and below 1.")
+
+
+class FairClassifier(FairModel):
+    """A model that gives each image a class. An architecture sets `head` with `new_head`."""
+
+    task = CLASSIFICATION
+
+    def single_head(self, channels: int) -> nn.Module:
+        return nn.Linear(channels, self.config.num_labels)
+
+    def new_head(self, channels: int) -> nn.Module:
+        config = self.config
+        if config.head_count == 1:
+            return self.single_head(channels)
+        config.head_width = config.head_width or min(channels, MAX_HEAD_WIDTH)
+        return TwoHeads(channels, config.head_width, config.num_labels, config.head_dropout)
+
+    def with_heads(self, head_count: int) -> Self:
+        """This model if it has that many heads, else a copy with its encoder and FIA under untrained heads."""
+        if head_count == self.config.head_count:
+            return self
+        model = type(self)(self.config_class.from_dict({**self.config.to_dict(), "head_count": head_count}))
+        model.encoder.load_state_dict(self.encoder.state_dict())
+        model.fia.load_state_dict(self.fia.state_dict())
+        return model.train(self.training)
+
+    def features(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> FairOutput:
+        """The outputs without `logits`, for a method that runs each head itself."""
+        pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)
+        feature_maps = self.encode(pixel_values, self.withheld(attribute_ids))
+        return FairOutput(feature_maps=tuple(feature_maps), pooled=feature_maps[-1].mean((2, 3)))
+
+    def decode(self, feature_maps: Sequence[Tensor]) -> Tensor:
+        return self.head(feature_maps[-1].mean((2, 3)))
