@@ -116,6 +116,8 @@ def _trained_model(recipe: Recipe, processor: FairProcessor, classes: list[str],
             f"{recipe.model} predicts {', '.join(model.config.class_names)}, but the data has {', '.join(classes)}. "
             "Name the data's classes alike, with --mask-values or --positive-label."
         )
+    if "head_count" in defaults:
+        model = model.with_heads(defaults["head_count"])
     for name, value in defaults.items():
         if getattr(model.config, name, None) != value:
             raise InputError(
