@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import warnings
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -118,5 +119,6 @@ def as_png(array: np.ndarray | None) -> dict[str, bytes | None] | None:
     if array is None:
         return None
     buffer = io.BytesIO()
-    Image.fromarray(array).save(buffer, "PNG", compress_level=1)
+    # On noisy scans, run-length coding is both quicker and smaller than zlib's usual search for repeats.
+    Image.fromarray(array).save(buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return {"bytes": buffer.getvalue(), "path": None}

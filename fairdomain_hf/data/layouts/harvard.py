@@ -93,6 +93,8 @@ class HarvardLayout(Layout):
             split = SPLIT_NAMES[path.stem.lower()]
             with reading(path):
                 names = path.read_text(encoding="utf-8-sig").split()
+            if not names:
+                problems.append(f"{path} is empty. Copy the list again, or remove it.")
             for name in names:
                 if splits.setdefault(_stem(name), split) != split:
                     problems.append(f"{path}: {name} is in another list too. Keep it in one.")
