@@ -120,7 +120,12 @@ class LastMapEncoder(nn.Module):
         return model_class, {"add_pooling_layer": False} if has_pooler else {}
 
     def forward(self, pixel_values: Tensor) -> Tensor:
-        features = self.backbone(pixel_values, **self.call_options).last_hidden_state
+        options, config = dict(self.call_options), self.backbone.config
+        if config.model_type == "swin":
+            # Swin would shrink its window to a smaller map, but not its position biases. This pads the map instead.
+            stride = config.patch_size * 2 ** (len(config.depths) - 1)
+            options["always_partition"] = math.ceil(min(pixel_values.shape[2:]) / stride) < config.window_size
+        features = self.backbone(pixel_values, **options).last_hidden_state
         if features.ndim == 4:
             return features
         if pixel_values.shape[2] != pixel_values.shape[3]:
