@@ -3,15 +3,19 @@
 from transformers import AutoConfig, AutoModel, AutoProcessor
 
 from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairConfig, FairModel, FairOutput
+from fairdomain_hf.models.cdtrans import CDTrans, CDTransConfig
 from fairdomain_hf.models.classifier import Classifier, ClassifierConfig
 from fairdomain_hf.models.daformer import DAFormer, DAFormerConfig
 from fairdomain_hf.models.fia import FairIdentityAttention
 from fairdomain_hf.models.processor import FairProcessor
+from fairdomain_hf.models.transunet import TransUNet, TransUNetConfig
 
 __all__ = [
     "CLASSIFICATION",
     "MODELS",
     "SEGMENTATION",
+    "CDTrans",
+    "CDTransConfig",
     "Classifier",
     "ClassifierConfig",
     "DAFormer",
@@ -21,11 +25,15 @@ __all__ = [
     "FairModel",
     "FairOutput",
     "FairProcessor",
+    "TransUNet",
+    "TransUNetConfig",
 ]
 
 MODELS: dict[str, type[FairModel]] = {
     "daformer": DAFormer,
+    "transunet": TransUNet,
     "classifier": Classifier,
+    "cdtrans": CDTrans,
 }
 
 for _model in MODELS.values():

@@ -20,7 +20,7 @@ VIT = {
 TINY_CONFIGS = {
     "daformer": {"backbone_config": RESNET | {"layer_type": "basic"}, "head_width": 8},
     "classifier": {"backbone_config": RESNET | {"layer_type": "basic"}},
-    "transunet": {"backbone_config": VIT},
+    "transunet": {"backbone_config": VIT, "decoder_widths": [8, 8, 8, 4, 4]},
     "cdtrans": {"backbone_config": VIT},
 }
 PAIRS = [(model, method) for model in MODELS for method in METHODS if not METHODS[method].check_model(MODELS[model])]
