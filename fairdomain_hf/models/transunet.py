@@ -57,9 +57,9 @@ class TransUNetConfig(FairConfig):
             raise InputError("hybrid is false, but the model was given a CNN. Leave one of the two out.")
         if self.hybrid and self.cnn_config is None:
             self.cnn_config = bit_config(64, [3, 4, 9]) if full_size else bit_config(8, [1, 1, 1])
-        self.decoder_widths = list(self.decoder_widths or (PAPER_DECODER if full_size else SMALL_DECODER))
-        if len(self.decoder_widths) != len(PAPER_DECODER):
-            raise InputError(f"decoder_widths takes five numbers, such as {PAPER_DECODER}, not {self.decoder_widths}.")
+        widths = self.decoder_widths = self.decoder_widths or list(PAPER_DECODER if full_size else SMALL_DECODER)
+        if not isinstance(widths, list | tuple) or len(widths) != len(PAPER_DECODER):
+            raise InputError(f"decoder_widths takes five numbers, such as {PAPER_DECODER}, not {widths}.")
         self.backbone_config.hidden_dropout_prob = self.dropout
 
 

@@ -1,0 +1,28 @@
+# FairDomain's tables 1-3, DA, "DAFormer".
+# Not matched: the official baseline's config appears to run 80,000 steps on crops, with the feature distance on the
+# background too. This one equals daformer-fia in all but FIA, so that the two can be compared.
+data: harvardairobotics/FairDomain
+source: en-face
+target: slo
+attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
+model: daformer
+backbone: nvidia/mit-b5
+method: daformer
+image_size: 512
+image_mean: 0.6504  # 165.8527 of 255
+image_std: 0.1067  # 27.2024 of 255
+augment: false
+flip: true
+source_only: 0
+teacher_momentum: 0.999
+confidence_threshold: 0.968
+rare_class_sampling: false  # the official code switches it off
+feature_distance_weight: 0.005
+per_device_train_batch_size: 2
+max_steps: 40000
+learning_rate: 0.00006
+head_lr_factor: 10
+weight_decay: 0.01
+lr_scheduler_type: linear
+warmup_steps: 1500
+max_grad_norm: 0
