@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from datasets import Dataset
 from torch import Tensor, nn
 from transformers import TrainingArguments
@@ -63,6 +64,7 @@ class FairTrainer(PhasedTrainer):
             self.settings.head_lr_factor = 10.0 if model.config.pretrained_backbone else 1.0
         self.prepare()
         self.model.to(args.device).train()
+        self.refuse_accumulating(self.phases())
 
     @classmethod
     def check_model(cls, model_class: type[FairModel]) -> str | None:
@@ -85,6 +87,20 @@ class FairTrainer(PhasedTrainer):
     def run(self, sample: Sample, network: Callable[..., FairOutput] | None = None) -> FairOutput:
         """The outputs of the network, or of a copy of it, with each image under its own patient's attributes."""
         return (network or self.network)(self.processor.normalise(sample.pixels), sample.attribute_ids)
+
+    def run_together(self, *samples: Sample) -> list[FairOutput]:
+        """The outputs for several samples from one pass, in which batch norm treats them all alike, as it will in use."""
+        pixels, attribute_ids = (
+            torch.cat([getattr(part, name) for part in samples]) for name in ("pixels", "attribute_ids")
+        )
+        joint, sizes = self.network(self.processor.normalise(pixels), attribute_ids), [len(part) for part in samples]
+        maps = zip(*(features.split(sizes) for features in joint.feature_maps), strict=True)
+        return [
+            FairOutput(logits=logits, pooled=pooled, feature_maps=feature_maps)
+            for logits, pooled, feature_maps in zip(
+                joint.logits.split(sizes), joint.pooled.split(sizes), maps, strict=True
+            )
+        ]
 
     def sample_losses(self, outputs: FairOutput, sample: Sample) -> Tensor:
         """The supervised loss of each image, (B,)."""

@@ -28,10 +28,16 @@ def class_mix_masks(masks: Tensor, classes: int) -> Tensor:
     return (by_class & chosen[:, :, None, None]).any(1)
 
 
-def mix(source: Sample, target: Sample, teacher_logits: Tensor, threshold: float) -> tuple[Sample, Tensor]:
-    """The mixed images with their labels, and each pixel's weight: 1 from the source, else the teacher's confidence."""
+def mix(
+    source: Sample, target: Sample, teacher_logits: Tensor, threshold: float, unmixed: int = 0
+) -> tuple[Sample, Tensor]:
+    """The mixed images with their labels, and each pixel's weight: 1 from the source, else the teacher's confidence.
+
+    Nothing is pasted into the first `unmixed` images.
+    """
     confidences, pseudo_labels = teacher_logits.softmax(1).max(1)
     pasted = class_mix_masks(source.labels, teacher_logits.shape[1])
+    pasted[:unmixed] = False
     mixed = target.showing(torch.where(pasted[:, None], source.pixels, target.pixels))
     mixed.labels = torch.where(pasted, source.labels, pseudo_labels)
     return mixed, torch.where(pasted, 1.0, (confidences >= threshold).float().mean())
@@ -42,6 +48,9 @@ class DAFormerSettings(DAFormerSourceSettings):
     source_only: float = setting(0.2, "the share of the run before self-training begins", high=1)
     teacher_momentum: float | None = setting(None, "by default the teacher averages a fortieth of the run", high=1)
     confidence_threshold: float = setting(0.968, "the share of target pixels above this weighs the pseudo-labels")
+    # Scans show the same anatomy in the same place, so pasting covers the very borders that the target must teach.
+    unmixed_share: float = setting(0.5, "the share of target images that nothing is pasted into", high=1)
+    joint_pass: bool = setting(True, "pass source and mixed images together, so that they share batch norm")
     jitter: float = setting(0.2, "the strength of the colour jitter on mixed images", high=1)
     mixed_attributes: str = setting("target", "whose attributes a mixed image has", choices=("target", "source"))
 
@@ -66,15 +75,24 @@ class DAFormerTrainer(DAFormerSourceTrainer):
             self.memory.teacher.follow(self.network, teacher_keep(self.adapted_steps, self.settings.teacher_momentum))
 
     def losses(self, batch: Batch, phase: str) -> Losses:
-        losses = self.source_losses(batch.source)
         if self.adapted_steps < 0:
-            return losses
+            return self.source_losses(batch.source)
+        mixed, weights = self.mixed_images(batch)
+        views = (batch.source, mixed)
+        on_source, on_mixed = self.run_together(*views) if self.settings.joint_pass else map(self.run, views)
+        mixed_loss = cross_entropies(on_mixed.logits, mixed.labels, weights).mean()
+        return self.source_losses(batch.source, on_source) | {"mixed": mixed_loss}
+
+    def mixed_images(self, batch: Batch) -> tuple[Sample, Tensor]:
+        settings, unmixed = self.settings, int(self.settings.unmixed_share * self.batch_size)
         teacher_logits = self.run(batch.target, self.memory.teacher).logits
-        mixed, weights = mix(batch.source, batch.target, teacher_logits, self.settings.confidence_threshold)
-        if self.settings.mixed_attributes == "source":
-            mixed.attribute_ids = batch.source.attribute_ids
+        mixed, weights = mix(batch.source, batch.target, teacher_logits, settings.confidence_threshold, unmixed)
+        if settings.mixed_attributes == "source":
+            mixed.attribute_ids = torch.cat(
+                [batch.target.attribute_ids[:unmixed], batch.source.attribute_ids[unmixed:]]
+            )
         if self.rng.random() < 0.8:
-            mixed.pixels = colour_jitter(mixed.pixels, self.settings.jitter)
+            mixed.pixels = colour_jitter(mixed.pixels, settings.jitter)
         if self.rng.random() < 0.5:
             mixed.pixels = gaussian_blur(mixed.pixels, 0.15, 1.15)
-        return losses | {"mixed": cross_entropies(self.run(mixed).logits, mixed.labels, weights).mean()}
+        return mixed, weights

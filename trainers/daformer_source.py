@@ -9,7 +9,7 @@ from scipy.special import softmax
 from torch import Tensor
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models import SEGMENTATION
+from fairdomain_hf.models import SEGMENTATION, FairOutput
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.copies import FrozenCopy
 from fairdomain_hf.trainers.engine import Losses
@@ -76,8 +76,8 @@ class DAFormerSourceTrainer(FairTrainer):
             return super().source_rows()
         return self.rng.choice(len(self.source), self.batch_size, p=self.chances)
 
-    def source_losses(self, source: Sample) -> Losses:
-        outputs = self.run(source)
+    def source_losses(self, source: Sample, outputs: FairOutput | None = None) -> Losses:
+        outputs = self.run(source) if outputs is None else outputs
         losses = {"source": self.supervised_loss(outputs, source)}
         if weight := self.settings.feature_distance_weight:
             with torch.no_grad():

@@ -47,8 +47,6 @@ class TrainingModule(nn.Module):
         return self._losses(batch, phase)
 
     def gradient_checkpointing_enable(self, **_: Any) -> None:
-        if not self.network.encoder.backbone.supports_gradient_checkpointing:
-            raise InputError("This encoder has no gradient checkpointing. Lower the batch size to save memory.")
         self.network.gradient_checkpointing_enable({"use_reentrant": False})
 
     activation_checkpointing_enable = gradient_checkpointing_enable  # its name in later releases of transformers
@@ -66,6 +64,10 @@ class PhasedTrainer(Trainer):
     def __init__(self, network: FairModel, args: TrainingArguments, **trainer_options: Any) -> None:
         if args.max_steps < 1:
             raise InputError("Set --max-steps to at least 1: it is the run's whole budget.")
+        if args.gradient_checkpointing and not any(
+            hasattr(part, "gradient_checkpointing") for part in network.modules()
+        ):
+            raise InputError("This encoder has no gradient checkpointing. Lower the batch size to save memory.")
         args.ddp_broadcast_buffers = False  # rank 0's statistics would overwrite the others'
         args.ddp_find_unused_parameters = True  # a phase uses only some of the parameters
         args.logging_nan_inf_filter = False  # it waits for the device at every step, and hides the fault
@@ -154,8 +156,7 @@ class PhasedTrainer(Trainer):
         if not self.model.training:
             model.train()
         batch, phases = self.next_batch(), self.phases()
-        if accumulated > 1 and len(phases) > 1:
-            raise InputError("This method takes several optimiser steps on a batch, so it cannot accumulate gradients.")
+        self.refuse_accumulating(phases)
         for phase in phases[:-1]:
             self._backward(model, batch, phase)
             if self.args.max_grad_norm > 0:
@@ -163,6 +164,10 @@ class PhasedTrainer(Trainer):
             self.optimizer.step()
             model.zero_grad()
         return self._backward(model, batch, phases[-1])  # `Trainer` takes the last optimiser step itself
+
+    def refuse_accumulating(self, phases: list[Phase]) -> None:
+        if self.args.gradient_accumulation_steps > 1 and len(phases) > 1:
+            raise InputError("This method takes several optimiser steps on a batch, so it cannot accumulate gradients.")
 
     @torch.no_grad()
     def _begin_step(self) -> None:
