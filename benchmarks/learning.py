@@ -22,7 +22,7 @@ TASKS = {
     "drishti": "--data DATA/drishti_cup_disc/two_domains.csv --mask-values 0=background,1=rim,2=cup "
     f"--source drishti --target degraded --model daformer {RESNET}",
     "odir": f"--data DATA/odir_glaucoma --model classifier {RESNET} --fia sex --attributes sex,age",
-    "simulated-classification": "--data simulated:patients=1000,size=64 --model classifier --max-steps 300",
+    "simulated-classification": "--data simulated:patients=2000,size=64 --model classifier --max-steps 300",
 }
 
 
