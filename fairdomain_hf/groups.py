@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -10,6 +9,7 @@ from itertools import pairwise
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.tables import plain_text
 
 UNKNOWN_VALUES = frozenset({"", "unknown", "n/a", "#n/a", "na", "nan", "-1"})
 DEFAULT_BINS = {"age": [60.0]}
@@ -44,9 +44,7 @@ def columns_of(attributes: Iterable[str]) -> list[str]:
 
 def group_name(value: object) -> str | None:
     """A value's group, or None if it is unknown."""
-    if value is None or value is pd.NA:
-        return None
-    name = " ".join(unicodedata.normalize("NFKC", str(value)).lower().split())
+    name = plain_text(value)
     # A column of codes with a gap in it is saved as floats: 1.0 is the group 1, and -1.0 is unknown.
     name = re.sub(r"^(-?\d+)[.,]0$", r"\1", name)
     return None if name in UNKNOWN_VALUES else name
@@ -63,6 +61,10 @@ def group_of(column: str, value: object, bins: Bins | None = None) -> str | None
     edges = sorted({**DEFAULT_BINS, **(bins or {})}.get(column, []))
     if name is None or not edges or name in band_names(edges):
         return name
+    # Anonymised records cap the age, as in 90+ or >89.
+    capped = re.fullmatch(r"(?:>=?|≥) ?(\d+)|(\d+) ?\+", name)
+    if capped and int(capped[1] or capped[2]) >= edges[-1]:
+        return band_names(edges)[-1]
     try:
         number = float(name.replace(",", "."))
     except ValueError:

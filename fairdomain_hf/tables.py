@@ -101,7 +101,7 @@ def read_numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(frame[column]):
         numbers = frame[column].to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
-        cells = (_plain(cell).replace("\u2212", "-") for cell in frame[column].tolist())
+        cells = (plain_text(cell).replace("\u2212", "-") for cell in frame[column].tolist())
         filled = {position: cell for position, cell in enumerate(cells) if cell not in MISSING}
         percent = all(cell.endswith("%") for cell in filled.values())
         filled = {position: cell.rstrip("% ") if percent else cell for position, cell in filled.items()}
@@ -144,7 +144,7 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 
 def label_name(value: object) -> str | None:
     """A label's class name, or None if it is missing. `1`, `1.0` and ` 1 ` are one class."""
-    name = _plain(value)
+    name = plain_text(value)
     if _NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
         return str(int(number))
     return None if name in MISSING else name
@@ -177,7 +177,8 @@ def cell_text(value: object) -> str:
     return str(value).strip(_PADDING)
 
 
-def _plain(value: object) -> str:
+def plain_text(value: object) -> str:
+    """A cell in the form in which names are matched: lower case, single spaces, one Unicode spelling."""
     return " ".join(unicodedata.normalize("NFKC", cell_text(value)).lower().split())
 
 

@@ -62,6 +62,8 @@ class GroupMetric(evaluate.Metric):
         """Score the cases given here and those added before, and start afresh."""
         if predictions is not None:
             self.add_batch(predictions=predictions, references=references, groups=groups, patients=patients)
+        if self.writer is None:
+            raise InputError("Add at least one case, with predictions= and groups=.")
         # Scored out here: an error inside `evaluate`'s own compute would leave the old cases behind.
         gathered = super().compute()
         if gathered is None:  # not the main process

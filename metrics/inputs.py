@@ -80,7 +80,7 @@ def audit_cases(
     **options: Any,
 ) -> Record:
     if len({(*case, len(case.get("scores", ()))) for case in cases}) != 1:
-        raise InputError("Add at least one case, and only cases of one kind.")
+        raise InputError("There must be at least one case, and all cases must be of one kind.")
     frame = pd.DataFrame(cases)
     metric = metric.lower() if metric else "dice" if "counts" in frame else "auc" if "label" in frame else "value"
     if "counts" in frame:

@@ -71,7 +71,6 @@ def report_page(report: Record) -> str:
                 "higher_is_better": results[0]["higher_is_better"],
                 "axis": Axis.around([end for value, ends in points if value is not None for end in ends or [value]]),
                 "rows": [members for _, members in group_by(results, "attribute")],
-                "is_open": shared["metric"] == report["results"][0]["metric"],
             }
         )
     return (

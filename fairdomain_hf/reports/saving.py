@@ -7,15 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.reports.markup import to_latex, to_markdown
 from fairdomain_hf.reports.page import report_page
-from fairdomain_hf.reports.text_tables import (
-    LEGEND,
-    audit_tables,
-    change_tables,
-    comparison_parts,
-    to_latex,
-    to_markdown,
-)
+from fairdomain_hf.reports.text_tables import LEGEND, audit_tables, change_tables, comparison_parts
 from fairdomain_hf.scoring import Audit, Comparison
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.tables import write_table

@@ -1,26 +1,14 @@
 """The tables that the terminal, Markdown and LaTeX share, as rows of plain text."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from fairdomain_hf.reports.wording import NO_VALUE, counted, metric_name, number, printable, span, verdict_name
+from fairdomain_hf.reports.wording import NO_VALUE, counted, metric_name, number, short_span, span, verdict_name
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
 METRICS_PER_TABLE = 4
-LEGEND = "[ ]: 95% interval. (fair): the equity-scaled score that a perfectly fair model would get on this sample."
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
+LEGEND = "[ ]: 95% interval. (fair): the equity-scaled score that a fair model would get on this sample."
 
 
 @dataclass(frozen=True)
@@ -118,43 +106,6 @@ def domain_change_tables(report: Record) -> Iterator[Table]:
         yield from change_tables(changes, f"From {shared['source']} to {shared['target']}")
 
 
-def to_markdown(tables: list[Table], notes: list[str]) -> str:
-    def line(cells: list[str]) -> str:
-        return f"| {' | '.join(map(markdown_text, cells))} |"
-
-    blocks = [markdown_text(note) for note in notes]
-    for table in tables:
-        rows = [line(row) for section in table.sections for row in section]
-        blocks += [f"### {markdown_text(table.title)}"]
-        blocks += ["\n".join([line(table.header), "|---" * len(table.header) + "|", *rows])]
-        blocks += map(markdown_text, table.footnotes)
-    return "\n\n".join(blocks) + "\n"
-
-
-def to_latex(tables: list[Table], notes: list[str]) -> str:
-    def line(cells: list[str]) -> str:
-        return " & ".join(map(_latex_text, cells)) + " \\\\\n"
-
-    blocks = ["% Needs \\usepackage{booktabs}\n" + "".join(f"% {printable(note)}\n" for note in notes)]
-    for table in tables:
-        body = "\\midrule\n".join("".join(map(line, section)) for section in [[table.header], *table.sections])
-        blocks.append(
-            f"\\begin{{table}}\n\\centering\\small\n\\caption{{{_latex_text(' '.join([table.title + '.', *table.footnotes]))}}}\n"
-            f"\\begin{{tabular}}{{{'l' * len(table.header)}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n\\end{{table}}\n"
-        )
-    return "\n".join(blocks)
-
-
-def markdown_text(text: str) -> str:
-    """Text that no Markdown renderer takes for markup, mathematics or a link."""
-    text = printable(text).strip().replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"[\\`*_\[\]|#~$@=]|:(?=//)|(?<=www)\.", lambda mark: f"\\{mark.group()}", text)
-
-
-def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in printable(text))
-
-
 def _subject(record: Record) -> str:
     name = metric_name(record) if "metric" in record else record["class_name"]
     return " by ".join(filter(None, [name, record.get("attribute")]))
@@ -163,7 +114,7 @@ def _subject(record: Record) -> str:
 def _with_interval(value: float | None, interval: list[float] | None) -> str:
     if interval is None:
         return number(value)
-    return f"{number(value)} [{','.join(number(end, decimals=2) for end in interval)}]"
+    return f"{number(value)} [{short_span(interval, ',')}]"
 
 
 def _score_table(domain: Record, columns: dict[str, list[Record]]) -> Table:

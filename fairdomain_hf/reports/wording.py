@@ -26,11 +26,11 @@ def printable(text: str) -> str:
     return "".join(" " if unicodedata.category(character) == "Cc" else character for character in text)
 
 
-def number(value: float | None, signed: bool = False, decimals: int = 3) -> str:
+def number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return NO_VALUE
     size = abs(value)
-    decimals = 0 if size >= 1000 else 1 if size >= 10 else decimals
+    decimals = 0 if size >= 1000 else 1 if size >= 10 else 2 if size > 1 else 3
     return format(value, ("+" if signed else "") + (".1e" if 1e-9 < size < 5e-5 else f"z.{decimals}f"))
 
 
@@ -38,8 +38,13 @@ def span(interval: Sequence[float], signed: bool = False) -> str:
     return " to ".join(number(end, signed) for end in interval)
 
 
+def short_span(interval: Sequence[float], separator: str) -> str:
+    """Both ends without their leading zeros, to fit a column."""
+    return separator.join(number(end).removeprefix("0") for end in interval)
+
+
 def p_value(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+    return ("p < 0.001" if value < 0.001 else f"p = {value:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -84,18 +89,18 @@ def headline(report: Record) -> tuple[str, str]:
     detail = f"{found['n_within_margin']} of {comparisons} ruled out a gap as large as the margin."
     if found["n_before_correction"]:
         detail += f" {found['n_before_correction']} showed a gap that may be chance, given {tests}."
-    return "No disparity was shown, but none is ruled out.", detail
+    return "No disparity was shown, but this sample cannot rule one out.", detail
 
 
 def findings(report: Record) -> list[str]:
-    """The gaps, surest first, then what changed between domains."""
-    gaps = sorted(_without_iou(report["results"], "disparity"), key=lambda each: each["p_adjusted"])
+    """A sentence for each domain and attribute with a gap, surest first, then what changed between domains."""
+    gaps = [each for each in report["results"] if each["verdict"] == "disparity"]
     gaps = [each for each in gaps if is_confirmed(each)] or gaps
-    # The leading metric speaks first; the others often repeat it.
-    gaps.sort(key=lambda each: each["metric"] != report["results"][0]["metric"])
-    lines = [_gap_finding(basis(result), len(report["domains"]) > 1) for result in gaps[:MAX_FINDINGS]]
-    if len(gaps) > MAX_FINDINGS:
-        lines.append(f"The tables show {counted(len(gaps) - MAX_FINDINGS, 'more gap')}.")
+    topics = [members for _, members in group_by(gaps, "domain", "attribute")]
+    topics.sort(key=lambda members: min(each["p_adjusted"] for each in members))
+    lines = [_gap_finding(basis(first), len(report["domains"]) > 1) + _also(rest) for first, *rest in topics]
+    if len(lines) > MAX_FINDINGS:
+        lines[MAX_FINDINGS:] = [f"The tables show {counted(len(lines) - MAX_FINDINGS, 'more gap')}."]
     for shared, changes in group_by(report["changes"], "source", "target"):
         lines += change_findings(changes, f"From {shared['source']} to {shared['target']}")
     return lines
@@ -106,25 +111,25 @@ def change_findings(changes: list[Record], opening: str) -> list[str]:
     leading = {metric_name(each): each["overall"] for each in changes if each["metric"] == changes[0]["metric"]}
     moves = [f"{name} {_move(overall)}" for name, overall in leading.items() if overall]
     lines = [f"{opening}, {'; '.join(moves[:MAX_FINDINGS])}."] if moves else []
-    moved = [each for each in _without_iou(changes) if each["gap"] and is_confirmed(each)]
-    for each in moved[:MAX_FINDINGS]:
-        lines.append(f"{opening}, the {each['attribute']} gap in {metric_name(each)} {gap_change(each)}")
+    moved = [each for each in changes if is_confirmed(each)]
+    for shared, (first, *rest) in group_by(moved, "attribute", "verdict"):
+        lines.append(
+            f"{opening}, the {shared['attribute']} gap in {metric_name(first)} {_gap_change(first)}{_also(rest)}"
+        )
     if not moved and any(each["gap"] for each in changes):
         lines.append(f"{opening}, no gap was shown to grow or shrink, once the number of tests is allowed for.")
     return lines
 
 
-def gap_change(change: Record) -> str:
+def _gap_change(change: Record) -> str:
     gap = change["gap"]
-    verb = "went" if gap["verdict"] == "inconclusive" else gap["verdict"]
     meaning = {
-        "inconclusive": " That may be chance.",
         "fairer": " The worst group's score improved.",
         "levelled_down": " The best group lost, and the worst was not shown to gain: this is levelling down.",
         "narrower": " It is unclear whether the worst group gained or the best lost.",
     }
     figures = f"from {number(gap['before'])} to {number(gap['after'])} (change {span(gap['interval'], signed=True)})"
-    return f"{verb} {figures}.{meaning.get(change['verdict'], '')}"
+    return f"{gap['verdict']} {figures}.{meaning.get(change['verdict'], '')}"
 
 
 def explanation(result: Record) -> str:
@@ -138,19 +143,14 @@ def explanation(result: Record) -> str:
     if result["verdict"] == "within_margin":
         return f"{text}, below the margin of {result['margin']:g}."
     if result["gap_interval"][1] < result["margin"]:
-        return f"{text}, but {result['reason']}."
-    return f"{text}. This sample could miss a gap under {number(result['detectable_gap'], decimals=2)}."
+        return f"{text}, below the margin, but {result['reason']}."
+    return f"{text}. This sample could miss a gap under {number(result['detectable_gap'])}."
 
 
-def _without_iou(records: list[Record], verdict: str | None = None) -> list[Record]:
-    """IoU rises and falls with Dice, so it makes a finding only where Dice's is not the same."""
-
-    def key(record: Record) -> tuple[object, ...]:
-        return record.get("domain"), record["class_name"], record["attribute"], record["verdict"], is_confirmed(record)
-
-    told = {key(each) for each in records if each["metric"] == "dice"}
-    chosen = (each for each in records if verdict in (None, each["verdict"]))
-    return [each for each in chosen if each["metric"] != "iou" or key(each) not in told]
+def _also(records: list[Record]) -> str:
+    metrics = [_METRICS.get(shared["metric"], shared["metric"]) for shared, _ in group_by(records, "metric")]
+    names = list(map(metric_name, records)) if len(records) <= 3 else metrics
+    return f" Also found in: {', '.join(names)}." if records else ""
 
 
 def _gap_finding(result: Record, name_domain: bool) -> str:

@@ -72,13 +72,14 @@ class Auc(Estimator):
     def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
         total, influence = np.zeros(weights.shape[1]), np.zeros_like(weights)
         for positives, negatives in self.classes:
-            positive_weights, negative_weights = weights[positives.owner], weights[negatives.owner]
-            beaten, n_negative = positives.share_below(negative_weights)
-            lost_to, n_positive = negatives.share_below(positive_weights)
-            auc = np.einsum("ij,ij->j", positive_weights, beaten) / n_positive
+            positive_weights, negative_weights = weights.take(positives.owner, 0), weights.take(negatives.owner, 0)
+            beaten, n_negative = positives.weight_below(negative_weights)
+            lost_to, n_positive = negatives.weight_below(positive_weights)
+            auc = np.einsum("ij,ij->j", positive_weights, beaten) / (n_positive * n_negative)
             total += auc
-            influence += positives.by_patient @ ((beaten - auc) / n_positive)
-            influence += negatives.by_patient @ ((1 - auc - lost_to) / n_negative)
+            beaten -= auc * n_negative
+            lost_to -= (1 - auc) * n_positive
+            influence += (positives.by_patient @ beaten - negatives.by_patient @ lost_to) / (n_positive * n_negative)
         variance = np.einsum("ij,ij,ij->j", weights, influence, influence)
         return total / len(self.classes), variance / len(self.classes) ** 2
 
@@ -92,15 +93,15 @@ class _Ranked:
         self.owner = owner
         self.below, self.not_above = np.searchsorted(others, scores), np.searchsorted(others, scores, side="right")
         self.tied = np.flatnonzero(self.below != self.not_above)
-        self.by_patient = csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_patients, len(owner)))
+        ones = np.ones(len(owner), dtype=np.float32)
+        self.by_patient = csr_array((ones, (owner, np.arange(len(owner)))), (n_patients, len(owner)))
 
-    def share_below(self, other_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The share of the other class's weight that lies below each case, and that weight's total."""
-        running = np.zeros((len(other_weights) + 1, other_weights.shape[1]))
+    def weight_below(self, other_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The other class's weight below each case, and its whole weight."""
+        running = np.zeros((len(other_weights) + 1, other_weights.shape[1]), dtype=other_weights.dtype)
         np.cumsum(other_weights, axis=0, out=running[1:])
-        below = running[self.below]
+        below = running.take(self.below, axis=0)
         below[self.tied] = (below[self.tied] + running[self.not_above[self.tied]]) / 2
-        below /= running[-1]
         return below, running[-1]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fairdomain_hf.scoring.estimators import Estimator
 
-_WEIGHTS_AT_ONCE = 2_000_000  # bounds the memory, whatever the number of patients
+_WEIGHTS_AT_ONCE = 128_000  # few enough to stay in the processor's cache
 _TINY = 1e-12
 
 
@@ -38,16 +38,18 @@ def resample(
     members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     found = np.empty((len(estimators), 2, 1 + resamples))
     found[..., 0] = [estimator.observed for estimator in estimators]
-    step = max(_WEIGHTS_AT_ONCE // len(strata), 1)
+    step = max(_WEIGHTS_AT_ONCE // len(strata), 8)
     for start in range(0, resamples, step):
         count = min(step, resamples - start)
-        weights = np.empty((len(strata), count))
+        weights = np.empty((len(strata), count), dtype=np.float32)
         for patients in members:
-            drawn = rng.integers(len(patients), size=(len(patients), count)) * count + np.arange(count)
+            drawn = rng.integers(len(patients), size=(len(patients), count))
+            drawn *= count
+            drawn += np.arange(count)  # one bincount then serves every column
             weights[patients] = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
         with np.errstate(invalid="ignore", divide="ignore"):
             for row, estimator in zip(found, estimators, strict=True):
-                row[:, 1 + start : 1 + start + count] = estimator.weighted(weights[estimator.patients])
+                row[:, 1 + start : 1 + start + count] = estimator.weighted(weights.take(estimator.patients, axis=0))
     return {estimator: Resampled(estimator, *row) for row, estimator in zip(found, estimators, strict=True)}
 
 

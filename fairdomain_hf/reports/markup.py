@@ -1,0 +1,57 @@
+"""Tables as Markdown and LaTeX, in which users' text stays text."""
+
+import re
+
+from fairdomain_hf.reports.text_tables import Table
+from fairdomain_hf.reports.wording import printable
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def to_markdown(tables: list[Table], notes: list[str]) -> str:
+    def line(cells: list[str]) -> str:
+        return f"| {' | '.join(map(markdown_text, cells))} |"
+
+    blocks = [markdown_text(note) for note in notes]
+    for table in tables:
+        rows = [line(row) for section in table.sections for row in section]
+        blocks += [f"### {markdown_text(table.title)}"]
+        blocks += ["\n".join([line(table.header), "|---" * len(table.header) + "|", *rows])]
+        blocks += map(markdown_text, table.footnotes)
+    return "\n\n".join(blocks) + "\n"
+
+
+def to_latex(tables: list[Table], notes: list[str]) -> str:
+    def line(cells: list[str]) -> str:
+        return " & ".join(map(_latex_text, cells)) + " \\\\\n"
+
+    blocks = ["% Needs \\usepackage{booktabs}\n" + "".join(f"% {printable(note)}\n" for note in notes)]
+    for table in tables:
+        body = "\\midrule\n".join("".join(map(line, section)) for section in [[table.header], *table.sections])
+        caption = _latex_text(" ".join([f"{table.title}.", *table.footnotes]))
+        blocks.append(
+            f"\\begin{{table}}\n\\centering\\footnotesize\n\\caption{{{caption}}}\n"
+            f"\\begin{{tabular}}{{{'l' * len(table.header)}}}\n\\toprule\n{body}\\bottomrule\n"
+            "\\end{tabular}\n\\end{table}\n"
+        )
+    return "\n".join(blocks)
+
+
+def markdown_text(text: str) -> str:
+    """Text that no Markdown renderer takes for markup, mathematics or a link."""
+    text = printable(text).strip().replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*_\[\]|#~$@=]|:(?=//)|(?<=www)\.", lambda mark: f"\\{mark.group()}", text)
+
+
+def _latex_text(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in printable(text))
