@@ -65,5 +65,6 @@ def _recipe_words(path: str) -> list[str]:
     for name, value in typed.items():
         if name != RECORD and value is not None:
             holds_json = isinstance(value, dict) and name not in ("bins", "columns", "mask_values")
-            words.append(f"{flag_of(name)}={as_flag_text(name, value if holds_json else texts[name])}")
+            is_switch = isinstance(value, bool) and not hasattr(Recipe, name) and not name.endswith("_strategy")
+            words.append(f"{flag_of(name)}={as_flag_text(name, value if holds_json or is_switch else texts[name])}")
     return words

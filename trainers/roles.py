@@ -10,6 +10,8 @@ from fairdomain_hf.data import DatasetFacts, describe
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.groups import Bins, assign_groups, columns_of, parse_names
 from fairdomain_hf.models import SEGMENTATION
+from fairdomain_hf.scoring.cases import check_attributes
+from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.trainers.pool import metadata
 from fairdomain_hf.trainers.recipe import Recipe
 
@@ -86,6 +88,9 @@ def assign_roles(data: DatasetDict, recipe: Recipe, task: str, adapts: bool, bin
     audited = labelled(recipe.audit_split, every_domain)
     if audited is None:
         raise InputError(f"{recipe.data} has no {recipe.audit_split} row with a {label}, so there is nothing to audit.")
+    check_attributes(
+        metadata(audited), AuditSettings(parse_names(recipe.attributes), {name: list(bins[name]) for name in bins})
+    )
     unlabelled = len(data[recipe.audit_split]) - len(audited)
     return Roles(facts, sources, targets, source, target, labelled("validation", sources), audited, unlabelled)
 

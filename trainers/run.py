@@ -136,13 +136,14 @@ class Run:
         scores = score_cases(model, processor, rows, args.per_device_eval_batch_size, facts.mask_classes, gallery)
         cases = pd.DataFrame(tqdm(scores, "Scoring", len(rows), leave=False, disable=args.disable_tqdm))
         known = ["file_name", *["patient_id"] * facts.has_patient_ids, "domain", *columns_of(attributes)]
+        scored = set(rows["domain"])  # a target may have no labels at all
         self.audit = audit(
             metadata(rows)[known].join(cases),
             attributes,
             bins=_bins(self.recipe),
             positive_label=model.config.class_names[1] if not segments and model.config.num_labels == 2 else None,
-            source=self.roles.sources if self.roles.targets else None,
-            target=self.roles.targets or None,
+            source=[domain for domain in self.roles.sources if domain in scored and self.roles.targets],
+            target=[domain for domain in self.roles.targets if domain in scored],
             notes=self._notes(processor),
         )
         saved = self.folder / ("audit" if self.recipe.audit_split == "test" else f"audit-{self.recipe.audit_split}")
