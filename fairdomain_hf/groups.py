@@ -44,7 +44,7 @@ def columns_of(attributes: Iterable[str]) -> list[str]:
 
 def group_name(value: object) -> str | None:
     """A value's group, or None if it is unknown."""
-    name = plain_text(value)
+    name = plain_text(value).removesuffix(".")
     # A column of codes with a gap in it is saved as floats: 1.0 is the group 1, and -1.0 is unknown.
     name = re.sub(r"^(-?\d+)[.,]0$", r"\1", name)
     return None if name in UNKNOWN_VALUES else name

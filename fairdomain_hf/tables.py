@@ -198,7 +198,9 @@ def _unclear_thousands(cells: Iterable[str]) -> set[str]:
 
 
 def _text(path: Path) -> str:
-    match = charset_normalizer.from_bytes(path.read_bytes(), preemptive_behaviour=False).best()
+    matches = charset_normalizer.from_bytes(path.read_bytes(), threshold=1, preemptive_behaviour=False)
+    # The library ranks by how much the text resembles prose, which a table of names does not. UTF-8 is no accident.
+    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
     if match is None:
         raise InputError("this is not a text table. Save it as CSV in UTF-8, or as xlsx.")
     return str(match)

@@ -33,23 +33,28 @@ _CONTEXT = {
 
 @dataclass(frozen=True)
 class Axis:
-    """Round ticks that span the values. Every plot of a metric shares one, so that domains can be compared by eye."""
+    """The span of the values. Every plot of a metric shares one, so that domains can be compared by eye."""
 
-    ticks: list[float]
+    low: float
+    high: float
 
     @classmethod
     def around(cls, values: list[float]) -> "Axis":
         low, high = min(values, default=0), max(values, default=1)
-        rough = max(high - low, 0.02 * abs(high), 1e-9) / 3
+        room = max(0.08 * (high - low), 0.005 * abs(high), 1e-9)
+        return cls(low - room, high + room)
+
+    @property
+    def ticks(self) -> list[float]:
+        rough = (self.high - self.low) / 5
         unit = 10.0 ** math.floor(math.log10(rough))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)
-        first = math.floor(low / step + 1e-6)
-        return cls(
-            [round(step * index, 12) for index in range(first, max(math.ceil(high / step - 1e-6), first + 1) + 1)]
-        )
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+        return [
+            round(step * index, 12) for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        ]
 
     def at(self, value: float) -> str:
-        return f"{7 + 86 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.1f}%"
+        return f"{100 * (value - self.low) / (self.high - self.low):.1f}%"
 
 
 @cache

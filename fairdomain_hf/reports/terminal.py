@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from itertools import chain
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -63,7 +64,9 @@ def _bullets(lines: list[str]) -> RichTable:
 
 def _rendered(tables: Iterable[Table]) -> Iterable[RenderableType]:
     for table in tables:
-        grid = RichTable(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        columns = zip(table.header, *chain(*table.sections), strict=True)
+        has_room = sum(max(map(len, column)) + 2 for column in columns) <= WIDTH
+        grid = RichTable(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, int(has_room), 0, 0))
         for name in table.header:
             grid.add_column(_text(name), overflow="fold")
         for section in table.sections:

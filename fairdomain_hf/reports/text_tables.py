@@ -8,7 +8,14 @@ from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
 METRICS_PER_TABLE = 4
-LEGEND = "[ ]: 95% interval. (fair): the equity-scaled score that a fair model would get on this sample."
+LEGEND = (
+    "[ ]: 95% interval. (fair): the equity-scaled score that a fair model would get on this sample. "
+    "?: may be chance, given the number of tests."
+)
+_DISPERSION = (
+    "STD: the standard deviation of the groups' scores. DI: their mean distance from their own mean. "
+    "RPG: their range, as a share of the highest."
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ def domain_title(domain: Record) -> str:
 
 def summary_tables(report: Record) -> Iterator[Table]:
     layouts = {
+        "single_attribute": ("Spread between groups", {"std": "STD", "di": "DI", "rpg": "RPG"}),
         "class_mean": ("Means over classes", {"overall": "Overall", "equity_scaled": "Equity-scaled"}),
         "pooled_attributes": (
             "All attributes pooled",
@@ -50,10 +58,11 @@ def summary_tables(report: Record) -> Iterator[Table]:
             {"demographic_parity_difference": "Demographic parity", "equalised_odds_difference": "Equalised odds"},
         ),
     }
-    for shared, members in group_by(report["summaries"], "kind"):
+    single = [each | {"kind": "single_attribute"} for each in report["results"] if each["std"] is not None]
+    for shared, members in group_by(single + report["summaries"], "kind"):
         title, figures = layouts[shared["kind"]]
         rows = [[each["domain"], _subject(each), *(number(each[key]) for key in figures)] for each in members]
-        yield Table(title, ["Domain", "Of", *figures.values()], [rows])
+        yield Table(title, ["Domain", "Of", *figures.values()], [rows], [_DISPERSION] if "std" in figures else [])
 
 
 def change_tables(changes: list[Record], title: str) -> Iterator[Table]:
@@ -152,7 +161,7 @@ def _score_table(domain: Record, columns: dict[str, list[Record]]) -> Table:
             for each in own
         ]
         sections.append([*rows, [" verdict", *verdicts]])
-    footnotes = [f"* Not tested ({reason}): {', '.join(names)}." for reason, names in reasons.items()]
+    footnotes = [f"* {', '.join(names)}: not tested ({reason})." for reason, names in reasons.items()]
     title = f"{domain_title(domain)}: {counted(domain['n'], 'case')} of {counted(domain['n_patients'], 'patient')}"
     return Table(title, ["", *columns], sections, footnotes)
 

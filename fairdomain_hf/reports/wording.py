@@ -52,7 +52,9 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def verdict_name(record: Record) -> str:
-    return (record["verdict"] or NO_VALUE).replace("_", " ")
+    """With a question mark if it is a finding that does not survive the correction for the number of tests."""
+    doubtful = record["p_value"] is not None and record["p_value"] < ALPHA and not is_confirmed(record)
+    return (record["verdict"] or NO_VALUE).replace("_", " ") + ("?" if doubtful else "")
 
 
 def metric_name(record: Record) -> str:
@@ -148,20 +150,20 @@ def explanation(result: Record) -> str:
 
 
 def _also(records: list[Record]) -> str:
-    metrics = [_METRICS.get(shared["metric"], shared["metric"]) for shared, _ in group_by(records, "metric")]
-    names = list(map(metric_name, records)) if len(records) <= 3 else metrics
+    names = [
+        metric_name(first | {"unit": None, "class_name": None if rest else first["class_name"]})
+        for _, (first, *rest) in group_by(records, "metric")
+    ]
     return f" Also found in: {', '.join(names)}." if records else ""
 
 
 def _gap_finding(result: Record, name_domain: bool) -> str:
-    worst, best = (
-        f"{name} ({number(result['groups'][name]['value'])})" for name in (result["worst_group"], result["best_group"])
-    )
+    worst, best = (f"{name} ({number(result['groups'][name]['value'])})" for name in result["surest_pair"])
     opening = f"On {result['domain']}, by" if name_domain else "By"
     doubt = "" if is_confirmed(result) else " It may be chance."
     return (
         f"{opening} {result['attribute']}: {metric_name(result)} is worse for {worst} than for {best}. "
-        f"The true gap is likely {span(result['gap_interval'])}.{doubt}"
+        f"The true gap between the best and the worst group is likely {span(result['gap_interval'])}.{doubt}"
     )
 
 

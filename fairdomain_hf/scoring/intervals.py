@@ -21,6 +21,7 @@ _SMALLEST_VARIANCE = 1e-24
 class GapTest:
     interval: tuple[float, float]
     p_value: float
+    surest_pair: tuple[int, int]  # the two groups whose difference gives the p-value
     detectable: float  # the gap that the least precise group would need, to be found 8 times in 10
 
 
@@ -74,7 +75,8 @@ def gap_test(scores: Sequence[Resampled], scale: Scale, seed: int) -> GapTest:
         (np.abs(noise[first] - noise[second]) / pair_errors).max(axis=0),
     ]
     critical = max(float(np.quantile(null, 1 - ALPHA)) for null in nulls)
-    largest = float(statistic(np.zeros_like(observed)).max())
+    evidence = statistic(np.zeros_like(observed))
+    largest, surest = float(evidence.max()), evidence.argmax()
 
     def accepted(difference: np.ndarray) -> np.ndarray:
         return statistic(difference) <= critical
@@ -86,6 +88,7 @@ def gap_test(scores: Sequence[Resampled], scale: Scale, seed: int) -> GapTest:
     return GapTest(
         interval=(float(at_least * scale.span), float(max(high.max(), -low.min()) * scale.span)),
         p_value=max(tail_probability(null, largest) for null in nulls),
+        surest_pair=(int(first[surest]), int(second[surest])),
         detectable=float((critical + _NORMAL_AT_80_PERCENT) * best_contrast * scale.span),
     )
 

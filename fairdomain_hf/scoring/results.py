@@ -87,6 +87,8 @@ class Part:
             "reason": WITHHELD if value is None and not isinstance(self.score, str) else self.reason,
         }
         hidden = withhold and self.n_patients < MIN_PATIENTS_SHOWN
+        if hidden:  # even "no positive case" would tell these patients' diagnosis
+            record |= {"n_scored_patients": None, "reason": WITHHELD}
         for name, values in context.items():
             known = values[self.rows & ~np.isnan(values)]
             record[name] = float(known.mean()) if len(known) and not hidden else None
@@ -175,12 +177,14 @@ class Result:
         margin = self.settings.margin_of(self.measure.metric)
         verdict, reason = self._judge(margin)
         several = len(ranked) > 1
+        surest = [list(self.tested)[index] for index in self.test.surest_pair] if self.test else None
         return {
             "worst_group": ranked[0] if several else None,
             "best_group": ranked[-1] if several else None,
             "gap": abs(compared[ranked[-1]] - compared[ranked[0]]) if several else None,
             "gap_all_groups": max(values.values()) - min(values.values()) if several else None,
             "gap_interval": list(self.test.interval) if self.test else None,
+            "surest_pair": sorted(surest, key=ranked.index) if surest else None,
             "detectable_gap": self.test.detectable if self.test else None,
             "p_value": self.test.p_value if self.test else None,
             "p_adjusted": None,

@@ -66,6 +66,21 @@ def test_a_score_of_under_5_patients_leaves_no_trace_in_the_group_figures():
     assert audit.to_dict(withhold=False)["results"][0]["groups"]["rare"]["value"] == pytest.approx(0.123)
 
 
+def test_a_saved_audit_does_not_tell_a_lone_patients_diagnosis():
+    def lone_patient(label):
+        frame = classified(100)
+        frame.loc[0, ["race", "label"]] = "rare", label
+        return [each["groups"]["rare"] for each in report(frame)["results"]]
+
+    assert lone_patient(0) == lone_patient(1)
+
+
+def test_the_finding_names_the_pair_that_the_evidence_is_for():
+    frame = measured({"a": 0.5, "b": 0.55, "few": 0.56}, n={"a": 500, "b": 500, "few": 20}, spread=0.1)
+    found = result(frame)
+    assert (found["best_group"], found["surest_pair"]) == ("few", ["a", "b"])
+
+
 def test_more_empty_references_in_one_group_are_no_disparity():
     frame = measured({"a": 0.7, "b": 0.7}).assign(reference_pixels=25, mask_height=10, mask_width=10)
     empty = frame[:100].assign(dice=1.0, reference_pixels=0, patient_id=range(100))

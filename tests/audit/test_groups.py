@@ -6,7 +6,7 @@ from fairdomain_hf.groups import assign_groups, group_name, group_of, parse_bins
 
 
 def test_spellings_of_one_group():
-    assert {group_name(name) for name in ["White", "white", "White ", "\u00a0WHITE"]} == {"white"}
+    assert {group_name(name) for name in ["White", "white", "White ", "White.", "\u00a0WHITE"]} == {"white"}
     assert group_name("Ma\u0304ori") == group_name("Māori")
     assert group_name(1.0) == group_name("1") == "1"
 

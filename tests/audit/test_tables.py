@@ -35,6 +35,12 @@ def test_text_as_people_save_it(tmp_path, text, encoding):
     assert read(tmp_path, text, encoding).to_dict("list") == CELLS
 
 
+@pytest.mark.parametrize(("name", "encoding"), [("Gaë Tâtö-Niçfénî", "utf-8"), ("Métis", "cp1252")])
+def test_accented_names(tmp_path, name, encoding):
+    text = "id,race,score\n" + "".join(f"P{i},{name},0.{i}\nQ{i},Métis,0.5\n" for i in range(7))
+    assert set(read(tmp_path, text, encoding)["race"]) == {name, "Métis"}
+
+
 def test_other_formats_give_the_same_cells(tmp_path):
     frame = pd.DataFrame(CELLS | {"score": [0.5, None]})
     frame.to_excel(tmp_path / "t.xlsx", index=False)
