@@ -101,7 +101,7 @@ class GroupMetric(evaluate.Metric):
 
 def _flattened(result: Record) -> Iterator[tuple[str, float]]:
     """The numbers, under names that loggers and `metric_for_best_model` accept."""
-    name = result.get("metric")
+    name = result.get("metric", "")
     figures = {key: result.get(key) for key in ("equity_scaled", "equity_scaled_if_fair", "gap", "p_value")}
     figures |= {f"group_{group}": each["value"] for group, each in result.get("groups", {}).items()}
     for key, value in {name: result.get("overall"), **{f"{name}_{key}": each for key, each in figures.items()}}.items():

@@ -103,7 +103,10 @@ def audit_cases(
     offered = ", ".join(
         each["metric"] + (f" with class_name={each['class_name']!r}" if each["class_name"] else "") for each in results
     )
-    raise InputError(f"These cases give no {metric!r}. They give: {offered}. Scores outside 0 to 1 need threshold=.")
+    raise InputError(
+        f"These cases give no {metric!r}. They give: {offered}. Scores outside 0 to 1 need threshold=, "
+        "and per-case numbers are passed without references."
+    )
 
 
 def _with_score_columns(frame: pd.DataFrame, class_names: Sequence[str] | None, options: Record) -> pd.DataFrame:
@@ -126,6 +129,11 @@ def _overlaps(counts: list[Record], metric: str, class_name: object, class_names
     if metric not in ("dice", "iou"):
         raise InputError(f"Masks give 'dice' or 'iou', not {metric!r}. For HD95, pass the values of score_masks.")
     found = sorted({value for case in counts for value in case}, key=int) or ["1"]
+    if "255" in found and len(found) > 1:
+        raise InputError(
+            f"The masks hold the values {', '.join(found)}. Code predictions and references alike, "
+            f"and mark pixels to ignore with {IGNORED_PIXEL}, not 255."
+        )
     indices = {name: str(index) for index, name in enumerate(class_names or ()) if index} or {
         each: each for each in found
     }

@@ -18,7 +18,8 @@ from fairdomain_hf.tables import parse_pairs
 
 def main(argv: list[str]) -> None:
     options = vars(_parser().parse_args(argv))
-    table, folder, galleries = options.pop("table"), options.pop("output_dir"), []
+    table, folder = options.pop("table"), options.pop("output_dir")
+    galleries: list[WorstCases] = []  # one, made when the masks' classes are known
     if folder is not None:
         check_folder(folder, AUDIT_FILES)
         if table.resolve() in [(folder / name).resolve() for name in AUDIT_FILES]:

@@ -34,7 +34,7 @@ def score_tables(report: Record, metrics: Callable[[str], bool] = lambda metric:
         for _, members in group_by(results, "metric", "class_name"):
             columns[metric_name(members[0])] = members
             if members[0]["non_empty"]:
-                columns[f"{metric_name(members[0])}, reference not empty"] = [each["non_empty"] for each in members]
+                columns[metric_name(members[0]["non_empty"])] = [each["non_empty"] for each in members]
         names = list(columns)
         for start in range(0, len(names), METRICS_PER_TABLE):
             yield _score_table(domain, {name: columns[name] for name in names[start : start + METRICS_PER_TABLE]})
@@ -162,6 +162,8 @@ def _score_table(domain: Record, columns: dict[str, list[Record]]) -> Table:
         ]
         sections.append([*rows, [" verdict", *verdicts]])
     footnotes = [f"* {', '.join(names)}: not tested ({reason})." for reason, names in reasons.items()]
+    if any(each["non_empty"] or each["leaves_out_empty"] for each in by_attribute[0]):
+        footnotes.append("Some references are empty. Verdicts rest on the cases where the structure is present.")
     title = f"{domain_title(domain)}: {counted(domain['n'], 'case')} of {counted(domain['n_patients'], 'patient')}"
     return Table(title, ["", *columns], sections, footnotes)
 

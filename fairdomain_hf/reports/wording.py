@@ -58,8 +58,9 @@ def verdict_name(record: Record) -> str:
 
 
 def metric_name(record: Record) -> str:
-    details = ", ".join(filter(None, [record["class_name"], record.get("unit")]))
-    name = _METRICS.get(record["metric"], record["metric"])
+    present = "where present" if record.get("leaves_out_empty") else None
+    details = ", ".join(filter(None, [record["class_name"], record.get("unit"), present]))
+    name = _METRICS.get(record["metric"]) or record["metric"]
     return f"{name} ({details})" if details else name
 
 
@@ -151,7 +152,7 @@ def explanation(result: Record) -> str:
 
 def _also(records: list[Record]) -> str:
     names = [
-        metric_name(first | {"unit": None, "class_name": None if rest else first["class_name"]})
+        metric_name({"metric": first["metric"], "class_name": None if rest else first["class_name"]})
         for _, (first, *rest) in group_by(records, "metric")
     ]
     return f" Also found in: {', '.join(names)}." if records else ""

@@ -58,15 +58,15 @@ def changes_between(before: Side, after: Side, attributes: list[str], settings: 
 
     overall = {pair: estimators(pair, [np.ones(len(side), dtype=bool) for side in patients]) for pair in pairs}
     overall_scores = resampled([found for found in overall.values() if found], np.zeros_like(everyone))
-    records = []
-    for attribute in attributes or [None]:
+    records, n_paired = [], len(np.intersect1d(patients[0], patients[1]))
+    for attribute in attributes or [""]:
         rows = [group_rows(side.cases, attribute, settings) if attribute else {} for side in (before, after)]
         shared = {name: [side[name] for side in rows] for name in rows[0] if name in rows[1]}
         groups = {pair: _largest({name: estimators(pair, shared[name]) for name in shared}) for pair in pairs}
         codes = group_codes({name: np.concatenate(both) for name, both in shared.items()}, len(everyone))
         scores = resampled([found for each in groups.values() for found in each.values()], codes)
         for pair in pairs:
-            record = _blank_record(pair, attribute, len(np.intersect1d(*patients)))
+            record = _blank_record(pair, attribute or None, n_paired)
             record["groups_left_out"] = [name for name in rows[0] | rows[1] if name not in groups[pair]]
             if whole := overall[pair]:
                 scales = [scale_of(*each) for each in zip(pair, whole, strict=True)]
@@ -101,6 +101,7 @@ def _blank_record(pair: tuple[Measure, Measure], attribute: str | None, n_paired
         "class_name": pair[0].class_name,
         "attribute": attribute,
         "unit": pair[0].unit,
+        "leaves_out_empty": pair[0].leaves_out_empty or pair[1].leaves_out_empty,
         "higher_is_better": pair[0].higher_is_better,
         "n_paired": n_paired,
         **dict.fromkeys(["overall", "gap", "worst", "best", "p_value", "p_adjusted", "reason"]),

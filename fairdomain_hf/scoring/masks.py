@@ -87,7 +87,7 @@ def _cup_to_disc_error(reference: np.ndarray, prediction: np.ndarray, class_name
     return {"cdr_error": 1.0 if missed else abs(ratio - true_ratio)}
 
 
-def _extent(filled: np.ndarray) -> slice:
+def _extent(filled: np.ndarray | np.bool_) -> slice:
     positions = np.flatnonzero(filled)
     return slice(int(positions[0]), int(positions[-1]) + 1) if len(positions) else slice(0, 0)
 

@@ -26,6 +26,7 @@ class Measure:
     unit: str | None = None
     grids: frozenset[tuple[float, ...]] = frozenset()  # the image sizes behind a distance in pixels
     has_reference: np.ndarray | None = None
+    leaves_out_empty: bool = False
     context: Mapping[str, np.ndarray] = field(default_factory=dict)  # averaged, and shown beside each group
 
     def on(self, rows: np.ndarray, patients: np.ndarray) -> Estimator | str:
@@ -51,7 +52,8 @@ class Measure:
         if self.has_reference is None or self.has_reference.all():
             return self
         reason = "every reference is empty" if self.counted.any() else self.if_none_counted
-        return replace(self, counted=self.counted & self.has_reference, has_reference=None, if_none_counted=reason)
+        counted = self.counted & self.has_reference
+        return replace(self, counted=counted, has_reference=None, leaves_out_empty=True, if_none_counted=reason)
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Scale:
     @classmethod
     def of(cls, overall: Estimator, bounds: tuple[float, float], steady: bool) -> "Scale":
         span = (bounds[1] - bounds[0]) or _TINY * max(abs(bounds[0]), 1)
-        return cls(bounds[0], span, overall.observed[1] * overall.size / span**2, steady)
+        return cls(bounds[0], span, max(overall.observed[1], 0) * overall.size / span**2, steady)
 
     def position(self, values: np.ndarray) -> np.ndarray:
         return np.clip((values - self.low) / self.span, 0, 1)

@@ -154,6 +154,7 @@ class Result:
             "class_name": measure.class_name,
             "attribute": self.attribute,
             "unit": measure.unit,
+            "leaves_out_empty": measure.leaves_out_empty,
             "higher_is_better": measure.higher_is_better,
             "n": overall["n"],
             "n_patients": overall["n_patients"],

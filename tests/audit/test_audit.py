@@ -29,6 +29,13 @@ def test_row_order_and_label_words_change_nothing():
     assert result(frame, positive_label=0)["overall"] == pytest.approx(1 - expected["overall"])
 
 
+def test_one_patient_with_many_images():
+    found = fairdomain_hf.audit(classified(120).assign(patient_id="x"), "race", resamples=100).to_dict(withhold=False)
+    assert [each["verdict"] for each in json.loads(json.dumps(found, allow_nan=False))["results"]] == [
+        "inconclusive"
+    ] * 4
+
+
 def test_no_attribute_gives_overall_scores():
     found = report(classified(100), ())
     assert [(each["attribute"], each["groups"], each["verdict"]) for each in found["results"]] == [(None, {}, None)] * 4

@@ -65,6 +65,17 @@ def test_a_run_does_not_differ_from_itself():
     }
 
 
+def test_an_unchanged_gap_is_rarely_said_to_change():
+    found = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"race": (["a"] * 25 + ["b"] * 100) * 2, "domain": ["x"] * 125 + ["y"] * 125})
+        dice = rng.normal(np.where(frame["race"] == "a", 0.5, 0.7), np.where(frame["race"] == "a", 0.1, 0.05))
+        found += report(frame.assign(dice=dice), resamples=100, seed=seed)["changes"]
+    for part in ("gap", "worst", "best", "overall"):
+        assert sum(each[part]["verdict"] != "inconclusive" for each in found) <= 5
+
+
 def test_the_gap_grew_from_source_to_target():
     domains = {"Zeiss": measured({"a": 0.8, "b": 0.8}), "Canon": measured(BASELINE, seed=1)}
     found = report(pd.concat(frame.assign(domain=name) for name, frame in domains.items()), target="canon")

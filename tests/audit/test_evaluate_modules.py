@@ -72,6 +72,7 @@ def test_a_class_of_masks_or_their_mean(metric):
         ({"predictions": [0.1, 0.9], "groups": "ab", "metric": "auc"}, "references="),
         ({"predictions": [0.1, 0.9], "references": [0, 1], "groups": "ab", "metric": "dice"}, "no 'dice'"),
         ({"predictions": [[[0.3, 0.9]]], "references": [[[0, 1]]], "groups": "a"}, "class indices"),
+        ({"predictions": [[[0, 1]]], "references": [[[0, 255]]], "groups": "a"}, "values 1, 255"),
         ({}, "at least one case"),
     ],
 )
