@@ -40,7 +40,7 @@ def optional_module(name: str, where: object) -> ModuleType:
     try:
         return import_module(name)
     except ImportError:
-        raise InputError(f"Reading {where} needs {name}. Run: pip install 'fairdomain-hf[medical]'") from None
+        raise InputError(f"Reading {where} needs {name}, of the [medical] extra. Run: pip install {name}") from None
 
 
 def check_shape(shape: tuple[int, ...], where: object) -> None:

@@ -14,6 +14,8 @@ image_std: 0.1067  # 27.2024 of 255
 augment: false
 flip: true
 source_only: 0
+unmixed_share: 0
+joint_pass: false
 teacher_momentum: 0.999
 confidence_threshold: 0.968
 rare_class_sampling: false  # the official code switches it off

@@ -6,6 +6,7 @@ import unicodedata
 
 from fairdomain_hf.data.cases import SPLITS, Case, Problems
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.tables import plain_text
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -23,7 +24,7 @@ def split_name(cell: str) -> str:
 
 
 def patient_key(patient_id: str) -> str:
-    """What stays of an id when it is retyped, or when a spreadsheet takes `007` for the number `7.0`."""
+    """What stays of an id when a spreadsheet takes `007` for the number `7.0`. Saving a table so moves no patient."""
     key = unicodedata.normalize("NFKC", patient_id).casefold()
     number = re.fullmatch(r"0*(\d+)(?:[.,]0)?", key)
     return number[1] if number else key
@@ -41,7 +42,7 @@ def assign_splits(cases: list[Case], problems: Problems) -> None:
     placed: dict[str, Case] = {}
     for case in cases:
         patient_id = case.patient_id or case.file_name
-        case.patient_id = spellings.setdefault(patient_key(patient_id), patient_id)
+        case.patient_id = spellings.setdefault(plain_text(patient_id), patient_id)
         if case.split and (first := placed.setdefault(case.patient_id, case)).split != case.split:
             problems.append(
                 f"{case.where}: patient {case.patient_id} is in {case.split} here, but in {first.split} at "

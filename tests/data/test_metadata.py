@@ -84,7 +84,7 @@ def test_an_empty_split_joins_the_patients_other_rows(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"patient_id": ["7", "8", "9", "007"]}, r"row 5: patient 7 is in test here, but in train at .*row 2"),
+        ({"patient_id": ["p7", "8", "9", "P7"]}, r"row 5: patient p7 is in test here, but in train at .*row 2"),
         ({"patient_id": None, "file_name": ["images/0.png"] * 4}, "patient images/0.png is in test here"),
         ({"split": ["train", "holdout", "test", "test"]}, "row 3: the split is 'holdout'"),
         ({"domain": ["a", "a", "", "b"]}, "row 4: the domain is empty"),
@@ -153,3 +153,8 @@ def test_a_prompt_that_fits_two_patients_is_refused(tmp_path):
 def test_real_sets_have_the_counts_of_their_readmes(real_data, name, by, counts):
     found = [Counter(rows[by][:]) for rows in load_dataset(real_data / name).values()]
     assert {value: [split[value] for split in found] for value in found[0]} == counts
+
+
+def test_ids_that_differ_by_leading_zeros_are_two_patients(tmp_path):
+    ids = ["7", "8", "9", "007"]
+    assert column(load_dataset(make_folder(tmp_path, patient_id=ids)), "patient_id") == ids
