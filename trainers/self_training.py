@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fairdomain_hf.models import SEGMENTATION, FairOutput
+from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.pool import Sample
 from fairdomain_hf.trainers.settings import Settings, setting
@@ -41,19 +41,3 @@ class SelfTrainer(FairTrainer):
         self.network.train(was_training)
         torch.clear_autocast_cache()  # it now holds weights that were cast without a gradient
         return logits.float().softmax(1)
-
-    def run_together(self, *samples: Sample) -> list[FairOutput]:
-        """Each sample's outputs, from one pass. Batch norm then trains on the mixture that it will predict with."""
-        outputs = self.run(
-            Sample(
-                pixels=torch.cat([sample.pixels for sample in samples]),
-                attribute_ids=torch.cat([sample.attribute_ids for sample in samples]),
-                rows=torch.cat([sample.rows for sample in samples]),
-            )
-        )
-        sizes = [len(sample) for sample in samples]
-        parts = [whole.split(sizes) for whole in (outputs.logits, outputs.pooled, *outputs.feature_maps)]
-        return [
-            FairOutput(logits=logits, pooled=pooled, feature_maps=tuple(maps))
-            for logits, pooled, *maps in zip(*parts, strict=True)
-        ]
