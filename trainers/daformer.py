@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fairdomain_hf.trainers.augment import colour_jitter, gaussian_blur
+from fairdomain_hf.trainers.augment import colour_jitter, gaussian_blur, grey, sometimes
 from fairdomain_hf.trainers.copies import FrozenCopy
 from fairdomain_hf.trainers.daformer_source import DAFormerSourceSettings, DAFormerSourceTrainer
 from fairdomain_hf.trainers.engine import Losses
@@ -43,6 +43,12 @@ def mix(
     return mixed, torch.where(pasted, 1.0, (confidences >= threshold).float().mean())
 
 
+def restyle(pixels: Tensor) -> Tensor:
+    pixels = sometimes(0.8, colour_jitter(pixels, 0.4, hue=0.2), pixels)
+    pixels = sometimes(0.2, grey(pixels), pixels)
+    return sometimes(0.5, gaussian_blur(pixels, 0.15, 1.15), pixels)
+
+
 @dataclass
 class DAFormerSettings(DAFormerSourceSettings):
     source_only: float = setting(0.2, "the share of the run before self-training begins", high=1)
@@ -51,6 +57,8 @@ class DAFormerSettings(DAFormerSourceSettings):
     # Scans show the same anatomy in the same place, so pasting covers the very borders that the target must teach.
     unmixed_share: float = setting(0.5, "the share of target images that nothing is pasted into", high=1)
     joint_pass: bool = setting(True, "pass source and mixed images together, so that they share batch norm")
+    # Self-training keeps the mistakes of its first teacher, so that teacher must not lean on the source's colours.
+    restyle_source: bool = setting(True, "jitter, grey and blur the source images")
     jitter: float = setting(0.2, "the strength of the colour jitter on mixed images", high=1)
     mixed_attributes: str = setting("target", "whose attributes a mixed image has", choices=("target", "source"))
 
@@ -75,13 +83,14 @@ class DAFormerTrainer(DAFormerSourceTrainer):
             self.memory.teacher.follow(self.network, teacher_keep(self.adapted_steps, self.settings.teacher_momentum))
 
     def losses(self, batch: Batch, phase: str) -> Losses:
+        source = batch.source.showing(restyle(batch.source.pixels)) if self.settings.restyle_source else batch.source
         if self.adapted_steps < 0:
-            return self.source_losses(batch.source)
+            return self.source_losses(source)
         mixed, weights = self.mixed_images(batch)
-        views = (batch.source, mixed)
+        views = (source, mixed)
         on_source, on_mixed = self.run_together(*views) if self.settings.joint_pass else map(self.run, views)
         mixed_loss = cross_entropies(on_mixed.logits, mixed.labels, weights).mean()
-        return self.source_losses(batch.source, on_source) | {"mixed": mixed_loss}
+        return self.source_losses(source, on_source) | {"mixed": mixed_loss}
 
     def mixed_images(self, batch: Batch) -> tuple[Sample, Tensor]:
         settings, unmixed = self.settings, int(self.settings.unmixed_share * self.batch_size)

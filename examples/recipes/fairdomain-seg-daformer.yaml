@@ -16,6 +16,7 @@ flip: true
 source_only: 0
 unmixed_share: 0
 joint_pass: false
+restyle_source: false
 teacher_momentum: 0.999
 confidence_threshold: 0.968
 rare_class_sampling: false  # the official code switches it off

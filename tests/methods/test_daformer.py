@@ -122,10 +122,12 @@ def test_batches_follow_the_rare_class_chances(tmp_path):
     assert trainer.next_batch().source.rows.tolist() == [3] * 8
 
 
-def test_self_training_is_all_that_sets_it_apart_from_erm(tmp_path):
+def test_with_its_parts_switched_off_it_is_erm(tmp_path):
     def weights(name, **settings):
         return state_of(trained(tmp_path / name, augment=False, flip=False, **settings).trainer.network)
 
     plain = weights("erm")
-    assert not differing(plain, weights("off", method="daformer", rare_class_sampling=False, source_only=1))
-    assert differing(plain, weights("on", method="daformer", rare_class_sampling=False))
+    bare = {"method": "daformer", "rare_class_sampling": False, "restyle_source": False, "source_only": 1}
+    assert not differing(plain, weights("bare", **bare))
+    assert differing(plain, weights("self-trained", **bare | {"source_only": 0.2}))
+    assert differing(plain, weights("restyled", **bare | {"restyle_source": True}))
