@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-import charset_normalizer
+import chardet
 import numpy as np
 import pandas as pd
 
@@ -198,12 +198,11 @@ def _unclear_thousands(cells: Iterable[str]) -> set[str]:
 
 
 def _text(path: Path) -> str:
-    matches = charset_normalizer.from_bytes(path.read_bytes(), threshold=1, preemptive_behaviour=False)
-    # The library ranks by how much the text resembles prose, which a table of names does not. UTF-8 is no accident.
-    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    if match is None:
+    data = path.read_bytes()
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
+    if encoding is None:
         raise InputError("this is not a text table. Save it as CSV in UTF-8, or as xlsx.")
-    return str(match)
+    return data.decode(encoding)
 
 
 def _delimited_rows(path: Path) -> Rows:

@@ -35,7 +35,7 @@ def test_text_as_people_save_it(tmp_path, text, encoding):
     assert read(tmp_path, text, encoding).to_dict("list") == CELLS
 
 
-@pytest.mark.parametrize(("name", "encoding"), [("Gaë Tâtö-Niçfénî", "utf-8"), ("Métis", "cp1252")])
+@pytest.mark.parametrize(("name", "encoding"), [("Gaë Tâtö-Niçfénî", "utf-8"), ("männlich", "cp1252")])
 def test_accented_names(tmp_path, name, encoding):
     text = "id,race,score\n" + "".join(f"P{i},{name},0.{i}\nQ{i},Métis,0.5\n" for i in range(7))
     assert set(read(tmp_path, text, encoding)["race"]) == {name, "Métis"}
