@@ -89,6 +89,7 @@ class TransUNetHead(nn.Module):
 class TransUNet(FairModel):
     config_class = TransUNetConfig
     task = SEGMENTATION
+    encoder: TransUNetEncoder
 
     def __init__(self, config: TransUNetConfig) -> None:
         config.complete()

@@ -92,7 +92,7 @@ class TransUNetEncoder(nn.Module):
     def __init__(self, vit: PreTrainedConfig, cnn: PreTrainedConfig | None) -> None:
         super().__init__()
         require_vit(vit)
-        self.cnn = None if cnn is None else AutoModel.from_config(first_stages(cnn))
+        self.cnn: Any = None if cnn is None else AutoModel.from_config(first_stages(cnn))
         self.skip_channels = [] if cnn is None else [cnn.embedding_size, *cnn.hidden_sizes[: CNN_STAGES - 1]]
         self.stride = vit.patch_size if cnn is None else CNN_STRIDE
         if cnn is not None:  # each of the CNN's cells is a token, under the same grid of positions
