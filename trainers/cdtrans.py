@@ -25,6 +25,8 @@ def nearest(features: Tensor, others: Tensor) -> Tensor:
 
 def two_way_pairs(source: Tensor, target: Tensor) -> Tensor:
     """(source row, target row) for each source image with its nearest target, and then the other way round."""
+    # Uncentred, the offset between the domains makes a few images the nearest of all, and often of one class.
+    source, target = source - source.mean(0), target - target.mean(0)
     source_rows, target_rows = (torch.arange(len(features), device=features.device) for features in (source, target))
     forth = torch.stack([source_rows, nearest(source, target)], 1)
     back = torch.stack([nearest(target, source), target_rows], 1)

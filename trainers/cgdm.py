@@ -56,7 +56,7 @@ def gradient_discrepancy(first: Tensor, second: Tensor, parameters: Sequence[nn.
 @dataclass
 class CGDMSettings(ClusteringSettings):
     rounds: int = setting(8, "the rounds of adaptation; all but the first have pseudo-labels", low=2, high=10_000)
-    entropy_weight: float = setting(0.1, "the weight of the target's information loss")
+    entropy_weight: float = setting(0.01, "the weight of the target's information loss")
     pseudo_label_weight: float = setting(0.1, "the weight of the loss on the target's pseudo-labels")
     gradient_weight: float = setting(0.01, "the weight of the gradient discrepancy")
     encoder_steps: int = setting(4, "the encoder's updates for each of the heads'", low=1, high=100)

@@ -44,7 +44,7 @@ def joined(batch: Batch) -> Sample:
 
 @dataclass
 class ClusteringSettings(Settings):
-    source_only: float = setting(0.2, "the share of the run before adaptation begins", high=1)
+    source_only: float = setting(0.5, "the share of the run before adaptation begins", high=1)
     rounds: int = setting(4, "the rounds of adaptation, each with new pseudo-labels", low=1, high=10_000)
 
 

@@ -114,10 +114,10 @@ class CDTrans(FairClassifier):
         if attribute_ids is not None:
             attribute_ids = torch.cat([attribute_ids, attribute_ids[pairs:]])
         patches, summary = self._transform(torch.cat([tokens, tokens[pairs:]]), attribute_ids, paired=True)
-        parts = (part.split(pairs) for part in (self.decode([summary]).float(), patches, summary))
+        # Each stream meets the head alone, so that its batch norm takes out the offset between the domains.
         return [
-            FairOutput(logits=logits, feature_maps=(patches, summary), pooled=summary.flatten(1))
-            for logits, patches, summary in zip(*parts, strict=True)
+            FairOutput(logits=self.decode(maps).float(), feature_maps=maps, pooled=maps[-1].flatten(1))
+            for maps in zip(patches.split(pairs), summary.split(pairs), strict=True)
         ]
 
     def _embed(self, pixel_values: Tensor) -> Tensor:
