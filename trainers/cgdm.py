@@ -65,6 +65,7 @@ class CGDMSettings(ClusteringSettings):
 class CGDMTrainer(ClusteringTrainer):
     settings_class = CGDMSettings
     model_defaults: ClassVar[dict[str, Any]] = {"head_count": 2}
+    network: Any  # a classifier with `TwoHeads`
 
     def prepare(self) -> None:
         super().prepare()

@@ -81,6 +81,7 @@ class CDTrans(FairClassifier):
     """Its `feature_maps` are the patch tokens and then the class token, as a map of one cell. The head reads that."""
 
     config_class = CDTransConfig
+    encoder: LastMapEncoder
 
     def __init__(self, config: CDTransConfig) -> None:
         super().__init__(config)
@@ -126,7 +127,7 @@ class CDTrans(FairClassifier):
         return self.encoder.backbone.embeddings(pixel_values.to(self.dtype), interpolate_pos_encoding=True)
 
     def _transform(self, tokens: Tensor, attribute_ids: Tensor | None, paired: bool) -> list[Tensor]:
-        backbone: Any = self.encoder.backbone
+        backbone = self.encoder.backbone
         for index, layer in enumerate(backbone.layers):
             if self.training and layer.gradient_checkpointing:
                 tokens = checkpoint(self._block, index, tokens, attribute_ids, paired, use_reentrant=False)
@@ -138,7 +139,7 @@ class CDTrans(FairClassifier):
         return [patches.transpose(1, 2).unflatten(2, (side, side)), tokens[:, 0, :, None, None]]
 
     def _block(self, index: int, tokens: Tensor, attribute_ids: Tensor | None, paired: bool) -> Tensor:
-        layers: Any = self.encoder.backbone.layers
+        layers = self.encoder.backbone.layers
         layer = layers[index]
         if self.fia:
             # Before the attention, so that the queries and keys of every cross-attention carry the attributes.
