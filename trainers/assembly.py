@@ -56,6 +56,13 @@ def make_processor(recipe: Recipe, roles: Roles, task: str, bins: Bins) -> FairP
     wanted, trained = parse_names(recipe.fia), list(settings.get("attribute_groups", {}))
     if trained and wanted not in ([], trained):
         raise InputError(f"{recipe.model} already reads {', '.join(trained)}. Leave --fia out, or name just those.")
+    for name in trained:
+        known, found = settings["attribute_groups"][name], roles.groups(name, settings["bins"])
+        if set(known).isdisjoint(found):
+            raise InputError(
+                f"{recipe.model} knows {name} as {', '.join(known)}, but the data has {', '.join(found)}. "
+                "Write the groups as the model knows them."
+            )
     if not trained:
         settings |= {"attribute_groups": {name: roles.groups(name, bins) for name in wanted}, "bins": bins}
     return FairProcessor(**settings)

@@ -81,7 +81,8 @@ class Pool:
     def __init__(self, rows: Dataset, processor: FairProcessor) -> None:
         self.size = processor.image_size
         self.frame = metadata(rows)
-        self.attribute_ids = processor.attribute_ids(self.frame.to_dict("records"))
+        # A model that was trained elsewhere may meet a group that it has no embedding for.
+        self.attribute_ids = processor.attribute_ids(self.frame.to_dict("records"), unseen_as_unknown=True)
         self.labels = self.frame["label"].to_numpy(np.int64) if "label" in self.frame else None
         self.has_masks = "mask" in rows.column_names
         pictures = rows.select_columns(["image", "mask"] if self.has_masks else ["image"])

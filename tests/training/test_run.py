@@ -205,6 +205,16 @@ def test_a_trained_model_can_be_adapted_and_given_fia(tmp_path):
         prepared(tmp_path / "third", str(second.folder), fia="race")
 
 
+def test_a_trained_model_takes_a_new_group_as_unknown_but_refuses_another_spelling_of_them_all(scans):
+    assert main(command(scans, "--fia", "sex")) == 0
+    flags = command(scans, "--model", str(scans.parent / "run"), "--output-dir", str(scans.parent / "next"))[1:]
+    edit(scans, 0, sex="intersex")
+    assert Run.prepare(**read_flags(flags)).trainer.source.attribute_ids.ravel().tolist() == [0, 2, 1, 2]
+    edit(scans, slice(0, 11), sex="F")
+    with pytest.raises(InputError, match="knows sex as female, male, but the data has f"):
+        Run.prepare(**read_flags(flags))
+
+
 def test_a_recipe_is_read_as_typed_and_flags_override_it(tmp_path):
     (tmp_path / "recipe.yaml").write_text(
         "learning-rate: 6e-5\nmax_steps: 10\npositive_label: no\ntarget: 010\nattributes: [sex, age]\n"
