@@ -59,7 +59,7 @@ class CGDMSettings(ClusteringSettings):
     entropy_weight: float = setting(0.01, "the weight of the target's information loss")
     pseudo_label_weight: float = setting(0.1, "the weight of the loss on the target's pseudo-labels")
     gradient_weight: float = setting(0.01, "the weight of the gradient discrepancy")
-    encoder_steps: int = setting(4, "the encoder's updates for each of the heads'", low=1, high=100)
+    encoder_steps: int = setting(1, "the encoder's updates for each of the heads'; the paper has 4", low=1, high=100)
 
 
 class CGDMTrainer(ClusteringTrainer):
