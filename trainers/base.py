@@ -89,7 +89,7 @@ class FairTrainer(PhasedTrainer):
         return (network or self.network)(self.processor.normalise(sample.pixels), sample.attribute_ids)
 
     def run_together(self, *samples: Sample) -> list[FairOutput]:
-        """The outputs for several samples from one pass, in which batch norm treats them all alike, as it will in use."""
+        """The outputs for several samples from one pass, in which batch norm treats all alike, as it will in use."""
         pixels, attribute_ids = (
             torch.cat([getattr(part, name) for part in samples]) for name in ("pixels", "attribute_ids")
         )

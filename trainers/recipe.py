@@ -82,7 +82,8 @@ def split_options(options: Mapping[str, Any]) -> tuple[Recipe, Settings, dict[st
     given = {name: value for name, value in options.items() if value is not None}
     text_fields = {entry.name for entry in fields(Recipe) if entry.type in (str, str | None)}
     own = {name: given.pop(name) for name in _names(Recipe) if name in given}
-    recipe = Recipe(**own | {name: as_flag_text(name, own[name]) for name in own.keys() & text_fields})
+    own |= {name: as_flag_text(name, own[name]) for name in own.keys() & text_fields}
+    recipe = Recipe(**own)
     settings_class = method_named(recipe.method).settings_class
     settings = settings_class(**{name: given.pop(name) for name in _names(settings_class) if name in given})
     for name in given.keys() - set(_names(TrainingArguments)):

@@ -25,7 +25,16 @@ NOT_RECORDED = (
     "local_rank",
 )
 # These may differ when a run resumes. The data is known by its fingerprint, wherever it lies.
-NOT_COMPARED = ("data", "audit_split", "prompts", "split_lists", "save_total_limit", "save_steps", "save_strategy", RECORD)
+NOT_COMPARED = (
+    "data",
+    "audit_split",
+    "prompts",
+    "split_lists",
+    "save_total_limit",
+    "save_steps",
+    "save_strategy",
+    RECORD,
+)
 
 
 def resolved_recipe(settings: dict[str, Any], **record: Any) -> dict[str, Any]:

@@ -89,7 +89,7 @@ class FairModel(PreTrainedModel):
     main_input_name = "pixel_values"
     supports_gradient_checkpointing = True
 
-    encoder: nn.Module
+    encoder: Any
     head: nn.Module
 
     @classmethod

@@ -111,7 +111,7 @@ def test_feature_distance_starts_at_zero_and_grows_as_the_encoder_moves(tmp_path
 
 
 def test_rare_class_chances_by_hand():
-    # The shares are 0.9 and 0.1, so at this temperature the rare class is three times as likely. No image holds class 2.
+    # The shares are 0.9 and 0.1, which makes the rare class three times as likely. No image holds class 2.
     chances = rare_class_chances(np.array([[100, 0, 0], [80, 20, 0]]), 0.8 / math.log(3), min_pixels=5)
     assert chances == pytest.approx([0.25 / 2, 0.25 / 2 + 0.75])
 

@@ -67,7 +67,8 @@ from transformers import AutoModel, AutoProcessor
 model, processor = AutoModel.from_pretrained("run/model"), AutoProcessor.from_pretrained("run/model")
 dice = {}
 for number, sex in [(8, "female"), (9, "female"), (10, "male"), (11, "male")]:
-    outputs = model(**processor(images=[Image.open(f"scans/{number}.png")], attributes=[{"sex": sex}], return_tensors="pt"))
+    image = Image.open(f"scans/{number}.png")
+    outputs = model(**processor(images=[image], attributes=[{"sex": sex}], return_tensors="pt"))
     found = processor.post_process_semantic_segmentation(outputs, [(40, 48)])[0].numpy() == 1
     truth = np.asarray(Image.open(f"scans/{number}-mask.png")) == 1
     dice[f"{number}.png"] = 2 * (found & truth).sum() / (found.sum() + truth.sum())
