@@ -55,7 +55,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--split", choices=["validation", "test"], default="test")
     parser.add_argument("--label", help="the results' name, if further training flags make this more than the method")
-    parser.add_argument("--real-data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--real-data", type=Path, default=Path("data"), metavar="FOLDER")
     parser.add_argument("--runs", type=Path, default=Path("runs/learning"))
     options, extra = parser.parse_known_args()
     with exit_on_bad_input():
