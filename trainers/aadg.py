@@ -65,9 +65,7 @@ class AADGTrainer(FairTrainer):
         self.round_starts = self.plan_rounds()
         if settings.controller_learning_rate is None:
             settings.controller_learning_rate = PAPER_CONTROLLER_RATE * min(10, PAPER_ROUNDS / len(self.round_starts))
-        with torch.no_grad():
-            width = self.run(self.source.take(np.arange(1), self.args.device), self.network.eval()).pooled.shape[1]
-        memory.embedder = nn.Sequential(nn.Linear(width, EMBEDDING_WIDTH), nn.LeakyReLU(0.2))
+        memory.embedder = nn.Sequential(nn.Linear(self.pooled_width(), EMBEDDING_WIDTH), nn.LeakyReLU(0.2))
         memory.classifier = nn.Linear(EMBEDDING_WIDTH, environments)
         memory.slow_embedder = FrozenCopy(memory.embedder)
         memory.controller = Controller()

@@ -73,11 +73,6 @@ class FairTrainer(PhasedTrainer):
             return f"the method is for {' and '.join(cls.tasks)}, and the model does {model_class.task}"
         return None
 
-    @classmethod
-    def batch_multiple(cls, settings: Any) -> int:
-        """Each environment's share of a batch must be a multiple of this."""
-        return 1
-
     def prepare(self) -> None:
         """Choose the settings that were left as None, and put the method's modules and buffers into `memory`."""
 
@@ -101,6 +96,11 @@ class FairTrainer(PhasedTrainer):
                 joint.logits.split(sizes), joint.pooled.split(sizes), maps, strict=True
             )
         ]
+
+    @torch.no_grad()
+    def pooled_width(self) -> int:
+        """For `prepare`: how many channels the network's `pooled` output has."""
+        return self.run(self.source.take(np.arange(1), self.args.device), self.network.eval()).pooled.shape[1]
 
     def sample_losses(self, outputs: FairOutput, sample: Sample) -> Tensor:
         """The supervised loss of each image, (B,)."""

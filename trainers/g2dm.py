@@ -63,9 +63,7 @@ class G2DMTrainer(FairTrainer):
     min_environments = 2
 
     def prepare(self) -> None:
-        with torch.no_grad():
-            self.network.eval()
-            channels = self.run(self.source.take(self.environments.members[0][:1], self.network.device)).pooled.shape[1]
+        channels = self.pooled_width()
         self.memory.discriminators = nn.ModuleList(
             Discriminator(channels, self.settings.projection_size) for _ in self.environments.names
         )

@@ -77,7 +77,7 @@ class Run:
         model = make_model(recipe, processor, classes, method.model_defaults)
         if settings.flip is None:
             settings.flip = not names_a_side(classes)
-        multiple = method.batch_multiple(settings) * len(environments or [None])
+        multiple = len(environments) if environments else 1
         arguments = complete_arguments(
             method.argument_defaults | given, model, processor.image_size, len(source), multiple, launch.world_size
         )
