@@ -147,10 +147,9 @@ class Run:
             notes=self._notes(processor),
         )
         saved = self.folder / ("audit" if self.recipe.audit_split == "test" else f"audit-{self.recipe.audit_split}")
-        with written_whole(saved) as folder:
-            save_audit(self.audit, folder)
-            if gallery is not None:
-                gallery.save(folder)
+        save_audit(self.audit, saved)
+        if gallery is not None:
+            gallery.save(saved)
         print_audit(self.audit)
         print(f"The model is in {self.folder / 'model'}, and the report is {saved / 'report.html'}.")
 

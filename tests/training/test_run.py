@@ -156,6 +156,14 @@ def test_a_runs_recipe_repeats_it_also_when_the_data_has_moved(scans):
     assert (again / "model/model.safetensors").read_bytes() == (run / "model/model.safetensors").read_bytes()
 
 
+def test_running_again_keeps_the_users_own_files_beside_the_audit(scans):
+    assert main(command(scans)) == 0
+    notes = scans.parent / "run" / "audit" / "notes.txt"
+    notes.write_text("mine")
+    assert main(command(scans)) == 0
+    assert notes.read_text() == "mine"
+
+
 def test_a_validation_audit_and_then_a_test_audit_share_one_training(tmp_path):
     trained(tmp_path, audit_split="validation").write_audit()
     second = prepared(tmp_path)
