@@ -1,12 +1,13 @@
 """Training: `train` runs a recipe, and the rest is what a new method is written with."""
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.engine import Losses, Phase
 from fairdomain_hf.trainers.flags import read_flags
 from fairdomain_hf.trainers.methods import METHODS
 from fairdomain_hf.trainers.pool import Batch, Sample
 from fairdomain_hf.trainers.run import Run, train
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 __all__ = [
     "METHODS",

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.trainers.aadg_controller import (
     POLICY_SHAPE,
@@ -24,7 +25,7 @@ from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.copies import FrozenCopy
 from fairdomain_hf.trainers.engine import Losses, Phase
 from fairdomain_hf.trainers.pool import Batch
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 EMBEDDING_WIDTH, KEPT_TURNS = 128, 64
 PAPER_ROUNDS, PAPER_SET_SIZE, PAPER_CONTROLLER_RATE = 120, 8, 3.5e-4

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models.base import IGNORE
 from fairdomain_hf.trainers.base import TARGET_STREAM
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.pool import Batch, Sample, to_device
 from fairdomain_hf.trainers.self_training import SelfTrainer, SelfTrainingSettings
-from fairdomain_hf.trainers.settings import setting
 
 MAX_RANKED_PIXELS = 2**24  # so that memory does not grow with the target set
 

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import FairOutput
 from fairdomain_hf.trainers.clustering import ClusteringSettings, ClusteringTrainer, centroid_labels, joined
 from fairdomain_hf.trainers.engine import Losses, Phase
 from fairdomain_hf.trainers.pool import Batch, Sample
-from fairdomain_hf.trainers.settings import setting
 
 SOURCE_ONLY, JOINT, HEADS, ENCODER = "source only", "joint", "heads", "encoder"
 

@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import CLASSIFICATION
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.pool import Batch, Pool, Sample
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 
 def centroid_labels(features: Tensor, logits: Tensor) -> Tensor:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.trainers.augment import colour_jitter, gaussian_blur, grey, sometimes
 from fairdomain_hf.trainers.copies import FrozenCopy
 from fairdomain_hf.trainers.daformer_source import DAFormerSourceSettings, DAFormerSourceTrainer
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.losses import cross_entropies, one_hot
 from fairdomain_hf.trainers.pool import Batch, Sample
-from fairdomain_hf.trainers.settings import setting
 
 
 def teacher_keep(steps: int, momentum: float) -> float:

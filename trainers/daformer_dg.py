@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.trainers.augment import blend, grey, sometimes, turn_hue, uniform
 from fairdomain_hf.trainers.daformer_source import DAFormerSourceSettings, DAFormerSourceTrainer
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.pool import Batch
-from fairdomain_hf.trainers.settings import setting
 
 MAX_OFFSET, MAX_FACTOR, MAX_TURNS = 32 / 255, 0.5, 0.1
 

@@ -9,13 +9,14 @@ from scipy.special import softmax
 from torch import Tensor
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import SEGMENTATION, FairOutput
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.copies import FrozenCopy
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.losses import one_hot
 from fairdomain_hf.trainers.pool import Sample
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 THING_SHARE = 0.75
 

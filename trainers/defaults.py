@@ -7,8 +7,8 @@ from torch import nn
 from transformers import TrainingArguments
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import flag_of
 from fairdomain_hf.models import SEGMENTATION, FairModel
-from fairdomain_hf.trainers.settings import flag_of
 
 UNSUPPORTED = {
     "push_to_hub": "it would upload the audit's case rows too. Upload RUN/model alone, with `hf upload --private`",

@@ -2,16 +2,13 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import fields
-from typing import Any, get_args
+from typing import Any
 
 from transformers import HfArgumentParser, TrainingArguments
-from transformers.hf_argparser import string_to_bool
 
-from fairdomain_hf.flags import with_dashes
+from fairdomain_hf.flags import add_settings, flag_of, with_dashes
 from fairdomain_hf.trainers.methods import method_named
 from fairdomain_hf.trainers.recipe import RECORD, Recipe, as_flag_text, check_format, read_recipe_file, unknown_setting
-from fairdomain_hf.trainers.settings import flag_of
 
 
 def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
@@ -33,8 +30,8 @@ def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
         if action.dest not in ("help", "output_dir"):
             action.help = argparse.SUPPRESS
     parser.add_argument("--config", help="a YAML recipe with these same settings; flags override it")
-    _add_settings(parser.add_argument_group("what to train"), Recipe)
-    _add_settings(parser.add_argument_group(f"--method {method}"), method_named(method).settings_class)
+    add_settings(parser.add_argument_group("what to train"), Recipe)
+    add_settings(parser.add_argument_group(f"--method {method}"), method_named(method).settings_class)
     given, others = parser.parse_known_args(argv)
     if others:
         raise unknown_setting(others[0].partition("=")[0].lstrip("-").replace("-", "_"), method)
@@ -45,16 +42,6 @@ def _peek(argv: Sequence[str], name: str) -> str | None:
     parser = argparse.ArgumentParser(prog="fairdomain train", add_help=False, allow_abbrev=False)
     parser.add_argument(flag_of(name))
     return getattr(parser.parse_known_args(argv)[0], name)
-
-
-def _add_settings(group: Any, settings_class: Any) -> None:
-    for entry in fields(settings_class):
-        kind = (get_args(entry.type) or [entry.type])[0]
-        reading: dict[str, Any] = {"type": kind, "choices": entry.metadata.get("choices")}
-        if kind is bool:
-            reading = {"type": string_to_bool, "nargs": "?", "const": True, "metavar": "true|false"}
-        meaning = entry.metadata.get("help", "") + ("" if entry.default is None else f" (default: {entry.default})")
-        group.add_argument(flag_of(entry.name), default=argparse.SUPPRESS, help=meaning.replace("%", "%%"), **reading)
 
 
 def _recipe_words(path: str) -> list[str]:

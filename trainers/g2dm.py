@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.engine import Losses, Phase
 from fairdomain_hf.trainers.pool import Batch
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 DISCRIMINATORS, TASK = "discriminators", "task"
 

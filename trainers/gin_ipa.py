@@ -9,12 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.trainers.augment import uniform
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.pool import Batch
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 
 def random_network(images: Tensor, kernels: Sequence[int], width: int) -> Tensor:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import FairOutput
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.objectives import GroupDRO
 from fairdomain_hf.trainers.pool import Sample
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 
 @dataclass

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import FairOutput
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.environments import APPEARANCE, SINGLE
 from fairdomain_hf.trainers.objectives import group_totals
 from fairdomain_hf.trainers.pool import Batch
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 
 def risk_slopes(logits: Tensor, losses_of: Callable[[Tensor], Tensor], environments: Tensor, count: int) -> Tensor:

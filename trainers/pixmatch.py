@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models.base import IGNORE
 from fairdomain_hf.trainers.augment import colour_jitter, gaussian_blur, grey, sometimes, uniform, warp
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.losses import cross_entropies
 from fairdomain_hf.trainers.pool import Batch, Sample
 from fairdomain_hf.trainers.self_training import SelfTrainer, SelfTrainingSettings
-from fairdomain_hf.trainers.settings import setting
 
 
 def pseudo_labels(probabilities: Tensor, threshold: float) -> Tensor:

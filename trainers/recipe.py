@@ -11,9 +11,10 @@ import yaml
 from transformers import TrainingArguments
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import Checked, flag_of, setting
 from fairdomain_hf.groups import parse_names
 from fairdomain_hf.trainers.methods import METHODS, method_named
-from fairdomain_hf.trainers.settings import Checked, Settings, flag_of, setting
+from fairdomain_hf.trainers.settings import Settings
 
 RECORD = "record"
 FORMAT_VERSION = 1

@@ -8,8 +8,8 @@ import yaml
 
 from fairdomain_hf import __version__
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import flag_of
 from fairdomain_hf.trainers.recipe import FORMAT_VERSION, RECORD, check_format, read_recipe_file
-from fairdomain_hf.trainers.settings import flag_of
 
 RECIPE_FILE = "recipe.yaml"
 # Secrets, and what belongs to one launch and changes no result. Left out, a recipe can be shared and run anywhere.

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.pool import Sample
-from fairdomain_hf.trainers.settings import Settings, setting
+from fairdomain_hf.trainers.settings import Settings
 
 
 @dataclass

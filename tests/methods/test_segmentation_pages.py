@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from transformers import AutoConfig, AutoModel
 
+from fairdomain_hf.flags import flag_of
 from fairdomain_hf.trainers import METHODS, Run, read_flags
-from fairdomain_hf.trainers.settings import flag_of
 from tests.training.tiny import DATA, RESNET, VIT
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -1,0 +1,21 @@
+"""How a dataset is read, as the flags of every command that loads one."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from fairdomain_hf.flags import Checked, setting
+
+
+@dataclass
+class LoaderOptions(Checked):
+    mask_values: str | None = setting(None, "the class of each stored value, such as 255=background,128=rim,0=cup")
+    columns: str | None = setting(None, "the table's own names for our columns, such as label=dx")
+    positive_label: str | None = setting(None, "which of two labels is the positive one")
+    prompts: str | None = setting(None, "a table of file_name and text to join on")
+    split_lists: str | None = setting(None, "for a Harvard set, a folder with train.txt and test.txt")
+    race_coding: str | None = setting(None, "for a Harvard set: public (2 is White) or legacy (2 is Asian)")
+
+
+def loader_keywords(given: Any) -> dict[str, Any]:
+    """The keywords for `load_dataset`, from parsed flags or from settings that extend `LoaderOptions`."""
+    return {entry.name: getattr(given, entry.name, None) for entry in fields(LoaderOptions)}
