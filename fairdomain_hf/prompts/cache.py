@@ -1,0 +1,38 @@
+"""Each prompt's candidates, kept in the owner-only cache so that they are generated once."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from fairdomain_hf.data.cache import cache_folder, stamp
+from fairdomain_hf.prompts.settings import RULES, SRCPSettings
+from fairdomain_hf.prompts.text import digest
+
+# These choose among the candidates, or name files whose contents are in the key.
+_NOT_IN_KEY = ("counterfactual_count", "diversity_weight", "reviewed", "synonyms", "findings")
+
+
+class CandidateCache:
+    def __init__(self, settings: SRCPSettings, *tables: object) -> None:
+        chosen = {name: value for name, value in asdict(settings).items() if name not in _NOT_IN_KEY}
+        # A release that mends a rule must not serve what the faulty rule wrote.
+        code = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+        models = [name for name in (settings.similarity_encoder, settings.generator) if name != RULES]
+        weights = stamp(file for name in models for file in sorted(Path(name).rglob("*")))
+        self._folder = cache_folder() / f"prompts-{digest(chosen, tables, code, weights)[:32]}"
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+
+    def get(self, prompt: str) -> list[dict] | None:
+        try:
+            return json.loads(self._file(prompt).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def put(self, prompt: str, records: list[dict]) -> None:
+        with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
+            json.dump(records, file)
+        Path(file.name).replace(self._file(prompt))
+
+    def _file(self, prompt: str) -> Path:
+        return self._folder / f"{digest(prompt)[:32]}.json"

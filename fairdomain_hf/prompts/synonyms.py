@@ -1,0 +1,134 @@
+"""Find the phrases of a note that have synonyms; replace them, or bring them to one form."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.prompts.synonym_table import ANYWHERE, TABLE, Context
+from fairdomain_hf.prompts.text import Edit, apply_edits, words_before
+from fairdomain_hf.tables import locate, read_table
+
+_WORD_START = re.compile(r"(?<![\w/'\u2019-])\w+")
+_WORD_END = r"(?![\w/'\u2019-])"
+
+
+@dataclass
+class Group:
+    """Phrases of one meaning. The first stands for them all."""
+
+    context: Context
+    phrases: list[str] = field(default_factory=list)
+    never_written: set[str] = field(default_factory=set)
+    never_replaced: set[str] = field(default_factory=set)
+
+    @classmethod
+    def parse(cls, line: str, context: Context) -> "Group":
+        marked = [phrase.strip() for phrase in line.split("|")]
+        return cls(
+            context,
+            [phrase.lstrip("<>") for phrase in marked],
+            {phrase[1:] for phrase in marked if phrase[0] == "<"},
+            {phrase[1:] for phrase in marked if phrase[0] == ">"},
+        )
+
+
+@dataclass
+class Found:
+    start: int
+    end: int
+    phrase: str
+    group: Group
+
+
+class Synonyms:
+    def __init__(self, pairs: Sequence[tuple[str, str]] = ()) -> None:
+        groups = [Group.parse(line, context) for context, lines in TABLE.items() for line in lines.strip().splitlines()]
+        for pair in pairs:
+            _join(groups, pair)
+        self._by_first_word: dict[str, list[tuple[str, re.Pattern[str], Group]]] = defaultdict(list)
+        entries = [(phrase, group) for group in groups for phrase in group.phrases]
+        for phrase, group in sorted(entries, key=lambda entry: -len(entry[0])):
+            spelling = r"\s+".join(map(re.escape, phrase.split())) + _WORD_END
+            pattern = re.compile(spelling, 0 if phrase.isupper() else re.IGNORECASE)
+            self._by_first_word[re.split(r"\W", phrase.lower())[0]].append((phrase, pattern, group))
+
+    def find(self, text: str) -> Iterator[Found]:
+        """From left to right, the longest phrase that stands in its context."""
+        done = 0
+        on_topic = {context: context.topic.search(text) for context in TABLE}
+        for word in _WORD_START.finditer(text):
+            for phrase, pattern, group in self._by_first_word.get(word[0].lower(), ()):
+                if (
+                    word.start() >= done
+                    and on_topic[group.context]
+                    and (match := pattern.match(text, word.start()))
+                    and group.context.next.match(text, match.end())
+                    and group.context.follows(words_before(text, word.start()))
+                ):
+                    done = match.end()
+                    yield Found(word.start(), done, phrase, group)
+
+    def in_one_form(self, text: str) -> str:
+        return apply_edits(text, [Edit(found.start, found.end, found.group.phrases[0]) for found in self.find(text)])
+
+    def replacements(self, text: str, rate: float, random: Random) -> list[Edit]:
+        """Edits that replace each phrase with the chance `rate`, in the same way wherever it recurs."""
+        chosen: dict[str, str | None] = {}
+        edits = []
+        for found in self.find(text):
+            group, old = found.group, text[found.start : found.end]
+            if found.phrase not in chosen:
+                others = [phrase for phrase in group.phrases if phrase not in {found.phrase, *group.never_written}]
+                replace = others and found.phrase not in group.never_replaced and random.random() < rate
+                chosen[found.phrase] = random.choice(others) if replace else None
+            if (new := chosen[found.phrase]) and not _is_definition(text, found):
+                edits.append(Edit(found.start, found.end, _in_case_of(old, found.phrase, new)))
+        return edits
+
+
+def read_synonyms(path: str) -> list[tuple[str, str]]:
+    table = read_table(path)
+    if not {"term", "synonym"} <= set(table):
+        raise InputError(f"{path} needs the columns term and synonym, a pair to a row. It has: {', '.join(table)}.")
+    pairs = []
+    for row, *cells in table[["term", "synonym"]].itertuples():
+        term, synonym = (" ".join(cell.split()) for cell in cells)
+        if not all(re.fullmatch(r"\w[^|;]*", phrase) and ", " not in phrase for phrase in (term, synonym)):
+            raise InputError(
+                f"{locate(table, row)}: term and synonym must each be one phrase that starts with a letter or digit. "
+                "Give each further synonym a row of its own."
+            )
+        pairs.append((term, synonym))
+    return pairs
+
+
+def _join(groups: list[Group], pair: tuple[str, str]) -> None:
+    """Add a user's pair, merging the groups that already hold either phrase."""
+    # Spreadsheets capitalise the first letter of a cell.
+    phrases = [phrase[0].lower() + phrase[1:] if re.match(r"[A-Z][a-z]", phrase) else phrase for phrase in pair]
+    wanted = {phrase.lower() for phrase in phrases}
+    known = [group for group in groups if wanted & {phrase.lower() for phrase in group.phrases}]
+    merged = Group(known[0].context if known else ANYWHERE)
+    for group in known:
+        groups.remove(group)
+        merged.phrases += group.phrases
+        merged.never_written |= {phrase for phrase in group.never_written if phrase.lower() not in wanted}
+        merged.never_replaced |= {phrase for phrase in group.never_replaced if phrase.lower() not in wanted}
+    present = {phrase.lower() for phrase in merged.phrases}
+    merged.phrases += [phrase for phrase in phrases if phrase.lower() not in present]
+    groups.append(merged)
+
+
+def _is_definition(text: str, found: Found) -> bool:
+    """Whether the phrase is either half of "C-reactive protein (CRP)"."""
+    explained = re.compile(r" ?\([A-Z][\w-]*[A-Z]\)").match(text, found.end)
+    return bool(explained) or (found.phrase.isupper() and text[found.start - 1 : found.end + 1] == f"({found.phrase})")
+
+
+def _in_case_of(old: str, listed: str, new: str) -> str:
+    if old.isupper() and not listed.isupper():
+        return new.upper()
+    return new[0].upper() + new[1:] if old[0].isupper() and listed[0].islower() else new
