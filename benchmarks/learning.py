@@ -16,6 +16,7 @@ from fairdomain_hf.trainers import Run, read_flags
 
 RESULTS = Path(__file__).parent / "results" / "learning"
 RESNET = "--backbone microsoft/resnet-18 --image-size 128 --max-steps 300"
+NOTES = "--data DATA/chest_xray_lungs --attributes sex,age"
 TASKS = {
     "chest": f"--data DATA/chest_xray_lungs --source PA --target AP --model daformer {RESNET} "
     "--fia sex --attributes sex,age",
@@ -23,7 +24,30 @@ TASKS = {
     f"--source drishti --target degraded --model daformer {RESNET}",
     "odir": f"--data DATA/odir_glaucoma --model classifier {RESNET} --fia sex --attributes sex,age",
     "simulated-classification": "--data simulated:patients=2000,size=64 --model classifier --max-steps 300",
+    "chest-samed": f"{NOTES} --model samed --backbone facebook/sam-vit-base --image-size 224 "
+    "--per-device-train-batch-size 2 --max-steps 150",
+    "chest-lvit": f"{NOTES} --model lvit --image-size 112 --per-device-train-batch-size 4 --max-steps 250",
+    "disparity": "--data simulated:patients=1500,size=64 --attributes race --max-steps 600",
 }
+
+
+def overall_scores(results: list[dict]) -> dict[str, float]:
+    return {
+        "/".join(filter(None, (result["domain"], result["metric"], result["class_name"]))): result["overall"]
+        for result in results
+        if result["metric"] in ("dice", "auc")
+    }
+
+
+def disparity_scores(results: list[dict]) -> dict[str, float]:
+    """On the source domain. The planted difference moves the border between cup and rim, so both have a gap."""
+    scores = {}
+    for result in results:
+        if (result["domain"], result["metric"]) == ("en-face", "dice"):
+            groups = [group["value"] for group in result["groups"].values()]
+            found = {"overall": result["overall"], "worst group": min(groups), "gap": max(groups) - min(groups)}
+            scores |= {f"{result['class_name']} {name}": value for name, value in found.items()}
+    return scores
 
 
 def measure(task: str, method: str, seed: int, options: argparse.Namespace, extra: list[str]) -> None:
@@ -35,12 +59,9 @@ def measure(task: str, method: str, seed: int, options: argparse.Namespace, extr
     run.fit()
     print(f"Training took {time.process_time() - began:.0f} CPU seconds.")
     run.write_audit()
+    scores = (disparity_scores if task == "disparity" else overall_scores)(run.audit.to_dict()["results"])
+    print(name, json.dumps(scores))
     if options.split == "test":
-        scores = {
-            "/".join(filter(None, (result["domain"], result["metric"], result["class_name"]))): result["overall"]
-            for result in run.audit.to_dict()["results"]
-            if result["metric"] in ("dice", "auc")
-        }
         record = {"command": " ".join(["fairdomain train", *flags]), "seed": seed, "scores": scores}
         (RESULTS / task).mkdir(parents=True, exist_ok=True)
         (RESULTS / task / f"{name}.json").write_text(json.dumps(record, indent=2) + "\n")

@@ -12,6 +12,8 @@ METRIC_NAMES = {"dice": "Dice", "auc": "AUC"}
 
 
 def heading(key: str) -> str:
+    if "/" not in key:
+        return key.capitalize()
     domain, metric, *class_name = key.split("/")
     return " ".join([f"`{domain}`", *(name for name in class_name if name != "class_1"), METRIC_NAMES[metric]])
 

@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 
 _PUBLIC_NAMES = {
     "audit": "scoring",
+    "benchmark": "trainers.grid",
     "compare": "scoring",
     "load_dataset": "data",
     "train": "trainers",

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["scoring", "reports", "data", "models", "metrics", "trainers", "cli"]
+LAYERS = ["scoring", "reports", "data", "prompts", "models", "metrics", "trainers", "cli"]
 
 
 def test_each_layer_imports_only_those_below_it():

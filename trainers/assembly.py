@@ -8,20 +8,26 @@ from transformers import AutoConfig, AutoModel
 from transformers.image_processing_base import ImageProcessingMixin
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import flag_of
 from fairdomain_hf.groups import Bins, parse_names
 from fairdomain_hf.models import MODELS, SEGMENTATION, FairModel, FairProcessor
+from fairdomain_hf.models.lora import add_lora
 from fairdomain_hf.tables import label_classes
 from fairdomain_hf.trainers.pool import Pool
+from fairdomain_hf.trainers.prompting import set_up_text
 from fairdomain_hf.trainers.recipe import Recipe
 from fairdomain_hf.trainers.roles import Roles
+
+DEFAULT_LORA_RANK = 8
 
 
 def model_class_of(recipe: Recipe) -> type[FairModel]:
     """The architecture that `--model` names, or that of the trained model that it points to."""
     if recipe.model in MODELS:
         return MODELS[recipe.model]
-    if recipe.backbone or recipe.model_config:
-        raise InputError(f"--backbone and --model-config describe a new model, one of: {', '.join(MODELS)}.")
+    for name in ("backbone", "model_config", "text_encoder"):
+        if getattr(recipe, name):
+            raise InputError(f"{flag_of(name)} describes a new model, one of: {', '.join(MODELS)}.")
     if "/" in recipe.model or Path(recipe.model).exists():
         try:
             config = AutoConfig.from_pretrained(_checkpoint(recipe), trust_remote_code=False)
@@ -43,29 +49,39 @@ def _checkpoint(recipe: Recipe) -> str:
     return str(inside_run) if inside_run.is_dir() else recipe.model
 
 
-def make_processor(recipe: Recipe, roles: Roles, task: str, bins: Bins) -> FairProcessor:
+def make_processor(recipe: Recipe, roles: Roles, model_class: type[FairModel], bins: Bins) -> FairProcessor:
+    """Also writes into the recipe what a trained model already reads."""
     if recipe.model in MODELS:
-        settings = {"image_size": _default_image_size(roles, task), **_normalisation_of(recipe.backbone)}
+        settings = {"image_size": _default_image_size(roles, model_class.task), **_normalisation_of(recipe.backbone)}
     else:
-        settings = FairProcessor.from_pretrained(_checkpoint(recipe)).to_dict()
+        trained = FairProcessor.from_pretrained(_checkpoint(recipe))
+        settings = trained.to_dict() | {"tokenizer": trained.tokenizer}
+        _keep_trained_attributes(recipe, roles, trained)
     if recipe.image_size:
         settings["image_size"] = recipe.image_size
     for name in ("image_mean", "image_std"):
         if (value := getattr(recipe, name)) is not None:
             settings[name] = [value] * 3
-    wanted, trained = parse_names(recipe.fia), list(settings.get("attribute_groups", {}))
-    if trained and wanted not in ([], trained):
-        raise InputError(f"{recipe.model} already reads {', '.join(trained)}. Leave --fia out, or name just those.")
-    for name in trained:
-        known, found = settings["attribute_groups"][name], roles.groups(name, settings["bins"])
-        if set(known).isdisjoint(found):
+    known, bins = settings.get("attribute_groups", {}), {**bins, **settings.get("bins", {})}
+    read = parse_names(recipe.fia) + recipe.dafn_attributes
+    settings |= {"attribute_groups": {name: known.get(name) or roles.groups(name, bins) for name in read}, "bins": bins}
+    processor = FairProcessor(**settings)
+    set_up_text(processor, recipe, roles, model_class.prompted)
+    return processor
+
+
+def _keep_trained_attributes(recipe: Recipe, roles: Roles, processor: FairProcessor) -> None:
+    config = AutoConfig.from_pretrained(_checkpoint(recipe))
+    for part, trained in (("fia", ",".join(config.fia_groups)), ("dafn", ",".join(config.dafn_groups))):
+        if trained and getattr(recipe, part) not in (None, trained):
+            raise InputError(f"{recipe.model} already reads {trained} through {part.upper()}. Say --{part} {trained}.")
+        setattr(recipe, part, trained or getattr(recipe, part))
+    for name, known in processor.attribute_groups.items():
+        if set(known).isdisjoint(found := roles.groups(name, processor.bins)):
             raise InputError(
                 f"{recipe.model} knows {name} as {', '.join(known)}, but the data has {', '.join(found)}. "
                 "Write the groups as the model knows them."
             )
-    if not trained:
-        settings |= {"attribute_groups": {name: roles.groups(name, bins) for name in wanted}, "bins": bins}
-    return FairProcessor(**settings)
 
 
 def _default_image_size(roles: Roles, task: str) -> int:
@@ -100,18 +116,35 @@ def source_classes(roles: Roles, source: Pool, task: str) -> list[str]:
 
 def make_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
     """`defaults` are the method's wishes for the config."""
-    if recipe.model not in MODELS:
-        return _trained_model(recipe, processor, classes, defaults)
+    model = (_new_model if recipe.model in MODELS else _trained_model)(recipe, processor, classes, defaults)
+    if recipe.lora is None and (recipe.lora_rank or (model.default_lora_rank and model.config.pretrained_backbone)):
+        recipe.lora = True
+    if recipe.lora:
+        if not model.config.pretrained_backbone:
+            raise InputError("--lora freezes the encoder, so it needs a pretrained one. Name it with --backbone.")
+        recipe.lora_rank = recipe.lora_rank or model.default_lora_rank or DEFAULT_LORA_RANK
+        add_lora(model, recipe.lora_rank)
+    return model
+
+
+def _groups_of(attributes: list[str], processor: FairProcessor) -> dict[str, list[str]]:
+    return {name: processor.attribute_groups[name] for name in attributes}
+
+
+def _new_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
     model_class = MODELS[recipe.model]
     settings, adjustable = defaults | recipe.model_settings(), model_class.config_class.adjustable()
     if unknown := sorted(settings.keys() - set(adjustable)):
         raise InputError(f"--model-config: {recipe.model} has no {unknown[0]!r}. It has: {', '.join(adjustable)}.")
+    if model_class.prompted:
+        settings |= {"text_encoder": recipe.text_encoder, "text_length": processor.text_length}
     return model_class.from_backbone(
         recipe.backbone,
         image_size=processor.image_size,
         id2label=dict(enumerate(classes)),
         label2id={name: index for index, name in enumerate(classes)},
-        fia_groups=processor.attribute_groups,
+        fia_groups=_groups_of(parse_names(recipe.fia), processor),
+        dafn_groups=_groups_of(recipe.dafn_attributes, processor),
         **settings,
     )
 
@@ -132,6 +165,8 @@ def _trained_model(recipe: Recipe, processor: FairProcessor, classes: list[str],
             )
     model.config.pretrained_backbone = True
     model.config._name_or_path = ""
-    if processor.attribute_groups and not model.config.fia_groups:
-        return model.with_fia(processor.attribute_groups)
+    if recipe.fia and not model.config.fia_groups:
+        model = model.with_fia(_groups_of(parse_names(recipe.fia), processor))
+    if recipe.dafn_attributes and not model.config.dafn_groups:
+        model = model.with_dafn(_groups_of(recipe.dafn_attributes, processor))
     return model

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,12 +12,15 @@ from datasets import Dataset
 from torch import Tensor, nn
 from transformers import TrainingArguments
 
+from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION, FairModel, FairOutput, FairProcessor
+from fairdomain_hf.models.lora import has_lora
 from fairdomain_hf.trainers.augment import random_affine, warp
 from fairdomain_hf.trainers.engine import Losses, PhasedTrainer
 from fairdomain_hf.trainers.environments import Environments
 from fairdomain_hf.trainers.evaluation import validation_score
-from fairdomain_hf.trainers.losses import cross_entropies, dice_loss
+from fairdomain_hf.trainers.losses import cross_entropies, dice_loss, soft_dice
+from fairdomain_hf.trainers.objectives import Objective, ObjectiveSettings, TrainingGroups
 from fairdomain_hf.trainers.pool import Batch, Pool, Sample, to_device
 from fairdomain_hf.trainers.settings import Settings
 
@@ -33,6 +37,7 @@ class FairTrainer(PhasedTrainer):
         min_environments: how many environments it needs; 0 if it uses none.
         argument_defaults: its own defaults for `TrainingArguments`.
         model_defaults: its own defaults for the model's config.
+        default_objective, dafn_by_default: what it switches on over `--attributes`, unless told otherwise.
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
@@ -41,6 +46,8 @@ class FairTrainer(PhasedTrainer):
     min_environments: ClassVar[int] = 0
     argument_defaults: ClassVar[dict[str, Any]] = {}
     model_defaults: ClassVar[dict[str, Any]] = {}
+    default_objective: ClassVar[str | None] = None
+    dafn_by_default: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -61,7 +68,12 @@ class FairTrainer(PhasedTrainer):
         self.settings: Any = replace(settings) if settings else self.settings_class()
         self.batch_size: int = args.per_device_train_batch_size
         if self.settings.head_lr_factor is None:
-            self.settings.head_lr_factor = 10.0 if model.config.pretrained_backbone else 1.0
+            self.settings.head_lr_factor = 10.0 if model.config.pretrained_backbone and not has_lora(model) else 1.0
+        if self.settings.soft_dice_weight is None and model.prompted:
+            self.settings.soft_dice_weight = 1.0
+        self.groups: TrainingGroups | None = None
+        self._chances: np.ndarray | None = None
+        model.updates_dafn = False
         self.prepare()
         self.model.to(args.device).train()
         self.refuse_accumulating(self.phases())
@@ -76,26 +88,39 @@ class FairTrainer(PhasedTrainer):
     def prepare(self) -> None:
         """Choose the settings that were left as None, and put the method's modules and buffers into `memory`."""
 
+    def summary(self) -> list[str]:
+        """Lines to print before training."""
+        return []
+
+    def record(self) -> dict[str, Any]:
+        """Facts to keep in `recipe.yaml`. A run does not resume if one whose name ends in `fingerprint` has changed."""
+        return {}
+
+    def add_objective(self, objective: type[Objective], groups: TrainingGroups, settings: ObjectiveSettings) -> None:
+        """Let a fairness objective over the source's `groups` take the place of the mean supervised loss."""
+        if self.args.gradient_accumulation_steps > 1 and not objective.accumulates:
+            raise InputError("This objective compares the groups of a whole batch, so it cannot accumulate gradients.")
+        if settings.balance_groups:
+            if self.chooses_rows:
+                raise InputError("This method chooses its own batches. Leave --balance-groups out.")
+            self._chances = groups.balanced_chances()
+        self.groups = groups
+        self.memory.objective = objective.for_run(self, groups, settings)
+        self.model.to(self.args.device).train()
+
     def losses(self, batch: Batch, phase: str) -> Losses:
         return {"source": self.supervised_loss(self.run(batch.source), batch.source)}
 
-    def run(self, sample: Sample, network: Callable[..., FairOutput] | None = None) -> FairOutput:
-        """The outputs of the network, or of a copy of it, with each image under its own patient's attributes."""
-        return (network or self.network)(self.processor.normalise(sample.pixels), sample.attribute_ids)
+    def run(self, sample: Sample, network: Callable[..., FairOutput] | None = None, **inputs: Any) -> FairOutput:
+        """The outputs of the network, or of a copy of it, with each image under its own attributes and prompt."""
+        if sample.input_ids is not None:
+            inputs |= {"input_ids": sample.input_ids, "attention_mask": sample.attention_mask}
+        return (network or self.network)(self.processor.normalise(sample.pixels), sample.attribute_ids, **inputs)
 
     def run_together(self, *samples: Sample) -> list[FairOutput]:
         """The outputs for several samples from one pass, in which batch norm treats all alike, as it will in use."""
-        pixels, attribute_ids = (
-            torch.cat([getattr(part, name) for part in samples]) for name in ("pixels", "attribute_ids")
-        )
-        joint, sizes = self.network(self.processor.normalise(pixels), attribute_ids), [len(part) for part in samples]
-        maps = zip(*(features.split(sizes) for features in joint.feature_maps), strict=True)
-        return [
-            FairOutput(logits=logits, pooled=pooled, feature_maps=feature_maps)
-            for logits, pooled, feature_maps in zip(
-                joint.logits.split(sizes), joint.pooled.split(sizes), maps, strict=True
-            )
-        ]
+        joint = self.run(sum(samples[1:], samples[0]))
+        return [joint.take(slice(*ends)) for ends in pairwise(accumulate(map(len, samples), initial=0))]
 
     @torch.no_grad()
     def pooled_width(self) -> int:
@@ -105,13 +130,28 @@ class FairTrainer(PhasedTrainer):
     def sample_losses(self, outputs: FairOutput, sample: Sample) -> Tensor:
         """The supervised loss of each image, (B,)."""
         losses = cross_entropies(outputs.logits, sample.labels, smoothing=self.args.label_smoothing_factor)
-        if self.network.task == SEGMENTATION and (weight := self.settings.dice_weight):
-            return (1 - weight) * losses + weight * dice_loss(outputs.logits, sample.labels)
+        if self.network.task != SEGMENTATION:
+            return losses
+        if weight := self.settings.dice_weight:
+            losses = (1 - weight) * losses + weight * dice_loss(outputs.logits, sample.labels)
+        if weight := self.settings.soft_dice_weight:
+            losses = losses + weight * (1 - soft_dice(outputs.logits, sample.labels))
+        return losses
+
+    def weighted(self, losses: Tensor, sample: Sample) -> Tensor:
+        """Each image's loss as the method counts it, before any objective."""
         return losses
 
     def supervised_loss(self, outputs: FairOutput, sample: Sample) -> Tensor:
-        """The loss on the labelled source view. A method calls this once for each batch."""
-        return self.sample_losses(outputs, sample).mean()
+        """The loss on the labelled source view. A method calls this once a batch: it moves DAFN and the objective."""
+        if outputs.moments:
+            is_last_part = (self.draw + 1) % self.args.gradient_accumulation_steps == 0
+            self.network.update_dafn(outputs.moments, settle=is_last_part)
+        losses = self.weighted(self.sample_losses(outputs, sample), sample)
+        if self.groups is None:
+            return losses.mean()
+        self.memory.objective.progress = self.step / self.args.max_steps
+        return self.memory.objective(outputs, sample.labels, losses, sample.groups)
 
     def learning_rates(self) -> dict[nn.Parameter, float]:
         rate = self.args.learning_rate * self.settings.head_lr_factor
@@ -120,13 +160,23 @@ class FairTrainer(PhasedTrainer):
     # Batches
 
     def next_batch(self) -> Batch:
-        source = self.augmented(self.source.take(self.source_rows(), self.args.device))
+        rows = self.source_rows()
+        source = self.augmented(self.source.take(rows, self.args.device))
+        if self.groups is not None:
+            source.groups = to_device(self.groups.of_rows[rows], self.args.device)
         if self.environments:
             source.environments = to_device(self.environments.of_positions(len(source)), self.args.device)
             source.pixels = self.environments.restyle(source.pixels)
-        return Batch(source, self.augmented(self.target_sample()) if self.adapts else None)
+        return Batch(source, self.augmented(self.target_sample()) if self.adapts else None, rows)
+
+    @property
+    def chooses_rows(self) -> bool:
+        """Whether the method has its own rule for which source images a batch holds."""
+        return bool(self.environments) or type(self).source_rows is not FairTrainer.source_rows
 
     def source_rows(self) -> np.ndarray:
+        if self._chances is not None:
+            return self.rng.choice(len(self.source), self.batch_size, p=self._chances)
         if not self.environments:
             return self.next_rows(np.arange(len(self.source)), SOURCE_STREAM)
         share = self.batch_size // len(self.environments)

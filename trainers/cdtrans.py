@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairdomain_hf.models import CDTrans, FairModel
-from fairdomain_hf.trainers.clustering import ClusteringSettings, ClusteringTrainer, centroid_labels, joined
+from fairdomain_hf.trainers.clustering import ClusteringSettings, ClusteringTrainer, centroid_labels
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.losses import cross_entropies
 from fairdomain_hf.trainers.pool import Batch, Sample
@@ -103,7 +103,7 @@ class CDTransTrainer(ClusteringTrainer):
     def losses(self, batch: Batch, phase: str) -> Losses:
         if not self.kept.any():
             return super().losses(batch, phase)
-        both = joined(batch)
+        both = batch.source + batch.target
         source, target, fusion = self.network.streams(self.processor.normalise(both.pixels), both.attribute_ids)
         pseudo_labels = self.memory.pseudo_labels[batch.target.rows]
         agree = pseudo_labels == batch.source.labels

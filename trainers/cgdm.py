@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.flags import setting
 from fairdomain_hf.models import FairOutput
-from fairdomain_hf.trainers.clustering import ClusteringSettings, ClusteringTrainer, centroid_labels, joined
+from fairdomain_hf.trainers.clustering import ClusteringSettings, ClusteringTrainer, centroid_labels
 from fairdomain_hf.trainers.engine import Losses, Phase
 from fairdomain_hf.trainers.pool import Batch, Sample
 
@@ -90,7 +90,7 @@ class CGDMTrainer(ClusteringTrainer):
     def losses(self, batch: Batch, phase: str) -> Losses:
         source, settings = batch.source, self.settings
         with torch.set_grad_enabled(phase != HEADS):
-            outputs = self.run(source if phase == SOURCE_ONLY else joined(batch), self.network.features)
+            outputs = self.run(source if phase == SOURCE_ONLY else source + batch.target, self.network.features)
         logits = self.network.head.each(outputs.pooled)
         twice = self._once_for_each_head(outputs, logits, source)
         if phase == SOURCE_ONLY:
@@ -117,10 +117,6 @@ class CGDMTrainer(ClusteringTrainer):
     def _once_for_each_head(outputs: FairOutput, logits: Tensor, source: Sample) -> tuple[FairOutput, Sample]:
         """The source's part as one batch of twice the size, so that a single supervised loss covers both heads."""
         rows = torch.arange(len(source), device=logits.device).repeat(2)
-        on_source = replace(
-            outputs,
-            logits=logits[:, : len(source)].flatten(0, 1),
-            feature_maps=tuple(features[rows] for features in outputs.feature_maps),
-            pooled=outputs.pooled[rows],
-        )
+        moments = outputs.take(slice(len(source))).moments  # DAFN counts each patient once
+        on_source = replace(outputs.take(rows), logits=logits[:, : len(source)].flatten(0, 1), moments=moments)
         return on_source, source[rows]

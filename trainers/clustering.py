@@ -9,7 +9,7 @@ from torch import Tensor
 from fairdomain_hf.flags import setting
 from fairdomain_hf.models import CLASSIFICATION
 from fairdomain_hf.trainers.base import FairTrainer
-from fairdomain_hf.trainers.pool import Batch, Pool, Sample
+from fairdomain_hf.trainers.pool import Pool, Sample
 from fairdomain_hf.trainers.settings import Settings
 
 
@@ -31,16 +31,6 @@ def centroid_labels(features: Tensor, logits: Tensor) -> Tensor:
     first = nearest_centroid(logits.float().log_softmax(1).softmax(0), predicted | (predicted.sum() < 2))
     members = F.one_hot(first, classes)
     return nearest_centroid(members.float(), members.any(0))
-
-
-def joined(batch: Batch) -> Sample:
-    """The source images and then the target images, for one pass in which batch norm sees both."""
-    source, target = batch.source, batch.target
-    return Sample(
-        pixels=torch.cat([source.pixels, target.pixels]),
-        attribute_ids=torch.cat([source.attribute_ids, target.attribute_ids]),
-        rows=torch.cat([source.rows, target.rows]),
-    )
 
 
 @dataclass

@@ -6,6 +6,8 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from fairdomain_hf.models import DAFN
+
 
 class FrozenCopy(nn.Module):
     """A copy that always runs without dropout. With `batch_statistics`, batch norm uses those of the batch it sees."""
@@ -21,10 +23,13 @@ class FrozenCopy(nn.Module):
         return self
 
     @torch.no_grad()
-    def forward(self, *inputs: Any) -> Any:
-        return self.copy(*inputs)
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        return self.copy(*inputs, **named)
 
     @torch.no_grad()
     def follow(self, original: nn.Module, keep: float) -> None:
-        """Parameters become `keep` times their own value plus the rest times the original's."""
+        """Parameters become `keep` times their own value plus the rest times the original's. DAFN is copied."""
         torch._foreach_lerp_(list(self.copy.parameters()), list(original.parameters()), 1 - keep)
+        for own, layer in zip(self.copy.modules(), original.modules(), strict=True):
+            if isinstance(layer, DAFN):
+                torch._foreach_copy_(list(own.buffers()), list(layer.buffers()))

@@ -72,6 +72,10 @@ class DAFormerSourceTrainer(FairTrainer):
             settings.rare_class_temperature = 0.5
         self.chances = rare_class_chances(counts, settings.rare_class_temperature, settings.rare_class_min_pixels)
 
+    @property
+    def chooses_rows(self) -> bool:
+        return bool(self.environments or self.settings.rare_class_sampling)
+
     def source_rows(self) -> np.ndarray:
         if not self.settings.rare_class_sampling:
             return super().source_rows()
@@ -82,8 +86,8 @@ class DAFormerSourceTrainer(FairTrainer):
         losses = {"source": self.supervised_loss(outputs, source)}
         if weight := self.settings.feature_distance_weight:
             with torch.no_grad():
-                pixel_values = self.processor.normalise(source.pixels).contiguous(memory_format=torch.channels_last)
-                reference = self.memory.reference.copy.encode(pixel_values, source.attribute_ids)[-1]
+                pixel_values = self.processor.normalise(source.pixels)
+                reference = self.memory.reference.copy.features(pixel_values, source.attribute_ids).feature_maps[-1]
             classes = self.network.config.num_labels
             losses["distance"] = weight * feature_distance(outputs.feature_maps[-1], reference, source.labels, classes)
         return losses

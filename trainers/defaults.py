@@ -9,9 +9,9 @@ from transformers import TrainingArguments
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.flags import flag_of
 from fairdomain_hf.models import SEGMENTATION, FairModel
+from fairdomain_hf.models.lora import has_lora
 
 UNSUPPORTED = {
-    "push_to_hub": "it would upload the audit's case rows too. Upload RUN/model alone, with `hf upload --private`",
     "deepspeed": "a method's teachers and statistics need whole weights in each process",
     "fsdp": "a method's teachers and statistics need whole weights in each process",
     "auto_find_batch_size": "a run's batches must follow from its recipe. Set --per-device-train-batch-size",
@@ -46,6 +46,8 @@ def default_batch_size(task: str, image_size: int) -> int:
 
 
 def default_learning_rate(model: FairModel) -> float:
+    if has_lora(model):
+        return 1e-3
     if not model.config.pretrained_backbone:
         return 2e-3 if _is_convolutional(model) else 5e-4
     return 2e-4 if _is_convolutional(model) else 6e-5

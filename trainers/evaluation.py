@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from transformers import TrainingArguments
 
 from fairdomain_hf.models import SEGMENTATION, FairModel, FairProcessor
+from fairdomain_hf.models.processor import resize_image
 from fairdomain_hf.reports import WorstCases
 from fairdomain_hf.scoring import score_masks
 
@@ -33,9 +34,12 @@ def score_cases(
     names = model.config.class_names
     for columns in rows.iter(batch_size):
         cases = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        pixel_values = processor(columns["image"])["pixel_values"]
-        attribute_ids = torch.from_numpy(processor.attribute_ids(cases, unseen_as_unknown=True))
-        outputs = model(pixel_values.to(model.device), attribute_ids.to(model.device))
+        pixels = np.stack([resize_image(image, processor.image_size) for image in columns["image"]])
+        arrays = {"attribute_ids": processor.attribute_ids(cases, unseen_as_unknown=True)}
+        if processor.text_length:
+            arrays |= processor.tokenize(processor.prompts_of_rows(cases))
+        inputs = {name: torch.from_numpy(array).to(model.device) for name, array in arrays.items()}
+        outputs = model(processor.normalise(torch.from_numpy(pixels) / 255).to(model.device), **inputs)
         if model.task != SEGMENTATION:
             for case, chances in zip(cases, outputs.logits.double().softmax(1).tolist(), strict=True):
                 by_class = {f"score:{name}": chance for name, chance in zip(names, chances, strict=True)}

@@ -8,7 +8,15 @@ from transformers import HfArgumentParser, TrainingArguments
 
 from fairdomain_hf.flags import add_settings, flag_of, with_dashes
 from fairdomain_hf.trainers.methods import method_named
-from fairdomain_hf.trainers.recipe import RECORD, Recipe, as_flag_text, check_format, read_recipe_file, unknown_setting
+from fairdomain_hf.trainers.recipe import (
+    RECORD,
+    Recipe,
+    as_flag_text,
+    check_format,
+    objective_named,
+    read_recipe_file,
+    unknown_setting,
+)
 
 
 def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
@@ -20,7 +28,7 @@ def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
     parser = argparse.ArgumentParser(
         prog="fairdomain train",
         usage="fairdomain train --output-dir RUN [--config RECIPE] [settings]",
-        description="Train a model and audit it. With --method NAME, --help shows that method's own settings.",
+        description="Train a model and audit it. With --method or --objective, --help shows their own settings.",
         epilog="Every flag of TrainingArguments works too, such as --max-steps, --learning-rate and --seed.",
         parents=[HfArgumentParser(TrainingArguments, add_help=False)],
         allow_abbrev=False,
@@ -32,6 +40,9 @@ def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
     parser.add_argument("--config", help="a YAML recipe with these same settings; flags override it")
     add_settings(parser.add_argument_group("what to train"), Recipe)
     add_settings(parser.add_argument_group(f"--method {method}"), method_named(method).settings_class)
+    objective = _peek(argv, "objective") or defaults.get("objective") or method_named(method).default_objective
+    if objective_class := objective_named(objective):
+        add_settings(parser.add_argument_group(f"--objective {objective}"), objective_class.settings_class)
     given, others = parser.parse_known_args(argv)
     if others:
         raise unknown_setting(others[0].partition("=")[0].lstrip("-").replace("-", "_"), method)

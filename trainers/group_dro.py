@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fairdomain_hf.flags import setting
-from fairdomain_hf.models import FairOutput
 from fairdomain_hf.trainers.base import FairTrainer
-from fairdomain_hf.trainers.objectives import GroupDRO
+from fairdomain_hf.trainers.objectives.group_dro import GroupDRO, default_step_size
 from fairdomain_hf.trainers.pool import Sample
 from fairdomain_hf.trainers.settings import Settings
 
@@ -25,10 +24,9 @@ class GroupDROTrainer(FairTrainer):
     def prepare(self) -> None:
         settings = self.settings
         if settings.group_step_size is None:
-            # The paper's 0.01 from 3,000 steps on. At that rate a short run would end before the weights had moved.
-            settings.group_step_size = min(max(30 / self.args.max_steps, 0.01), 0.1)
+            settings.group_step_size = default_step_size(self.args.max_steps)
         sizes = [len(members) for members in self.environments.members]
         self.memory.group_dro = GroupDRO(sizes, self.sum_over_ranks, settings.group_step_size, settings.size_adjustment)
 
-    def supervised_loss(self, outputs: FairOutput, sample: Sample) -> Tensor:
-        return self.memory.group_dro(outputs, sample.labels, self.sample_losses(outputs, sample), sample.environments)
+    def weighted(self, losses: Tensor, sample: Sample) -> Tensor:
+        return losses * self.memory.group_dro.emphasis(losses, sample.environments)

@@ -12,7 +12,7 @@ from fairdomain_hf.models import FairOutput
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.environments import APPEARANCE, SINGLE
-from fairdomain_hf.trainers.objectives import group_totals
+from fairdomain_hf.trainers.objectives.base import group_totals, membership
 from fairdomain_hf.trainers.pool import Batch
 from fairdomain_hf.trainers.settings import Settings
 
@@ -24,7 +24,7 @@ def risk_slopes(logits: Tensor, losses_of: Callable[[Tensor], Tensor], environme
     """
     scales = torch.ones(len(logits), *[1] * (logits.ndim - 1), device=logits.device, requires_grad=True)
     (slopes,) = torch.autograd.grad(losses_of(scales * logits).sum(), scales, create_graph=True)
-    sums, sizes = group_totals(slopes.flatten(), environments, count)
+    sums, sizes = group_totals(slopes.flatten(), membership(environments, count))
     return sums / sizes.clamp(min=1)
 
 

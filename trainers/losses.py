@@ -21,10 +21,29 @@ def one_hot(masks: Tensor, classes: int) -> Tensor:
     return masks[:, None] == torch.arange(classes, device=masks.device)[:, None, None]
 
 
-def dice_loss(logits: Tensor, masks: Tensor) -> Tensor:
+def _probabilities(logits: Tensor, masks: Tensor) -> Tensor:
+    return logits.float().softmax(1) * (masks != IGNORE)[:, None]
+
+
+def soft_dice(logits: Tensor, masks: Tensor) -> Tensor:
+    """FairVLM's score of each image, (B,): soft Dice, averaged over the foreground classes."""
+    probabilities, truth = _probabilities(logits, masks)[:, 1:], one_hot(masks, logits.shape[1])[:, 1:]
+    overlap = (probabilities * truth).sum((2, 3))
+    return ((2 * overlap + 1e-6) / (probabilities.sum((2, 3)) + truth.sum((2, 3)) + 1e-6)).mean(1)
+
+
+def dice_terms(logits: Tensor, masks: Tensor, scales: Tensor | None = None) -> Tensor:
+    """(2, B, classes): the overlap, and the sum of squares. `scales` (B,) multiply each image's probabilities."""
+    probabilities, truth = _probabilities(logits, masks), one_hot(masks, logits.shape[1])
+    if scales is not None:
+        probabilities = probabilities * scales[:, None, None, None]
+    return torch.stack([(probabilities * truth).sum((2, 3)), probabilities.square().sum((2, 3)) + truth.sum((2, 3))])
+
+
+def dice_loss_from(overlap: Tensor, total: Tensor) -> Tensor:
+    return 1 - (2 * overlap + 1e-5) / (total + 1e-5)
+
+
+def dice_loss(logits: Tensor, masks: Tensor, scales: Tensor | None = None) -> Tensor:
     """TransUNet's soft Dice loss: squared terms, pooled over the batch, averaged over all classes."""
-    probabilities = logits.float().softmax(1) * (masks != IGNORE)[:, None]
-    truth = one_hot(masks, logits.shape[1])
-    overlap = (probabilities * truth).sum((0, 2, 3))
-    total = probabilities.square().sum((0, 2, 3)) + truth.sum((0, 2, 3))
-    return 1 - ((2 * overlap + 1e-5) / (total + 1e-5)).mean()
+    return dice_loss_from(*dice_terms(logits, masks, scales).sum(1)).mean()

@@ -8,6 +8,7 @@ from fairdomain_hf.trainers.cdtrans import CDTransTrainer
 from fairdomain_hf.trainers.cgdm import CGDMTrainer
 from fairdomain_hf.trainers.daformer import DAFormerTrainer
 from fairdomain_hf.trainers.daformer_dg import DAFormerDGTrainer
+from fairdomain_hf.trainers.fairvlm import FairVLMTrainer
 from fairdomain_hf.trainers.g2dm import G2DMTrainer
 from fairdomain_hf.trainers.gin_ipa import GinIpaTrainer
 from fairdomain_hf.trainers.group_dro import GroupDROTrainer
@@ -27,6 +28,7 @@ METHODS: dict[str, type[FairTrainer]] = {
     "cbst": CBSTTrainer,
     "daformer-dg": DAFormerDGTrainer,
     "aadg": AADGTrainer,
+    "fairvlm": FairVLMTrainer,
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ class Sample:
 
     Attributes:
         pixels: (B, 3, S, S), from 0 to 1 and not yet normalised.
-        attribute_ids: (B, attributes), for FIA.
+        attribute_ids: (B, attributes), for FIA and DAFN.
         rows: each image's row in its pool, by which pseudo-labels are found.
         labels: masks (B, S, S) or classes (B,).
         environments: each image's environment, for the methods that use them.
+        groups: (B, attributes), the groups that an objective trains on.
+        input_ids, attention_mask: (B, T), each image's prompt, for a model that reads text.
     """
 
     pixels: Tensor
@@ -32,6 +35,9 @@ class Sample:
     rows: Tensor
     labels: Any = None
     environments: Any = None
+    groups: Any = None
+    input_ids: Any = None
+    attention_mask: Any = None
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -40,6 +46,11 @@ class Sample:
         parts = (getattr(self, entry.name) for entry in fields(self))
         return Sample(*(part if part is None else part[chosen] for part in parts))  # type: ignore[arg-type]
 
+    def __add__(self, other: "Sample") -> "Sample":
+        """These images and then the other's, with what is known of both."""
+        pairs = ((getattr(self, entry.name), getattr(other, entry.name)) for entry in fields(self))
+        return Sample(*(None if any(part is None for part in pair) else torch.cat(pair) for pair in pairs))  # type: ignore[arg-type]
+
     def showing(self, pixels: Tensor) -> "Sample":
         """The same patients and labels under other pixels."""
         return replace(self, pixels=pixels)
@@ -47,10 +58,11 @@ class Sample:
 
 @dataclass
 class Batch:
-    """`target` is None unless the method adapts to a target."""
+    """`target` is None unless the method adapts to a target. `source_rows` are `source.rows`, on the host."""
 
     source: Sample
     target: Any = None
+    source_rows: Any = None
 
 
 def metadata(rows: Dataset) -> pd.DataFrame:
@@ -83,6 +95,7 @@ class Pool:
         self.frame = metadata(rows)
         # A model that was trained elsewhere may meet a group that it has no embedding for.
         self.attribute_ids = processor.attribute_ids(self.frame.to_dict("records"), unseen_as_unknown=True)
+        self.processor = processor
         self.labels = self.frame["label"].to_numpy(np.int64) if "label" in self.frame else None
         self.has_masks = "mask" in rows.column_names
         pictures = rows.select_columns(["image", "mask"] if self.has_masks else ["image"])
@@ -98,16 +111,23 @@ class Pool:
     def __len__(self) -> int:
         return len(self.frame)
 
+    @cached_property
+    def prompts(self) -> list[str]:
+        """Each row's prompt, or none if the model reads no text. Read it once the processor has its template."""
+        return self.processor.prompts_of_rows(self.frame.to_dict("records")) if self.processor.text_length else []
+
     def take(self, rows: np.ndarray, device: torch.device) -> Sample:
         stored = self._store[rows.tolist()]
         labels = self.labels[rows] if self.labels is not None else None
         if self.has_masks:
             labels = self._planes(stored["classes"])[:, 0]
+        tokens = self.processor.tokenize([self.prompts[row] for row in rows]) if self.prompts else {}
         return Sample(
             pixels=to_device(self._planes(stored["pixels"]), device) / 255,
             attribute_ids=to_device(self.attribute_ids[rows], device),
             rows=to_device(rows, device),
             labels=None if labels is None else to_device(labels, device).long(),
+            **{name: to_device(array, device) for name, array in tokens.items()},
         )
 
     def masks(self) -> Iterator[np.ndarray]:

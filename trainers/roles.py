@@ -35,7 +35,7 @@ class Roles:
         """An attribute's groups, among the rows that the method sees."""
         seen = pd.concat([metadata(rows) for rows in (self.source, self.target) if rows is not None])
         if not (groups := sorted(set(groups_by_file(seen, attribute, bins).dropna()))):
-            raise InputError(f"--fia {attribute}: no training row has a known value. Fill the column, or leave it out.")
+            raise InputError(f"No training row has a known {attribute}. Fill the column, or leave the attribute out.")
         return groups
 
 
@@ -48,7 +48,7 @@ def assign_roles(data: DatasetDict, recipe: Recipe, task: str, adapts: bool, bin
     facts = describe(data)
     frames = {split: metadata(rows) for split, rows in data.items()}
     sources, targets = _choose_domains(recipe, facts, sorted({name for f in frames.values() for name in f["domain"]}))
-    for attribute in parse_names(recipe.attributes) + parse_names(recipe.fia):
+    for attribute in parse_names(recipe.attributes) + recipe.attributes_in_use:
         if unknown := [column for column in columns_of([attribute]) if column not in facts.attributes]:
             listed = ", ".join(facts.attributes) or "none"
             raise InputError(f"{recipe.data} has no attribute {unknown[0]!r}. Its attributes are: {listed}.")

@@ -1,5 +1,6 @@
 """A run's folder, and the `recipe.yaml` that says what it holds."""
 
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,9 @@ NOT_COMPARED = (
 )
 
 
-def resolved_recipe(settings: dict[str, Any], **record: Any) -> dict[str, Any]:
+def resolved_recipe(parts: list[Any], arguments: dict[str, Any], **record: Any) -> dict[str, Any]:
+    """What `recipe.yaml` holds. `parts` are the run's settings classes, or None for one that it lacks."""
+    settings = {name: value for part in parts if part for name, value in asdict(part).items()} | arguments
     kept = {name: getattr(value, "value", value) for name, value in settings.items() if value is not None}
     versions = {"fairdomain-hf": __version__} | {name: version(name) for name in ("torch", "transformers", "datasets")}
     return {name: value for name, value in kept.items() if not name.startswith(NOT_RECORDED)} | {
@@ -67,8 +70,9 @@ def refuse_other_run(folder: Path, recipe: dict[str, Any]) -> None:
         if saved.get(name) != recipe.get(name)
     ]
     was, now = saved.get(RECORD, {}), recipe[RECORD]
-    if was.get("data_fingerprint") != now["data_fingerprint"]:
-        differences.insert(0, "the data has changed")
+    for name in now:
+        if name.endswith("_fingerprint") and was.get(name) != now[name]:
+            differences.insert(0, f"the {name.removesuffix('_fingerprint')} changed")
     if was.get("processes") != now["processes"]:
         differences.append(f"it ran on {was.get('processes')} processes and now has {now['processes']}")
     if differences:

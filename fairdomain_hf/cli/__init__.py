@@ -11,8 +11,12 @@ from fairdomain_hf.flags import with_dashes
 
 COMMANDS = {
     "train": "train a model, then audit it on the test split of each domain",
+    "evaluate": "audit a trained model on labelled data, and probe what it leans on",
+    "predict": "run a trained model on files, folders or a table",
     "audit": "audit any model's predictions, group by group",
     "compare": "compare audited runs: better, fairer, or only levelled down?",
+    "benchmark": "run a grid of methods and seeds, and write its tables and figures",
+    "prompts": "write counterfactual prompts for a person to review",
     "data": "inspect, export or simulate a dataset",
 }
 
@@ -21,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="fairdomain",
         description="Measure and fix unfairness in medical image models across scanners.",
-        epilog="commands:\n" + "\n".join(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:11}{purpose}" for name, purpose in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)

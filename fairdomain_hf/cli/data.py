@@ -3,19 +3,10 @@
 import argparse
 import os
 from pathlib import Path
-from typing import Any
 
+from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
-
-# Each is a keyword of `load_dataset`.
-LOADER_OPTIONS = {
-    "mask_values": "the class of each stored value, such as 255=background,128=rim,0=cup",
-    "columns": "the table's own names for our columns, such as label=dx,file_name=path",
-    "positive_label": "which of two labels is the positive one",
-    "prompts": "a table with file_name and text, to be joined on",
-    "split_lists": "for a Harvard set: a folder with train.txt and test.txt, used instead of its folders",
-    "race_coding": "for a Harvard set whose files do not show it: public (2 is White) or legacy (2 is Asian)",
-}
+from fairdomain_hf.flags import add_settings
 
 
 def main(argv: list[str]) -> None:
@@ -49,22 +40,12 @@ def main(argv: list[str]) -> None:
     arguments.run(arguments)
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    for name, purpose in LOADER_OPTIONS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", help=purpose)
-
-
-def loader_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The flags of `add_data_arguments` as keywords for `load_dataset`."""
-    return {name: getattr(arguments, name) for name in LOADER_OPTIONS}
-
-
 def _add_source(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("path", nargs="?", help="a folder, table, zip or Hub dataset id, or `simulated`")
     source.add_argument("--data", help="the same, as `fairdomain train` spells it")
     parser.add_argument("--task", choices=["segmentation", "classification"], help="for a release that has both")
-    add_data_arguments(parser)
+    add_settings(parser, LoaderOptions)
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -77,8 +58,8 @@ def _inspect(arguments: argparse.Namespace) -> None:
     from fairdomain_hf.groups import parse_bins, parse_names
 
     source = arguments.path or arguments.data or ""
-    options = loader_options(arguments)
-    options["columns"] = parse_columns(arguments.columns)
+    options = loader_keywords(arguments)
+    options["columns"] = parse_columns(options["columns"])
     layout = open_layout(source, LoadOptions(task=arguments.task, **options))
     inspection = inspect_layout(layout, parse_names(arguments.attributes), parse_bins(arguments.bins))
     print(format_inspection(inspection))
@@ -100,7 +81,7 @@ def _export(arguments: argparse.Namespace) -> None:
     from fairdomain_hf.data.export import export_dataset
     from fairdomain_hf.groups import columns_of, parse_names
 
-    dataset = load_dataset(arguments.path or arguments.data or "", task=arguments.task, **loader_options(arguments))
+    dataset = load_dataset(arguments.path or arguments.data or "", task=arguments.task, **loader_keywords(arguments))
     attributes = columns_of(parse_names(arguments.attributes))
     columns = export_dataset(dataset, arguments.output_dir, attributes, arguments.text)
     print(f"Wrote {sum(dataset.num_rows.values())} rows to {arguments.output_dir}, with {', '.join(columns)}.")

@@ -27,10 +27,13 @@ class LoadOptions:
     prompts: str | None = None
     split_lists: str | None = None
     race_coding: str | None = None
+    validation_share: float | None = None
 
     def __post_init__(self) -> None:
         if self.task not in (None, *TASKS):
             raise InputError(f"The task is {' or '.join(TASKS)}, not {self.task!r}.")
+        if not 0 <= (self.validation_share or 0) <= 0.5:
+            raise InputError(f"--validation-share is {self.validation_share}. It must be from 0 to 0.5.")
 
 
 @dataclass

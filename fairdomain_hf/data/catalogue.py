@@ -9,7 +9,7 @@ import numpy as np
 from fairdomain_hf.data.cases import Case, Layout, Problems
 from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.data.prompt_table import join_prompts
-from fairdomain_hf.data.splits import assign_splits
+from fairdomain_hf.data.splits import assign_splits, hold_out_validation
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.masks import MaskCoding, values_in
 from fairdomain_hf.tables import label_classes
@@ -40,6 +40,7 @@ class Catalogue:
         self.split_origin = "drawn" if drawn == len(self.cases) else "partly drawn" if drawn else layout.split_origin
         self.columns = list(dict.fromkeys(column for case in self.cases for column in case.columns))
         assign_splits(self.cases, self.problems)
+        hold_out_validation(self.cases, layout.options.validation_share or 0)
         if layout.options.prompts:
             with self.problems.noting():
                 join_prompts(self.cases, layout.options.prompts)

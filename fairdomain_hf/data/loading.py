@@ -21,6 +21,7 @@ def load_dataset(
     prompts: str | os.PathLike[str] | None = None,
     split_lists: str | os.PathLike[str] | None = None,
     race_coding: str | None = None,
+    validation_share: float | None = None,
 ) -> DatasetDict:
     """Load a dataset as the splits `train`, `validation` and `test`, leaving out any that has no rows.
 
@@ -33,6 +34,7 @@ def load_dataset(
         prompts: a table with `file_name` and `text`, to be joined on.
         split_lists: for a Harvard set, a folder with `train.txt` and `test.txt`, which replace its folders' split.
         race_coding: for a Harvard set whose files do not show it, `public` (2 is White) or `legacy` (2 is Asian).
+        validation_share: if the data has no validation split, the share of its training patients that become one.
     """
     options = LoadOptions(
         task=task,
@@ -42,10 +44,12 @@ def load_dataset(
         prompts=os.fspath(prompts) if prompts else None,
         split_lists=os.fspath(split_lists) if split_lists else None,
         race_coding=race_coding,
+        validation_share=validation_share,
     )
     return build(open_layout(os.fspath(path), options))
 
 
 def parse_columns(columns: str | Mapping[str, str] | None) -> dict[str, str]:
     pairs = columns if isinstance(columns, Mapping) else parse_pairs(columns)
-    return {header_name(ours): header_name(theirs) for ours, theirs in pairs.items()}
+    named = {header_name(ours): header_name(theirs) for ours, theirs in pairs.items()}
+    return {ours: theirs for ours, theirs in named.items() if ours != theirs}

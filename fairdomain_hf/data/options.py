@@ -12,6 +12,7 @@ class LoaderOptions(Checked):
     columns: str | None = setting(None, "the table's own names for our columns, such as label=dx")
     positive_label: str | None = setting(None, "which of two labels is the positive one")
     prompts: str | None = setting(None, "a table of file_name and text to join on")
+    validation_share: float | None = setting(None, "without a validation split, the training share to hold out")
     split_lists: str | None = setting(None, "for a Harvard set, a folder with train.txt and test.txt")
     race_coding: str | None = setting(None, "for a Harvard set: public (2 is White) or legacy (2 is Asian)")
 

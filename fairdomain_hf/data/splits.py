@@ -30,9 +30,13 @@ def patient_key(patient_id: str) -> str:
     return number[1] if number else key
 
 
+def _position(key: str) -> float:
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) / 2**64
+
+
 def drawn_split(patient_id: str) -> str:
     """70/10/20 by a hash of the id alone, so a patient stays put whatever the seed, row order or other rows."""
-    position = int.from_bytes(hashlib.sha256(patient_key(patient_id).encode()).digest()[:8]) / 2**64
+    position = _position(patient_key(patient_id))
     return "train" if position < _TRAIN_BELOW else "validation" if position < _VALIDATION_BELOW else "test"
 
 
@@ -51,3 +55,11 @@ def assign_splits(cases: list[Case], problems: Problems) -> None:
     for case in cases:
         if not case.split:
             case.split = placed[case.patient_id].split if case.patient_id in placed else drawn_split(case.patient_id)
+
+
+def hold_out_validation(cases: list[Case], share: float) -> None:
+    """Unless there is a validation split, move a share of the training patients to one, by their ids alone."""
+    if all(case.split != "validation" for case in cases):
+        for case in cases:
+            if case.split == "train" and _position(f"validation {patient_key(case.patient_id)}") < share:
+                case.split = "validation"

@@ -1,17 +1,23 @@
 """The architectures and their processor. Importing this makes them known to the Auto classes."""
 
-from transformers import AutoConfig, AutoModel, AutoProcessor
-
-from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairConfig, FairModel, FairOutput
+from fairdomain_hf.models.auto import register_auto_classes
+from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
 from fairdomain_hf.models.cdtrans import CDTrans, CDTransConfig
 from fairdomain_hf.models.classifier import Classifier, ClassifierConfig
+from fairdomain_hf.models.config import FairConfig
+from fairdomain_hf.models.dafn import DAFN
 from fairdomain_hf.models.daformer import DAFormer, DAFormerConfig
 from fairdomain_hf.models.fia import FairIdentityAttention
+from fairdomain_hf.models.lvit import LViT, LViTConfig
+from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.processor import FairProcessor
+from fairdomain_hf.models.prompted import ExtraPrompts
+from fairdomain_hf.models.samed import SAMed, SAMedConfig
 from fairdomain_hf.models.transunet import TransUNet, TransUNetConfig
 
 __all__ = [
     "CLASSIFICATION",
+    "DAFN",
     "MODELS",
     "SEGMENTATION",
     "CDTrans",
@@ -20,11 +26,16 @@ __all__ = [
     "ClassifierConfig",
     "DAFormer",
     "DAFormerConfig",
+    "ExtraPrompts",
     "FairConfig",
     "FairIdentityAttention",
     "FairModel",
     "FairOutput",
     "FairProcessor",
+    "LViT",
+    "LViTConfig",
+    "SAMed",
+    "SAMedConfig",
     "TransUNet",
     "TransUNetConfig",
 ]
@@ -32,11 +43,10 @@ __all__ = [
 MODELS: dict[str, type[FairModel]] = {
     "daformer": DAFormer,
     "transunet": TransUNet,
+    "samed": SAMed,
+    "lvit": LViT,
     "classifier": Classifier,
     "cdtrans": CDTrans,
 }
 
-for _model in MODELS.values():
-    AutoConfig.register(_model.config_class.model_type, _model.config_class)
-    AutoModel.register(_model.config_class, _model)
-    AutoProcessor.register(_model.config_class, FairProcessor)
+register_auto_classes(MODELS.values())

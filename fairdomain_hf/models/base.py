@@ -1,96 +1,47 @@
-"""What every architecture shares: its config, its outputs and the contract that training methods rely on."""
+"""What every architecture shares: the contract that training methods rely on, FIA and DAFN."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
-from transformers.utils import ModelOutput
+from transformers import PreTrainedModel
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.models.config import FairConfig
+from fairdomain_hf.models.dafn import DAFN, Moments
 from fairdomain_hf.models.fia import FairIdentityAttention, withhold
+from fairdomain_hf.models.outputs import FairOutput
+from fairdomain_hf.models.stored import StoredModel
 
-FORMAT_VERSION = 1
 IGNORE = 255
 SEGMENTATION, CLASSIFICATION = "segmentation", "classification"
 
 
-class FairConfig(PreTrainedConfig):
-    """Settings of every architecture.
+class FairModel(StoredModel):
+    """An `encoder`, its `fia` blocks, `dafn` layers and a `head`. An architecture builds these, and `encode`.
 
-    Args:
-        backbone_config: the encoder's own config. It is saved in full, so loading needs none of the encoder's files.
-        pretrained_backbone: whether the encoder began from pretrained weights.
-        image_size: the side that the model was built for.
-        fia_groups: for each attribute that FIA reads, its groups. Empty means no FIA.
-        unknown_rate: the chance that an attribute is withheld in training.
+    Attributes:
+        prompted: whether the model reads text.
+        default_lora_rank: the rank at which a pretrained encoder is trained by default; 0 trains all its weights.
+        updates_dafn: whether each pass in training mode moves DAFN's statistics, as it does batch norm's. Our trainers
+            switch this off, and call `update_dafn` for the labelled source images alone.
     """
-
-    sub_configs: ClassVar[dict[str, type]] = {"backbone_config": AutoConfig}
-
-    format_version: int = FORMAT_VERSION
-    backbone_config: Any = None
-    pretrained_backbone: bool = False
-    image_size: int = 128
-    fia_groups: dict[str, list[str]] = field(default_factory=dict)
-    unknown_rate: float = 0.1
-
-    def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
-            raise InputError(
-                f"This model has format {self.format_version}, and this fairdomain-hf reads up to format "
-                f"{FORMAT_VERSION}. Upgrade fairdomain-hf."
-            )
-        if self.backbone_config is None:
-            self.backbone_config = self.small_backbone()
-        elif isinstance(self.backbone_config, dict):
-            self.backbone_config = AutoConfig.for_model(**self.backbone_config)
-        # config.json sorts its keys, so any other order of attributes would change on saving.
-        self.fia_groups = dict(sorted(self.fia_groups.items()))
-        super().__post_init__(**kwargs)
-
-    def small_backbone(self) -> PreTrainedConfig:
-        """The encoder that is trained from scratch when no backbone is named."""
-        return AutoConfig.for_model(
-            "resnet", embedding_size=16, hidden_sizes=[16, 32, 64, 128], depths=[1, 1, 1, 1], layer_type="basic"
-        )
-
-    @property
-    def class_names(self) -> list[str]:
-        """The classes in index order. Of a classifier's two classes, the last is the positive one."""
-        return [self.id2label[index] for index in range(self.num_labels)]
-
-    @classmethod
-    def adjustable(cls) -> list[str]:
-        """The fields that `--model-config` may set."""
-        shared = {entry.name for entry in fields(FairConfig)} - {"unknown_rate", "backbone_config"}
-        return [entry.name for entry in fields(cls) if entry.name not in shared]
-
-
-@dataclass
-class FairOutput(ModelOutput):
-    """`logits` are (B, classes) or (B, classes, H, W). `feature_maps` run from shallow to deep; `pooled` is (B, C)."""
-
-    loss: Any = None
-    logits: Any = None
-    feature_maps: Any = None
-    pooled: Any = None
-
-
-class FairModel(PreTrainedModel):
-    """An `encoder`, its `fia` blocks and a `head`. An architecture builds the three, and `encode` and `decode`."""
 
     config_class: ClassVar[type[FairConfig]] = FairConfig
     task: ClassVar[str]
+    prompted: ClassVar[bool] = False
+    default_lora_rank: ClassVar[int] = 0
+    suggested_backbone: ClassVar[str | None] = "microsoft/resnet-18"
     main_input_name = "pixel_values"
     supports_gradient_checkpointing = True
+    updates_dafn = True
 
     encoder: Any
-    head: nn.Module
+    head: Any
+    dafn: Any
 
     @classmethod
     def from_backbone(cls, backbone: str | None = None, **settings: Any) -> Self:
@@ -101,34 +52,56 @@ class FairModel(PreTrainedModel):
         config = copy.deepcopy(pretrained.config)
         config._name_or_path = ""  # a local path must not reach a published config
         model = cls(cls.config_class(backbone_config=config, pretrained_backbone=True, **settings))
-        model.encoder.backbone.load_state_dict(pretrained.state_dict())
+        model.start_from(pretrained)
         return model
 
     @classmethod
     def load_backbone(cls, backbone: str) -> PreTrainedModel:
-        """The pretrained network whose weights go into `encoder.backbone`."""
-        raise TypeError(f"{cls.__name__} takes no backbone.")
+        """The pretrained network that `start_from` is given."""
+        raise InputError(f"{cls.__name__} is trained from scratch. Leave --backbone out.")
+
+    def start_from(self, pretrained: PreTrainedModel) -> None:
+        self.encoder.backbone.load_state_dict(pretrained.state_dict())
 
     def with_fia(self, fia_groups: dict[str, list[str]]) -> Self:
         """A copy of this model with fresh FIA blocks. Until it is trained, it predicts exactly as this one does."""
         if self.config.fia_groups:
             raise InputError(f"This model already has FIA, on {', '.join(self.config.fia_groups)}.")
-        model = type(self)(self.config_class.from_dict({**self.config.to_dict(), "fia_groups": fia_groups}))
+        return self._extended(fia_groups=fia_groups)
+
+    def with_dafn(self, dafn_groups: dict[str, list[str]]) -> Self:
+        """A copy of this model with fresh DAFN layers. Until it is trained, it predicts exactly as this one does."""
+        if self.config.dafn_groups:
+            raise InputError(f"This model already has DAFN, on {', '.join(self.config.dafn_groups)}.")
+        return self._extended(dafn_groups=dafn_groups)
+
+    def _extended(self, **settings: Any) -> Self:
+        model = type(self)(self.config_class.from_dict(self.config.to_dict() | settings))
         model.load_state_dict(model.state_dict() | self.state_dict())
         return model.train(self.training)
 
     def fia_blocks(self, channels: Sequence[int], grids: Sequence[int]) -> nn.ModuleList:
         """One block for each width and grid side, or none if the config names no attribute."""
         counts = [len(groups) for groups in self.config.fia_groups.values()]
-        # `forward` withholds attributes once for all blocks, so that they agree on who is unknown.
+        # `features` withholds attributes once for all blocks, so that they agree on who is unknown.
         return nn.ModuleList(
             FairIdentityAttention(width, counts, grid=max(grid, 2), unknown_rate=0)
             for width, grid in zip(channels, grids, strict=True)
             if counts
         )
 
+    def dafn_layers(self, channels: Sequence[int]) -> nn.ModuleList:
+        """One layer for each width, or none if the config names no attribute."""
+        config = self.config
+        counts = [len(groups) for groups in config.dafn_groups.values()]
+        return nn.ModuleList(
+            DAFN(width, counts, config.dafn_statistics, config.dafn_restore_scale, config.dafn_rate)
+            for width in channels
+            if counts
+        )
+
     def encode(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> list[Tensor]:
-        """Feature maps (B, C, h, w) from shallow to deep, after FIA."""
+        """Feature maps (B, C, h, w) from shallow to deep, after FIA. The ids are those of FIA's attributes alone."""
         raise TypeError(f"{type(self).__name__} must define encode.")
 
     def decode(self, feature_maps: Sequence[Tensor]) -> Tensor:
@@ -140,22 +113,62 @@ class FairModel(PreTrainedModel):
             return attribute_ids
         return withhold(attribute_ids, self.config.unknown_rate)
 
+    def ids_of(self, attributes: Iterable[str], attribute_ids: Tensor | None) -> Tensor | None:
+        """The columns of `attribute_ids` that belong to some of the model's attributes."""
+        wanted, read = list(attributes), list(self.config.attribute_groups)
+        if attribute_ids is None or not wanted:
+            return None
+        if attribute_ids.ndim == 1:
+            attribute_ids = attribute_ids[:, None]
+        if attribute_ids.shape[1] != len(read):
+            raise ValueError(f"attribute_ids must have a column for each of {read}, not {attribute_ids.shape[1]}.")
+        return torch.stack([attribute_ids[:, read.index(name)] for name in wanted], 1)
+
+    def features(
+        self, pixel_values: Tensor, attribute_ids: Tensor | None = None, told_ids: Tensor | None = None
+    ) -> FairOutput:
+        """The outputs without `logits`. `told_ids` are the ids after withholding, if the caller needs them too."""
+        told_ids = self.withheld(attribute_ids) if told_ids is None else told_ids
+        pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)  # convolutions run faster so
+        feature_maps = self.encode(pixel_values, self.ids_of(self.config.fia_groups, told_ids))
+        return self.normalised(feature_maps, attribute_ids, told_ids)
+
+    def normalised(
+        self, feature_maps: Sequence[Tensor], attribute_ids: Tensor | None, told_ids: Tensor | None
+    ) -> FairOutput:
+        """The maps after DAFN. An image counts towards its true groups' statistics, even when those were withheld."""
+        moments = None
+        if self.dafn and self.config.use_dafn:
+            true, told = (self.ids_of(self.config.dafn_groups, ids) for ids in (attribute_ids, told_ids))
+            pairs = list(zip(self.dafn, feature_maps, strict=False))  # a prompted model's last layer is for text
+            moments = tuple(layer.moments(features, true) for layer, features in pairs) if self.training else None
+            feature_maps = [layer(features, told) for layer, features in pairs]
+        return FairOutput(feature_maps=tuple(feature_maps), pooled=feature_maps[-1].mean((2, 3)), moments=moments)
+
+    def update_dafn(self, moments: Sequence[Moments], settle: bool = True) -> None:
+        """Add the `moments` of a pass to DAFN's statistics. Without `settle` they wait for the next call."""
+        for layer, gathered in zip(self.dafn, moments, strict=True):
+            layer.update(gathered, settle)
+
     def forward(
         self, pixel_values: Tensor, attribute_ids: Tensor | None = None, labels: Tensor | None = None
     ) -> FairOutput:
         """Predict from the processor's outputs. With `labels`, the output holds their cross-entropy as `loss`."""
-        pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)  # convolutions run faster so
-        feature_maps = self.encode(pixel_values, self.withheld(attribute_ids))
-        logits = self.decode(feature_maps).float()
-        if self.task == SEGMENTATION:
-            logits = F.interpolate(logits.contiguous(), pixel_values.shape[2:], mode="bilinear")
+        outputs = self.features(pixel_values, attribute_ids)
+        return self.finished(outputs, self.resized(self.decode(outputs.feature_maps), pixel_values), labels)
+
+    def resized(self, logits: Tensor, pixel_values: Tensor) -> Tensor:
+        """Logits in float32, and a segmenter's at the images' size."""
+        if self.task != SEGMENTATION:
+            return logits.float()
+        return F.interpolate(logits.float().contiguous(), pixel_values.shape[2:], mode="bilinear")
+
+    def finished(self, outputs: FairOutput, logits: Tensor, labels: Tensor | None) -> FairOutput:
+        if outputs.moments and self.updates_dafn:
+            self.update_dafn(outputs.moments)
         ignored = IGNORE if self.task == SEGMENTATION else -100
-        return FairOutput(
-            loss=None if labels is None else F.cross_entropy(logits, labels, ignore_index=ignored),
-            logits=logits,
-            feature_maps=tuple(feature_maps),
-            pooled=feature_maps[-1].mean((2, 3)),
-        )
+        loss = None if labels is None else F.cross_entropy(logits, labels, ignore_index=ignored)
+        return FairOutput(loss=loss, logits=logits, **outputs)
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return self.head.parameters()
@@ -168,15 +181,3 @@ class FairModel(PreTrainedModel):
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
         """Keep each layer's own initialisation, FIA's zeros above all."""
-
-    @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
-        """As in transformers, but a weight that the files lack is an error: it would be left as arbitrary memory."""
-        wants_report = kwargs.pop("output_loading_info", False)
-        model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)
-        if lacking := sorted(report["missing_keys"]) + sorted(key for key, *_ in report["mismatched_keys"]):
-            raise InputError(
-                f"The saved model has no fitting weights for {lacking[0]} and {len(lacking) - 1} more. "
-                "Load it with its own config; `with_fia` adds FIA afterwards."
-            )
-        return (model, report) if wants_report else model

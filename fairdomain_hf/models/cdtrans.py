@@ -10,9 +10,10 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.base import FairOutput
+from fairdomain_hf.models.config import check_rate
 from fairdomain_hf.models.encoders import LastMapEncoder, read_backbone_config
-from fairdomain_hf.models.heads import FairClassifier, FeatureNorm, HeadsConfig, check_rate
+from fairdomain_hf.models.heads import FairClassifier, FeatureNorm, HeadsConfig
+from fairdomain_hf.models.outputs import FairOutput
 
 # The backbones whose blocks `CDTrans` can run, and how many tokens stand before their patches.
 LEADING_TOKENS = {"vit": 1, "deit": 2}
@@ -81,6 +82,7 @@ class CDTrans(FairClassifier):
     """Its `feature_maps` are the patch tokens and then the class token, as a map of one cell. The head reads that."""
 
     config_class = CDTransConfig
+    suggested_backbone = "google/vit-base-patch16-224"
     encoder: LastMapEncoder
 
     def __init__(self, config: CDTransConfig) -> None:
@@ -90,6 +92,7 @@ class CDTrans(FairClassifier):
         self.encoder = LastMapEncoder(vit)
         depth = vit.num_hidden_layers
         self.fia = self.fia_blocks([vit.hidden_size] * depth, [config.image_size // vit.patch_size] * depth)
+        self.dafn = self.dafn_layers([vit.hidden_size] * 2)
         self.head = self.new_head(vit.hidden_size)
         self.post_init()
 
@@ -111,15 +114,16 @@ class CDTrans(FairClassifier):
         The fusion stream starts from the target's tokens, and has the target patient's attributes.
         """
         pairs = len(pixel_values) // 2
-        tokens, attribute_ids = self._embed(pixel_values), self.withheld(attribute_ids)
-        if attribute_ids is not None:
-            attribute_ids = torch.cat([attribute_ids, attribute_ids[pairs:]])
-        patches, summary = self._transform(torch.cat([tokens, tokens[pairs:]]), attribute_ids, paired=True)
+
+        def with_fusion(rows: Any) -> Any:
+            return None if rows is None else torch.cat([rows, rows[pairs:]])
+
+        tokens, told_ids = with_fusion(self._embed(pixel_values)), with_fusion(self.withheld(attribute_ids))
+        feature_maps = self._transform(tokens, self.ids_of(self.config.fia_groups, told_ids), paired=True)
+        joint = self.normalised(feature_maps, with_fusion(attribute_ids), told_ids)
+        streams = [joint.take(slice(start, start + pairs)) for start in range(0, 3 * pairs, pairs)]
         # Each stream meets the head alone, so that its batch norm takes out the offset between the domains.
-        return [
-            FairOutput(logits=self.decode(maps).float(), feature_maps=maps, pooled=maps[-1].flatten(1))
-            for maps in zip(patches.split(pairs), summary.split(pairs), strict=True)
-        ]
+        return [FairOutput(logits=self.decode(stream.feature_maps).float(), **stream) for stream in streams]
 
     def _embed(self, pixel_values: Tensor) -> Tensor:
         if pixel_values.shape[2] != pixel_values.shape[3]:

@@ -34,6 +34,7 @@ class Classifier(FairClassifier):
             config.feature_shape = list(features.shape[1:3])
         channels, side = config.feature_shape
         self.fia = self.fia_blocks([channels], [side])
+        self.dafn = self.dafn_layers([channels])
         self.head = self.new_head(channels)
         self.post_init()
 

@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.base import SEGMENTATION, FairConfig, FairModel
+from fairdomain_hf.models.base import SEGMENTATION, FairModel
+from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.encoders import PyramidEncoder
+from fairdomain_hf.models.layers import conv_block
 
 
 class DAFormerConfig(FairConfig):
@@ -34,15 +36,6 @@ def default_head_width(encoder_channels: Sequence[int], image_size: int) -> int:
     """The paper's 256 at its 512 px. On smaller images so wide a head would cost several times its encoder."""
     by_size = 256 if image_size > 384 else 128 if image_size > 256 else 64
     return min(by_size, max(32, encoder_channels[-1] // 4 if by_size == 64 else encoder_channels[-1]))
-
-
-def conv_block(inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1) -> nn.Sequential:
-    padding = dilation * (kernel // 2)
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, groups=groups, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
 
 
 class DAFormerHead(nn.Module):
@@ -85,6 +78,7 @@ class DAFormer(FairModel):
             [channels[stage - 1] for stage in config.fia_stages],
             [config.image_size // 2 ** (stage + 1) for stage in config.fia_stages],
         )
+        self.dafn = self.dafn_layers(channels)
         self.head = DAFormerHead(channels, config.head_width, config)
         self.post_init()
 

@@ -18,12 +18,12 @@ CHAINS = {"segformer": (None, "stages"), "resnet": ("embedder", "encoder.stages"
 PYRAMID_LEVELS = 4
 
 
-def read_backbone_config(backbone: str) -> PreTrainedConfig:
+def read_backbone_config(backbone: str, role: str = "backbone") -> PreTrainedConfig:
     try:
         config = AutoConfig.from_pretrained(backbone, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot load the backbone {backbone!r}. Name a Hub model that you can reach, or a folder written by "
+            f"Cannot load the {role} {backbone!r}. Name a Hub model that you can reach, or a folder written by "
             f"save_pretrained. ({str(error).splitlines()[0]})"
         ) from None
     # The backbone's own classes are of no use here, and ImageNet's thousand would fill config.json.
@@ -46,6 +46,12 @@ def load_weights(model_class: Any, backbone: str, config: PreTrainedConfig, **op
     if missing := sorted(name for name in report["missing_keys"] if "norm" not in name and "mask_token" not in name):
         raise InputError(f"{backbone!r} has no weights for {missing[0]} and {len(missing) - 1} more of its layers.")
     return model
+
+
+def without_pooler(model_class: Any) -> dict[str, bool]:
+    """The options that leave out a pooling layer, which nothing would read or train."""
+    has_pooler = "add_pooling_layer" in inspect.signature(model_class.__init__).parameters
+    return {"add_pooling_layer": False} if has_pooler else {}
 
 
 class PyramidEncoder(nn.Module):
@@ -116,8 +122,7 @@ class LastMapEncoder(nn.Module):
             raise InputError(f"A {config.model_type!r} model is no image encoder. Use one such as ResNet, Swin or ViT.")
         if config.model_type == "segformer":
             config.reshape_last_stage = True
-        has_pooler = "add_pooling_layer" in inspect.signature(model_class.__init__).parameters
-        return model_class, {"add_pooling_layer": False} if has_pooler else {}
+        return model_class, without_pooler(model_class)
 
     def forward(self, pixel_values: Tensor) -> Tensor:
         options, config = dict(self.call_options), self.backbone.config

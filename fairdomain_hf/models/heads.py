@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.base import CLASSIFICATION, FairConfig, FairModel, FairOutput
+from fairdomain_hf.models.base import CLASSIFICATION, FairModel
+from fairdomain_hf.models.config import FairConfig, check_rate
 
 MAX_HEAD_WIDTH = 1000  # CGDM's, on ResNet-50's 2,048 channels
 
@@ -61,11 +62,6 @@ class HeadsConfig(FairConfig):
         super().__post_init__(**kwargs)
 
 
-def check_rate(name: str, rate: Any) -> None:
-    if not (isinstance(rate, int | float) and 0 <= rate < 1):
-        raise InputError(f"{name} is {rate!r}. It must be at least 0 and below 1.")
-
-
 class FairClassifier(FairModel):
     """A model that gives each image a class. An architecture sets `head` with `new_head`."""
 
@@ -82,19 +78,14 @@ class FairClassifier(FairModel):
         return TwoHeads(channels, config.head_width, config.num_labels, config.head_dropout)
 
     def with_heads(self, head_count: int) -> Self:
-        """This model if it has that many heads, else a copy with its encoder and FIA under untrained heads."""
+        """This model if it has that many heads, else a copy with its encoder, FIA and DAFN under untrained heads."""
         if head_count == self.config.head_count:
             return self
         model = type(self)(self.config_class.from_dict({**self.config.to_dict(), "head_count": head_count}))
         model.encoder.load_state_dict(self.encoder.state_dict())
         model.fia.load_state_dict(self.fia.state_dict())
+        model.dafn.load_state_dict(self.dafn.state_dict())
         return model.train(self.training)
-
-    def features(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> FairOutput:
-        """The outputs without `logits`, for a method that runs each head itself."""
-        pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)
-        feature_maps = self.encode(pixel_values, self.withheld(attribute_ids))
-        return FairOutput(feature_maps=tuple(feature_maps), pooled=feature_maps[-1].mean((2, 3)))
 
     def decode(self, feature_maps: Sequence[Tensor]) -> Tensor:
         return self.head(feature_maps[-1].mean((2, 3)))

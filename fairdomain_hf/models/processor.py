@@ -1,29 +1,42 @@
-"""Images and attributes in, model inputs out; and logits back to masks."""
+"""Images, attributes and text in, model inputs out; and logits back to masks."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from transformers.utils import cached_file
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, group_of, intersect
 from fairdomain_hf.images import read_image
 from fairdomain_hf.models.fia import UNKNOWN
+from fairdomain_hf.models.templates import filled, template_fields
 
 Attributes = Mapping[str, Any]
+TOKENIZER_FILE = "tokenizer.json"
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+
+logger = logging.getLogger(__name__)
 
 
 def resize_image(image: Any, size: int) -> np.ndarray:
     """A file, PIL image or array as (3, size, size) bytes. Training and prediction both come through here."""
     resized = Image.fromarray(read_image(image)).resize((size, size), Image.Resampling.BILINEAR)
     return np.ascontiguousarray(np.asarray(resized.convert("RGB")).transpose(2, 0, 1))
+
+
+def _by_column(patient: Attributes | None) -> dict[str, Any]:
+    return {str(name).strip().lower(): value for name, value in (patient or {}).items()}
 
 
 class FairProcessor(BaseImageProcessor):
@@ -34,6 +47,9 @@ class FairProcessor(BaseImageProcessor):
         image_mean, image_std: per channel, on the scale 0 to 1.
         attribute_groups: for each attribute that the model reads, its groups.
         bins: the edges at which numeric attributes are cut.
+        text_length: for a model that reads text, the tokens that each prompt is cut or padded to.
+        prompt_template: the prompt of an image without text. `{age}` and the like stand for the patient's values.
+        tokenizer: the text encoder's. It is saved beside the settings.
     """
 
     def __init__(
@@ -43,6 +59,9 @@ class FairProcessor(BaseImageProcessor):
         image_std: Sequence[float] = IMAGENET_DEFAULT_STD,
         attribute_groups: Mapping[str, Sequence[str]] | None = None,
         bins: Bins | None = None,
+        text_length: int | None = None,
+        prompt_template: str | None = None,
+        tokenizer: Tokenizer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -51,6 +70,8 @@ class FairProcessor(BaseImageProcessor):
         self.attribute_groups = {name: list(groups) for name, groups in sorted((attribute_groups or {}).items())}
         read = columns_of(self.attribute_groups)
         self.bins = {name: list(edges) for name, edges in {**DEFAULT_BINS, **(bins or {})}.items() if name in read}
+        self.text_length, self.prompt_template = text_length, prompt_template
+        self.tokenizer: Any = tokenizer
 
     def __call__(self, images: Any, attributes: Any = None, **kwargs: Any) -> BatchFeature:
         return self.preprocess(images, attributes, **kwargs)
@@ -60,17 +81,61 @@ class FairProcessor(BaseImageProcessor):
         images: Any,
         attributes: Attributes | Sequence[Attributes | None] | None = None,
         return_tensors: str | None = "pt",
+        text: str | Sequence[str | None] | None = None,
     ) -> BatchFeature:
-        """`images` are paths, PIL images or arrays; `attributes` has a mapping such as `{"sex": "F"}` for each."""
+        """`images` are paths, PIL images or arrays; `attributes` has a mapping such as `{"sex": "F"}` for each.
+
+        `text` has a prompt for each image, or is one for all. Where it is None, the template stands in.
+        """
         images = images if isinstance(images, list | tuple) else [images]
+        patients = [attributes] if isinstance(attributes, Mapping) else attributes or [None] * len(images)
+        texts = [text] * len(images) if text is None or isinstance(text, str) else text
+        for name, given, is_read in (("attributes", patients, self.columns), ("text", texts, self.text_length)):
+            if is_read and len(given) != len(images):
+                raise InputError(f"There are {len(images)} images but {name} for {len(given)}. Give one each.")
         pixels = torch.from_numpy(np.stack([resize_image(image, self.image_size) for image in images]))
         inputs = {"pixel_values": self.normalise(pixels / 255).numpy()}
         if self.attribute_groups:
-            patients = [attributes] if isinstance(attributes, Mapping) else attributes or [None] * len(images)
-            if len(patients) != len(images):
-                raise InputError(f"There are {len(images)} images but attributes for {len(patients)}. Give one each.")
             inputs["attribute_ids"] = self.attribute_ids(patients)
+        if self.text_length:
+            prompts = self.prompts(texts, patients if self.columns else None)
+            if count := self.count_truncated(prompts):
+                logger.warning("%d of %d prompts are cut to %d tokens.", count, len(prompts), self.text_length)
+            inputs |= self.tokenize(prompts)
         return BatchFeature(inputs, tensor_type=return_tensors)
+
+    @property
+    def columns(self) -> list[str]:
+        """The patient's columns that reach the model, as groups or through the template."""
+        return columns_of([*self.attribute_groups, *template_fields(self.prompt_template or "")])
+
+    def prompts(self, texts: Sequence[str | None], patients: Sequence[Attributes | None] | None = None) -> list[str]:
+        """Each text, or the filled template where it is missing. An empty string is a prompt, and stays empty."""
+        return [
+            text if isinstance(text, str) else filled(self.prompt_template or "", _by_column(patient))
+            for text, patient in zip(texts, patients or [None] * len(texts), strict=True)
+        ]
+
+    def prompts_of_rows(self, rows: Sequence[Attributes]) -> list[str]:
+        """The prompts of a table's rows, in which a blank `text` is a missing one."""
+        texts = [row.get("text") for row in rows]
+        return self.prompts([text if isinstance(text, str) and text.strip() else None for text in texts], rows)
+
+    def tokenize(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
+        """`input_ids` and `attention_mask`. Their length is fixed, so no prompt depends on the others of its batch."""
+        encodings, shape = self._encoded(prompts), (len(prompts), self.text_length or 0)
+        return {
+            "input_ids": np.array([encoding.ids for encoding in encodings], np.int64).reshape(shape),
+            "attention_mask": np.array([encoding.attention_mask for encoding in encodings], np.int64).reshape(shape),
+        }
+
+    def count_truncated(self, prompts: Sequence[str]) -> int:
+        return sum(bool(encoding.overflowing) for prompt in prompts for encoding in self._encoded([prompt]))
+
+    def _encoded(self, prompts: Sequence[str]) -> list[Any]:
+        self.tokenizer.enable_truncation(self.text_length)
+        self.tokenizer.enable_padding(**self.tokenizer.padding | {"length": self.text_length})
+        return [self.tokenizer.encode(prompt) for prompt in prompts]
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Standardise (B, 3, H, W) pixels that run from 0 to 1."""
@@ -94,8 +159,7 @@ class FairProcessor(BaseImageProcessor):
 
     def groups_of(self, patient: Attributes | None) -> dict[str, str | None]:
         """The patient's group under each attribute that the model reads."""
-        values = {str(name).strip().lower(): value for name, value in (patient or {}).items()}
-        read = columns_of(self.attribute_groups)
+        values, read = _by_column(patient), self.columns
         if values and read and not values.keys() & set(read):
             raise InputError(f"The model reads {', '.join(read)}, but was given only {', '.join(values)}.")
         return {
@@ -114,3 +178,22 @@ class FairProcessor(BaseImageProcessor):
             F.interpolate(logits[None], tuple(size), mode="bilinear")[0].max(0).indices
             for logits, size in zip(outputs.logits, sizes, strict=True)
         ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_dict().items() if name != "tokenizer"}
+
+    def save_pretrained(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
+        if self.tokenizer is not None:
+            Path(save_directory).mkdir(parents=True, exist_ok=True)
+            self.tokenizer.save(str(Path(save_directory) / TOKENIZER_FILE), pretty=False)
+        return super().save_pretrained(save_directory, *args, **kwargs)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> Any:
+        options = {name: kwargs[name] for name in HUB_OPTIONS if name in kwargs}
+        loaded = super().from_pretrained(pretrained_model_name_or_path, **kwargs)
+        processor = loaded[0] if isinstance(loaded, tuple) else loaded
+        if processor.text_length:
+            path = cached_file(pretrained_model_name_or_path, TOKENIZER_FILE, **options)
+            processor.tokenizer = Tokenizer.from_file(str(path))
+        return loaded

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from transformers import AutoConfig, PreTrainedConfig, ViTConfig
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.base import SEGMENTATION, FairConfig, FairModel
-from fairdomain_hf.models.daformer import conv_block
+from fairdomain_hf.models.base import SEGMENTATION, FairModel
+from fairdomain_hf.models.config import FairConfig
+from fairdomain_hf.models.layers import conv_block
 from fairdomain_hf.models.transunet_encoder import TransUNetEncoder, bit_config, load_cnn, load_vit
 
 VIT_BASE_WIDTH = 768
@@ -89,6 +90,7 @@ class TransUNetHead(nn.Module):
 class TransUNet(FairModel):
     config_class = TransUNetConfig
     task = SEGMENTATION
+    suggested_backbone = "google/vit-base-patch16-224"
     encoder: TransUNetEncoder
 
     def __init__(self, config: TransUNetConfig) -> None:
@@ -97,6 +99,7 @@ class TransUNet(FairModel):
         self.encoder = TransUNetEncoder(config.backbone_config, config.cnn_config)
         width = config.backbone_config.hidden_size
         self.fia = self.fia_blocks([width], [config.image_size // self.encoder.stride])
+        self.dafn = self.dafn_layers([*self.encoder.skip_channels, width])
         self.head = TransUNetHead(width, self.encoder.skip_channels, config)
         self.post_init()
 

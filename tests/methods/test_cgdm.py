@@ -16,7 +16,7 @@ from fairdomain_hf.trainers.cgdm import (
     information_loss,
     pseudo_label_loss,
 )
-from fairdomain_hf.trainers.clustering import centroid_labels, joined
+from fairdomain_hf.trainers.clustering import centroid_labels
 from tests.methods.gradients import changed_by_each_phase, gradient
 from tests.training.tiny import TINY_CONFIGS, differing, prepared, trained
 
@@ -90,7 +90,7 @@ def test_each_phase_has_the_papers_terms_once_the_first_round_is_over(tmp_path):
     with torch.no_grad():
         trainer.refresh()
     assert set(trainer.memory.pseudo_labels.tolist()) == {0, 1}
-    of_source, of_target = network.head.each(trainer.run(joined(batch)).pooled).chunk(2, 1)
+    of_source, of_target = network.head.each(trainer.run(batch.source + batch.target).pooled).chunk(2, 1)
     source = sum(F.cross_entropy(logits, batch.source.labels) for logits in of_source)
     pseudo = pseudo_label_loss(of_target, trainer.memory.pseudo_labels[batch.target.rows])
     apart = gradient_discrepancy(source, pseudo, list(network.head_parameters()))

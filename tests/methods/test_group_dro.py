@@ -55,7 +55,7 @@ def test_the_weights_stay_a_distribution_and_can_recover_from_huge_losses():
 
 
 def test_two_ranks_that_each_lack_a_group_give_the_loss_of_one_batch():
-    totals = torch.tensor([[2.0, 4.0, 0.0], [2.0, 2.0, 0.0]])  # both ranks' sums and counts
+    totals = torch.tensor([[2.0, 4.0, 6.0], [2.0, 2.0, 4.0]])  # both ranks' sums and counts
     ranks = [GroupDRO([2, 2], lambda _: totals, step_size=math.log(3)) for _ in range(2)]
     losses = [loss_of(ranks[0], [0.5, 1.5], [0, 0]), loss_of(ranks[1], [1.0, 3.0], [1, 1])]
     assert (sum(losses) / 2).item() == pytest.approx(1.75)

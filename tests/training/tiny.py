@@ -1,7 +1,11 @@
 """Small runs for tests: a few simulated patients, a few steps, and models that need no download."""
 
+import functools
+import string
+import tempfile
+
 import torch
-from transformers import TrainerCallback
+from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback
 
 from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers import METHODS, Run
@@ -17,7 +21,25 @@ VIT = {
     "image_size": 64,
     "patch_size": 16,
 }
+SAM = {
+    "model_type": "sam",
+    "vision_config": {
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "global_attn_indexes": [1],
+        "output_channels": 16,
+        "num_pos_feats": 8,
+        "window_size": 3,
+        "image_size": 128,
+        "initializer_range": 0.02,
+    },
+    "mask_decoder_config": {"hidden_size": 16, "mlp_dim": 16, "num_attention_heads": 2, "iou_head_hidden_dim": 8},
+    "prompt_encoder_config": {"hidden_size": 16, "image_size": 128},
+}
 TINY_CONFIGS = {
+    "samed": {"backbone_config": SAM},
+    "lvit": {"width": 8},
     "daformer": {"backbone_config": RESNET | {"layer_type": "basic"}, "head_width": 8},
     "classifier": {"backbone_config": RESNET | {"layer_type": "basic"}},
     "transunet": {"backbone_config": VIT, "decoder_widths": [8, 8, 8, 4, 4]},
@@ -26,9 +48,31 @@ TINY_CONFIGS = {
 PAIRS = [(model, method) for model in MODELS for method in METHODS if not METHODS[method].check_model(MODELS[model])]
 
 
+_FOLDER = tempfile.TemporaryDirectory(prefix="fairdomain-text-encoder-")
+
+
+@functools.cache
+def text_encoder():
+    """The folder of an untrained BERT that spells out every word but a few."""
+    letters = string.ascii_lowercase + string.digits
+    words = "this segment the and in of is optic disc cup rim left right eye image medical year old glaucoma"
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *".,-", *letters, *(f"##{letter}" for letter in letters)]
+    vocabulary = {token: index for index, token in enumerate(tokens + words.split())}
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        BertModel(BertConfig(vocab_size=len(vocabulary), **sizes)).save_pretrained(_FOLDER.name)
+    BertTokenizer(vocab=vocabulary).save_pretrained(_FOLDER.name)
+    return _FOLDER.name
+
+
 def options(folder, model="daformer", method="erm", **changes):
     usual = {"data": DATA, "model_config": TINY_CONFIGS.get(model), "max_steps": 4, "save_strategy": "no"}
     quiet = {"disable_tqdm": True, "logging_strategy": "no", "use_cpu": True}
+    if model in MODELS and MODELS[model].prompted:
+        usual |= {"text_encoder": text_encoder(), "text_length": 32}
+    if method == "fairvlm":
+        usual |= {"attributes": "race", "similarity_encoder": text_encoder(), "min_similarity": 0.0, "max_attempts": 8}
     return usual | quiet | {"output_dir": folder, "model": model, "method": method} | changes
 
 

@@ -1,12 +1,16 @@
 """Group distributionally robust optimisation (Sagawa et al., ICLR 2020, algorithm 1)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from fairdomain_hf.flags import setting
 from fairdomain_hf.models import FairOutput
-from fairdomain_hf.trainers.objectives.base import UNKNOWN_GROUP, Objective, group_totals
+from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, SumOverRanks, group_totals, membership
+from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
 TINY = 1e-30  # a weight of exactly 0 could never grow again
 
@@ -21,6 +25,17 @@ def reweigh(weights: Tensor, group_losses: Tensor, present: Tensor, step_size: f
     return torch.where(present, shares * (1 - (weights * ~present).sum()), weights).clamp(min=TINY)
 
 
+def default_step_size(steps: int) -> float:
+    """The paper's 0.01 from 3,000 steps on. At that rate a short run would end before the weights had moved."""
+    return min(max(30 / steps, 0.01), 0.1)
+
+
+@dataclass
+class DROSettings(ObjectiveSettings):
+    dro_step_size: float | None = setting(None, "how fast weight moves to the worst group: 0.01 to 0.1")
+    dro_size_adjustment: float = setting(0.0, "a group of n images counts as this over the root of n worse")
+
+
 class GroupDRO(Objective):
     """The groups' mean losses, under weights that drift towards the worst group.
 
@@ -31,13 +46,14 @@ class GroupDRO(Objective):
         size_adjustment: C. A group of n images competes for weight as if its loss were C/√n higher.
     """
 
+    settings_class = DROSettings
     weights: Tensor
     adjustments: Tensor
 
     def __init__(
         self,
         group_sizes: Sequence[int],
-        sum_over_ranks: Callable[[Tensor], Tensor] = Tensor.detach,
+        sum_over_ranks: SumOverRanks = Tensor.detach,
         step_size: float = 0.01,
         size_adjustment: float = 0.0,
     ) -> None:
@@ -46,17 +62,25 @@ class GroupDRO(Objective):
         self.register_buffer("weights", torch.full((len(group_sizes),), 1 / len(group_sizes)))
         self.register_buffer("adjustments", size_adjustment / torch.tensor(self.group_sizes).clamp(min=1).sqrt())
 
+    @classmethod
+    def for_run(cls, trainer: Any, groups: TrainingGroups, settings: Any) -> Self:
+        if settings.dro_step_size is None:
+            settings.dro_step_size = default_step_size(trainer.args.max_steps)
+        return cls(groups.sizes, trainer.sum_over_ranks, settings.dro_step_size, settings.dro_size_adjustment)
+
     def forward(self, outputs: FairOutput, labels: Tensor, losses: Tensor, groups: Tensor) -> Tensor:
-        # The unknown samples are counted as one more group, the last.
-        known = len(self.weights)
-        sums, counts = group_totals(losses, groups.masked_fill(groups == UNKNOWN_GROUP, known), known + 1)
-        all_sums, all_counts = self.sum_over_ranks(torch.stack([sums, counts]))
-        present = all_counts[:known] > 0
+        return (self.emphasis(losses, groups) * losses).mean()
+
+    @torch.no_grad()
+    def emphasis(self, losses: Tensor, groups: Tensor) -> Tensor:
+        """Move the weights, and give each sample's factor. Over all ranks the factors' mean is 1."""
+        members = membership(groups, len(self.weights))
+        known = members.any(0)
+        # The samples that have any group are counted as one more, the last.
+        sums, counts = self.sum_over_ranks(group_totals(losses, torch.cat([members, known[None]])))
+        present, sizes = counts[:-1] > 0, counts[:-1].clamp(min=1)
         if self.training:
-            group_losses = all_sums[:known] / all_counts[:known].clamp(min=1) + self.adjustments
-            self.weights.copy_(reweigh(self.weights, group_losses, present, self.step_size))
+            self.weights.copy_(reweigh(self.weights, sums[:-1] / sizes + self.adjustments, present, self.step_size))
         shares = self.weights * present
         shares = shares / shares.sum().clamp(min=TINY)
-        # Each group stands for its share of the known samples. The mean of this over the ranks is the whole batch's.
-        emphasis = shares * all_counts[:known].sum() / all_counts[:known].clamp(min=1)
-        return ((emphasis * sums[:known]).sum() + sums[known]) / len(losses)
+        return torch.where(known, (members * (shares * counts[-1] / sizes)[:, None]).sum(0), 1)

@@ -1,0 +1,97 @@
+"""The settings that every architecture has."""
+
+from dataclasses import field, fields
+from typing import Any, ClassVar
+
+from transformers import AutoConfig, PreTrainedConfig
+
+from fairdomain_hf.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class FairConfig(PreTrainedConfig):
+    """Settings of every architecture.
+
+    Args:
+        backbone_config: the encoder's own config. It is saved in full, so loading needs none of the encoder's files.
+        pretrained_backbone: whether the encoder began from pretrained weights.
+        image_size: the side that the model was built for.
+        fia_groups: for each attribute that FIA reads, its groups. Empty means no FIA.
+        dafn_groups: the same for DAFN.
+        unknown_rate: the chance that an attribute is withheld in training.
+        dafn_statistics: `own` for those of the patient's groups, or `shared` for the mean of all groups'.
+        dafn_restore_scale: whether DAFN's output gets the mean and deviation of all patients, or 0 and 1.
+        dafn_rate: the weight of new statistics in DAFN's moving averages.
+        use_dafn: set it to False to predict without DAFN.
+    """
+
+    sub_configs: ClassVar[dict[str, type]] = {"backbone_config": AutoConfig}
+    # The fields that have flags of their own, or follow from the data.
+    derived: ClassVar[tuple[str, ...]] = (
+        "format_version",
+        "pretrained_backbone",
+        "image_size",
+        "fia_groups",
+        "dafn_groups",
+        "use_dafn",
+    )
+
+    format_version: int = FORMAT_VERSION
+    backbone_config: Any = None
+    pretrained_backbone: bool = False
+    image_size: int = 128
+    fia_groups: dict[str, list[str]] = field(default_factory=dict)
+    dafn_groups: dict[str, list[str]] = field(default_factory=dict)
+    unknown_rate: float = 0.1
+    dafn_statistics: str = "own"
+    dafn_restore_scale: bool = True
+    dafn_rate: float = 0.3
+    use_dafn: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"This model has format {self.format_version}, and this fairdomain-hf reads up to format "
+                f"{FORMAT_VERSION}. Upgrade fairdomain-hf."
+            )
+        if self.backbone_config is None:
+            self.backbone_config = self.small_backbone()
+        elif isinstance(self.backbone_config, dict):
+            self.backbone_config = AutoConfig.for_model(**self.backbone_config)
+        # config.json sorts its keys, so any other order of attributes would change on saving.
+        self.fia_groups = dict(sorted(self.fia_groups.items()))
+        self.dafn_groups = dict(sorted(self.dafn_groups.items()))
+        if any(self.dafn_groups.get(name, groups) != groups for name, groups in self.fia_groups.items()):
+            raise InputError("An attribute that both FIA and DAFN read must have the same groups in both.")
+        if self.dafn_statistics not in ("own", "shared"):
+            raise InputError(f"dafn_statistics is {self.dafn_statistics!r}. It takes own or shared.")
+        check_rate("dafn_rate", self.dafn_rate)
+        super().__post_init__(**kwargs)
+
+    def small_backbone(self) -> PreTrainedConfig | None:
+        """The encoder that is trained from scratch when no backbone is named."""
+        return AutoConfig.for_model(
+            "resnet", embedding_size=16, hidden_sizes=[16, 32, 64, 128], depths=[1, 1, 1, 1], layer_type="basic"
+        )
+
+    @property
+    def class_names(self) -> list[str]:
+        """The classes in index order. Of a classifier's two classes, the last is the positive one."""
+        return [self.id2label[index] for index in range(self.num_labels)]
+
+    @property
+    def attribute_groups(self) -> dict[str, list[str]]:
+        """Every attribute that the model reads, in the order of the columns of `attribute_ids`."""
+        return dict(sorted((self.fia_groups | self.dafn_groups).items()))
+
+    @classmethod
+    def adjustable(cls) -> list[str]:
+        """The fields that `--model-config` may set."""
+        fixed = {*cls.derived, *(entry.name for entry in fields(PreTrainedConfig))}
+        return [entry.name for entry in fields(cls) if entry.name not in fixed]
+
+
+def check_rate(name: str, rate: Any) -> None:
+    if not (isinstance(rate, int | float) and 0 <= rate < 1):
+        raise InputError(f"{name} is {rate!r}. It must be at least 0 and below 1.")
