@@ -2,14 +2,31 @@
 
 from collections.abc import Iterable
 
-from transformers import AutoConfig, AutoModel, AutoProcessor
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForImageClassification,
+    AutoModelForSemanticSegmentation,
+    AutoProcessor,
+)
 
-from fairdomain_hf.models.base import FairModel
+# The same name at the top of transformers 5.17 is a placeholder that asks for torchvision.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
 from fairdomain_hf.models.processor import FairProcessor
+
+TASK_AUTO_CLASSES = {SEGMENTATION: AutoModelForSemanticSegmentation, CLASSIFICATION: AutoModelForImageClassification}
 
 
 def register_auto_classes(models: Iterable[type[FairModel]]) -> None:
     for model in models:
-        AutoConfig.register(model.config_class.model_type, model.config_class)
-        AutoModel.register(model.config_class, model)
-        AutoProcessor.register(model.config_class, FairProcessor)
+        config = model.config_class
+        AutoConfig.register(config.model_type, config)
+        AutoModel.register(config, model)
+        TASK_AUTO_CLASSES[model.task].register(config, model)
+        AutoProcessor.register(config, FairProcessor)
+        # One class for either backend, so that installing torchvision changes no pixel.
+        AutoImageProcessor.register(
+            config, image_processor_classes=dict.fromkeys(("pil", "torchvision"), FairProcessor)
+        )
