@@ -5,6 +5,7 @@ the "Chinese" of a city and the age of a relative are never taken for the patien
 """
 
 import re
+from itertools import groupby
 from random import Random
 from typing import NamedTuple
 
@@ -103,17 +104,17 @@ class Demographics:
         ]
         self.pronouns = [Edit(*match.span(), match[0]) for match in _PRONOUN.finditer(text)]
         sexed = [mention.value for mention in self.mentions if mention.kind == "sex"] + self.pronouns
-        self.sexes = {"female" if word.text.lower() in _FEMALE else "male" for word in sexed}
+        # In order of turns, so that two people's sexes cannot be exchanged unnoticed.
+        self.sexes = [sex for sex, _ in groupby(_sex_of(word.text) for word in sorted(sexed))]
         self.ages = {_years(mention.value.text) for mention in self.mentions if mention.kind == "age"}
         self.origins = {mention.value.text.lower() for mention in self.mentions if mention.kind in _CHOICES}
 
         rest = apply_edits(text, [Edit(*mention.whole, "") for mention in self.mentions])
         others = bool(OTHER_PEOPLE.search(rest))
         self.sex_is_bound = others or len(self.sexes) > 1 or bool(SEX_BOUND.search(rest) or _UNREAD_SEX.search(rest))
-        self.age_is_bound = (
-            bool(AGE_BOUND.search(rest)) or len(self.ages) > 1 or any(age < ADULT_AGES.start for age in self.ages)
-        )
-        self.origin_is_bound = bool(ORIGIN_BOUND.search(rest))
+        child = any(age < ADULT_AGES.start for age in self.ages) or any(word.text in ("girl", "boy") for word in sexed)
+        self.age_is_bound = child or len(self.ages) > 1 or bool(AGE_BOUND.search(rest))
+        self.origin_is_bound = bool(ORIGIN_BOUND.search(self.neutral()))
 
     def neutral(self) -> str:
         """The note without age, race, ethnicity and language, and with "patient" for every word that gives the sex."""
@@ -171,6 +172,10 @@ def _introduced(text: str) -> list[Mention]:
 def _mention(kind: str, match: re.Match[str]) -> Mention:
     group = "value" if match["value"] else "late"
     return Mention(kind, Edit(*match.span(group), match[group]), match.span())
+
+
+def _sex_of(word: str) -> str:
+    return "female" if word.lower() in _FEMALE else "male"
 
 
 def _years(words: str) -> int:

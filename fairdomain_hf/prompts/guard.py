@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts import guard_terms as terms
+from fairdomain_hf.prompts.bound_facts import SEX_BOUND
 from fairdomain_hf.prompts.demographics import ADULT_AGES, Demographics
 from fairdomain_hf.prompts.synonyms import Synonyms
 from fairdomain_hf.prompts.text import AUXILIARIES, CONJUNCTIONS, PREPOSITIONS, tokens
@@ -84,6 +85,7 @@ class MeaningGuard:
             "a measurement": Counter(numbers),
             "a severity": qualified("severity"),
             "a person or origin": Counter(word.text for word in words if word.kind == "person"),
+            "a sex-bound fact": Counter(set(SEX_BOUND.findall(text))),
             "the order of measurements": Counter([" ".join(numbers)]),
             "what belongs together": Counter(
                 " ".join(sorted({word.text for word in clause if word.kind not in ("", "negation")}))
@@ -101,7 +103,7 @@ def read_findings(path: str) -> list[str]:
 
 
 def _demographic_objection(old: Demographics, new: Demographics) -> str:
-    if old.sex_is_bound and new.sexes - old.sexes:
+    if old.sex_is_bound and new.sexes not in ([], old.sexes):
         return "changes the sex, to which a fact or another person in the note is tied"
     if len(new.sexes) > max(len(old.sexes), 1):
         return "gives the patient both sexes"

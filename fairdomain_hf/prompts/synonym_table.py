@@ -25,38 +25,62 @@ class Context:
 
 _START = r"(?:^|[.!?:;]\s|\n)\s*"
 _END = rf"\s*(?:$|[.,;:!?()\d]|(?:{PREPOSITIONS}|{CONJUNCTIONS}|{AUXILIARIES}|show\w*|demonstrat\w+|reveal\w*|only)\b)"
-_OBJECT = rf"\s+(?!(?:{PREPOSITIONS}|{CONJUNCTIONS}|{AUXILIARIES}|any|no|not|having|being|feeling|s?he|it)\b)\w"
-_EYE = r"\b(?:optic|eyes?|glaucom\w+|fundus|\w*retinal?|\w*ocular|IOP)\b"
-_EYE += r"|\b(?:rim|disc)\b.{1,20}\bcup\b|\bcup\b.{1,20}\b(?:rim|disc)\b"
+_OBJECT = rf"\s+(?!(?:{PREPOSITIONS}|{CONJUNCTIONS}|{AUXILIARIES}|any|no|not|s?he|him|her|it)\b)\w"
+_PATIENT = r"\b(?:s?he|patient|pt|who)\s+(?:also\s+)?"
+_NO_VERB_NEXT = r"(?!\s+\w+ing\b)"
+_EYES = r"\b(?:optic|eyes?|glaucom\w+|fundus|\w*retinal?|\w*ocular|IOP)\b|\b(?:rim|disc|cup)\b.{1,20}\b(?:rim|cup)\b"
+_CHESTS = r"\b(?:lungs?|pulmonary|lobes?|chest|CXR|consolidat\w+|pneumo\w+|pleura\w*|\w+tubated|nasogastric|NG)\b"
 
 ANYWHERE = Context()
 PHRASE_END = Context(before=_END)
-BEFORE_NOUN = Context(before=_OBJECT, not_after=rf"{AUXILIARIES}|very|more|most|less|\w+ly")
-SENTENCE_START = Context(after=_START)
-COMMAND = Context(after=rf"{_START}|\b(?:please|kindly|you),? ", before=r"\s+(?:only|the|both|each|all)\b")
-ACTIVE_VERB = Context(not_after=rf"{AUXILIARIES}|as|not|the|an?|\w+ly|well", before=rf"{_OBJECT}|\s+no\b")
-PATIENT_SAYS = Context(after=r"\b(?:s?he|patient|pt|who)\s+(?:also\s+)?", before=rf"(?!\s+\w+ing\b){_OBJECT}")
-PASSIVE_VERB = Context(after=r"\b(?:is|are|was|were|be|been|previously|incidentally)\s+", before=rf"(?!\s+to\b){_END}")
-LABORATORY = Context(
-    not_after="an?|has|have|had",
-    before=r"\s+(?:serum|CRP|c-react\w+|IOP|intraocular|eye pressure|aspartate|procalcitonin|d-dimer|troponin|"
-    r"interleukin|erythrocyte|lymphocyte|eosinophil|prothrombin|oxygen sat|white|inflammatory|LDH|ferritin)",
-)
-ABOUT_EYES = Context(topic=_EYE, before=_END, not_after=r"orbital|lid|cervical|lumbar|\w*vertebral|herniated|eye|one")
-SYSTEMIC = Context(
-    before=_END,
+# Nothing follows that shares the phrase's first word ("loss of vision or hearing") or agrees with its number.
+CLAUSE_END = Context(before=rf"\s*(?:$|[.;!?()]|(?:{PREPOSITIONS})\b)")
+# No word before it makes another disease of it, as "ocular" does of hypertension and "hay" of fever.
+UNQUALIFIED = Context(
     after=rf"{_START}|(?:[,(]|\b(?:of|with|and|or|has|had|no|for|includes|included|known|controlled|treated))\s*",
+    before=_END,
+)
+WITH_DETERMINER = Context(after=r"\b(?:the|our|an?)\s+")
+WITHOUT_ARTICLE = Context(not_after=r"an?(?: \w+)?")
+BEFORE_NOUN = Context(before=_OBJECT, not_after=AUXILIARIES)
+BEFORE_SHADOW = Context(before=r"(?: [\w-]+,?){0,4} (?:opaci|consolidat|infiltrat|shadow|haz|pattern|air[ -]?space)")
+BEFORE_DIAGNOSIS = Context(
+    not_after=r"(?:s?he|patient|pt) (?:is|was|has been)(?: \w+)?",
+    before=r"(?!\s+(?:his|her|their|using|taking|life|MRI|(?:\w+ ){0,2}(?:drops|medications?|treatment|use))\b)",
+)
+LABORATORY = Context(
+    not_after="has|have|had",
+    before=r"\s+(?:serum|CRP|c-react\w+|IOP|intraocular|eye pressure|aspartate|AST|procalcitonin|d-dimer|troponin|"
+    r"interleukin|erythrocyte|ESR|lymphocyte|eosinophil|prothrombin|inflammatory|LDH|ferritin)",
+)
+SENTENCE_START = Context(after=_START)
+AFTER_HISTORY = Context(after=r"\bhistory\s+")
+COMMAND = Context(after=rf"{_START}|\b(?:please|kindly|you),? ", before=r"\s+(?:only|the|both|each|all)\b")
+FINITE_VERB = Context(not_after=rf"(?:{AUXILIARIES}|having)(?: \w+ly| not| now| since| also| then)?")
+TEST_SHOWS = Context(
+    not_after=rf"{AUXILIARIES}|as|not|the|an?|\w+ly|well|s?he|patient|pt", before=rf"{_OBJECT}|\s+no\b"
+)
+PATIENT_DOES = Context(after=_PATIENT, before=_NO_VERB_NEXT + _OBJECT)
+PATIENT_DENIES = Context(
+    after=_PATIENT, before=rf"{_NO_VERB_NEXT}(?!\s+(?:an?|the|this|his|all|ever|longer|more|one)\b){_OBJECT}"
+)
+PASSIVE_VERB = Context(after=r"\b(?:is|are|was|were|be|been|previously|incidentally)\s+", before=rf"(?!\s+to\b){_END}")
+# In a note about eyes, RUL is the right upper lid.
+ABOUT_CHESTS = Context(topic=_CHESTS, not_after="(?:left|right) (?:and|or)|eyelid|lid|lens|corneal|vitreous")
+ABOUT_EYES = Context(
+    topic=_EYES,
+    not_after=r"orbital|lid|cervical|lumbar|\w*vertebral|herniated|eye|one",
+    before=rf"(?!\s+of\s+(?!the|this|both))(?!\s+to\s+dis[ck]){_END}",
 )
 
 TABLE = {
     ANYWHERE: """
         no evidence of | no sign of | >no indication of
         without evidence of | without signs of | with no evidence of
-        consistent with | compatible with | in keeping with
         suggestive of | suspicious for | <suspicious of
-        typical of | typical for | characteristic of
+        typical of | typical for | >characteristic of
+        typical for age
         because of | owing to | on account of
-        as well as
         apart from | aside from
         prior to | >before
         approximately | roughly
@@ -64,40 +88,27 @@ TABLE = {
         particularly in | especially in | notably in
         particularly at | especially at | notably at
         subsequently | >later
-        bilaterally | on both sides
         more prominent | more pronounced | more marked
         more evident | more apparent | more conspicuous
         medical history | past medical history | <PMH | <PMHx
         family history | family medical history | <FHx
-        history includes | history is notable for | history is significant for
-        history included | history was notable for | history was significant for
-        remarkable for | notable for
-        was unremarkable | was without note
-        presents for | attends for | comes in for
-        presented for | attended for | came in for
-        presents to the | comes to the
-        presented to the | came to the | <attended the
-        presented to our | came to our
-        is referred for | has been referred for | is sent for
-        was referred for | was sent for
-        returns for | comes back for | is back for
-        returned for | came back for
+        is referred for | has been referred for | >is sent for
+        was referred for | >was sent for
         is seen for | is being seen for | is in clinic for
-        was diagnosed with | received a diagnosis of
+        remarkable for | notable for
         for evaluation of | for assessment of
         follow-up visit | follow-up appointment | review appointment | <follow up visit | <followup visit
         routine eye examination | routine eye exam | regular eye check | routine ocular examination
         eye examination | eye exam | ophthalmic examination | ocular examination
         physical examination | physical exam | clinical examination
-        emergency department | emergency room | <A&E
-        intensive care unit | ICU | <ITU
+        emergency department | emergency room
         general practitioner | family doctor | primary care physician
         on admission | at admission | upon admission
         at initial presentation | at first presentation | on first presentation
         laboratory tests | laboratory studies | laboratory investigations | lab tests
         laboratory results | laboratory findings | lab results
-        blood analysis | blood testing | blood work
         normal range | reference range | reference interval
+        normal range of motion
         C-reactive protein | CRP
         aspartate aminotransferase | aspartate transaminase | AST
         erythrocyte sedimentation rate | ESR
@@ -107,14 +118,11 @@ TABLE = {
         supplemental oxygen | supplementary oxygen
         mechanical ventilation | ventilator support
         complete recovery | full recovery
-        onset of symptoms | symptom onset
         shortness of breath | dyspnoea | dyspnea | breathlessness
         dry cough | non-productive cough | nonproductive cough
-        myalgia | muscle pain | <muscle ache
+        anosmia | >loss of smell
         myalgias | muscle aches | muscle pains
         odynophagia | painful swallowing
-        anosmia | loss of smell
-        fatigue | tiredness
         diarrhoea | diarrhea
         oedema | edema
         hypoxaemia | hypoxemia
@@ -123,6 +131,8 @@ TABLE = {
         heart disease | cardiac disease
         ischaemic heart disease | ischemic heart disease
         congenital heart disease
+        coronary heart disease
+        rheumatic heart disease
         renal disease | kidney disease
         renal failure | kidney failure
         chronic obstructive pulmonary disease | COPD
@@ -133,77 +143,79 @@ TABLE = {
         posteroanterior chest X-ray | PA chest X-ray | PA chest radiograph | posteroanterior chest radiograph
         radiological | radiologic
         airspace | air space | air-space
-        ground-glass | ground glass
         ill-defined | poorly defined | <ill defined
         perihilar | peri-hilar
-        opacities | opacifications
-        infiltrates
-        both lungs | the two lungs | <bilateral lungs
-        both lung fields | the lung fields on both sides
         lung bases | pulmonary bases
         lung parenchyma | pulmonary parenchyma
         lung markings | pulmonary markings
-        mid zone | middle zone | midzone | mid-zone
-        mid zones | middle zones | midzones | mid-zones
-        right upper lobe | RUL
-        right lower lobe | RLL
-        left upper lobe | LUL
-        left lower lobe | <LLL
         heart border | cardiac border | heart margin
         heart borders | cardiac borders | heart margins
         cardiomegaly | cardiac enlargement
-        peripheral distribution | peripheral pattern of distribution
-        endotracheal tube | ET tube | ETT
         nasogastric tube | NG tube
         central venous catheter | central line | central venous line | CVC
         intercostal drain | chest drain | chest tube
         prior radiograph | previous radiograph | earlier radiograph
-        intraocular pressure | IOP | eye pressure
-        intraocular pressures | eye pressures | <IOPs
+        intraocular pressure | IOP | >eye pressure
+        intraocular pressures | >eye pressures | <IOPs
         mmHg | mm Hg
         cup-to-disc ratio | cup-disc ratio | cup/disc ratio | C/D ratio | <cup to disc ratio
         retinal nerve fibre layer | retinal nerve fiber layer | RNFL
         primary open-angle glaucoma | POAG | <primary open angle glaucoma
         normal-tension glaucoma | normal-pressure glaucoma | <normal tension glaucoma
-        glaucoma screening | glaucoma testing | glaucoma check
-        optical coherence tomography
         fundus photograph | fundus photo | retinal photograph
         fundus photographs | fundus photos | retinal photographs
-        visual field defect | visual field deficit | field defect
+        visual field defect | visual field deficit
         visual field test | visual field examination
         blurred vision | blurry vision | blurring of vision | visual blurring
         double vision | diplopia
-        change in vision | change in eyesight | visual change | vision change
-        changes in vision | changes in eyesight | visual changes | vision changes
-        loss of vision | vision loss | visual loss
         eye pain | ocular pain
-        dry eyes | ocular dryness | dryness of the eyes
         eye drops | eyedrops | ophthalmic drops
         disc haemorrhage | disc hemorrhage
-        myopia | nearsightedness | short-sightedness
-        hyperopia | hypermetropia | farsightedness
         this image | this picture | the given image
         this medical image | this clinical image | the given medical image
     """,
     PHRASE_END: """
         in situ | >in place
         carcinoma in situ
+        bilaterally | >on both sides
         sore throat | painful throat
         general malaise | generalised malaise | generalized malaise
-        the lungs | >the lung fields
-        chest pain | thoracic pain
+        both lungs | both lung fields | <bilateral lungs
+        for glaucoma screening | for glaucoma testing | for a glaucoma check
     """,
-    SYSTEMIC: """
-        hypertension | high blood pressure | arterial hypertension | systemic hypertension | <HTN
+    CLAUSE_END: """
+        onset of symptoms | >symptom onset
+        change in vision | change in eyesight | >visual change | >vision change
+        changes in vision | changes in eyesight | >visual changes | >vision changes
+        loss of vision | >vision loss | >visual loss
+        dry eyes | ocular dryness | dryness of the eyes
+        the lungs | >the lung fields
+    """,
+    UNQUALIFIED: """
+        hypertension | high blood pressure | arterial hypertension | >systemic hypertension | <HTN
         diabetes | diabetes mellitus
         fever | pyrexia
+        fatigue | tiredness
+        myopia | nearsightedness | short-sightedness
+        hyperopia | hypermetropia | farsightedness
+    """,
+    WITH_DETERMINER: """
+        intensive care unit | ICU | <ITU
+    """,
+    WITHOUT_ARTICLE: """
+        blood analysis | blood testing | blood work
+        myalgia | muscle pain | <muscle ache
     """,
     BEFORE_NOUN: """
-        occasional | intermittent | sporadic
-        widespread | diffuse
+        occasional | >intermittent
+    """,
+    BEFORE_SHADOW: """
+        diffuse | widespread
         subtle | faint
         persistent | persisting
-        multiple | >several
+    """,
+    BEFORE_DIAGNOSIS: """
+        consistent with | compatible with | in keeping with
     """,
     LABORATORY: """
         elevated | raised | increased
@@ -213,30 +225,56 @@ TABLE = {
         please | kindly
         however, | nevertheless,
         in addition, | additionally, | furthermore,
-        examination of | assessment of | evaluation of | inspection of
-        findings are | the findings are | appearances are | the appearances are
+        examination of the | assessment of the | evaluation of the
+        findings are | the findings are | these findings are
+        appearances are | the appearances are
+    """,
+    AFTER_HISTORY: """
+        includes | is notable for | is significant for
+        included | was notable for | was significant for
     """,
     COMMAND: """
         segment | outline | delineate | contour | trace | demarcate
     """,
-    ACTIVE_VERB: """
+    FINITE_VERB: """
+        presents for | attends for | comes in for
+        presented for | attended for | came in for
+        presents to the | >comes to the
+        presented to the | >came to the
+        presented to our | >came to our
+        returns for | >comes back for | >is back for
+        returned for | >came back for
+    """,
+    TEST_SHOWS: """
         shows | demonstrates | reveals
         showed | demonstrated | revealed
         showing | demonstrating | revealing
     """,
-    PATIENT_SAYS: """
-        reports | complains of | describes | <notes
-        reported | >described | <complained of
-        denies | reports no | does not report | <denies any
-        denied | reported no | did not report | <denied any
-        required | needed
-        requires | needs
+    PATIENT_DOES: """
+        reports | notes | mentions | <complains of | <describes
+        reported | >mentioned | <complained of
+        was diagnosed with | received a diagnosis of
+        required | >needed
+        requires | >needs
+    """,
+    PATIENT_DENIES: """
+        denies | denies any | reports no
+        denied | denied any | reported no
     """,
     PASSIVE_VERB: """
-        seen
-        noted | observed | identified
+        observed | identified | >noted
         performed | carried out
-        obtained | acquired
+        obtained | >acquired
+    """,
+    ABOUT_CHESTS: """
+        right upper lobe | RUL
+        right lower lobe | RLL
+        left upper lobe | LUL
+        endotracheal tube | ET tube | ETT
+        mid zone | middle zone | midzone | mid-zone
+        mid zones | middle zones | midzones | mid-zones
+        left lower lobe | LLL
+        opacities | opacifications
     """,
     ABOUT_EYES: """
         >disc | optic disc | optic nerve head | <optic disk
@@ -245,7 +283,6 @@ TABLE = {
         healthy rim | healthy neuroretinal rim | intact rim | intact neuroretinal rim
         small cup | small optic cup | small-sized cup
         moderate cup | moderate optic cup | moderately sized cup | medium-sized cup
-        enlarged cup | enlarged optic cup | >large cup
         glaucoma is likely | glaucoma is probable
         glaucoma is seen | glaucoma is observed | glaucoma is evident | glaucoma is detected
     """,
