@@ -86,6 +86,7 @@ _TAKES_TWO_OBJECTS = re.compile(
     r"br(?:ing|ought)|t(?:ak|ook)|help|caus|discharg|bother|w[ao]k)\w* \Z",
     re.IGNORECASE,
 )
+_MAY_BE_ADVERB = re.compile(r"\s+(?:\w+ly|next|last|once|twice|back|home|t?here|now|later|more|well|down|every|\d+)\b")
 
 
 class Mention(NamedTuple):
@@ -142,7 +143,9 @@ class Demographics:
                 new = "hers" if re.match(r"\s*(?:$|[.,;!?)])", self.text[end : end + 3]) else "her"
             elif word.lower() != "her":
                 new = _OPPOSITE[word.lower()]
-            elif not stands_alone and _TAKES_TWO_OBJECTS.search(words_before(self.text, start)):
+            elif not stands_alone and (
+                _TAKES_TWO_OBJECTS.search(words_before(self.text, start)) or _MAY_BE_ADVERB.match(self.text, end)
+            ):
                 return []
             else:
                 new = "him" if stands_alone else "his"

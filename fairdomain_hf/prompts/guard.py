@@ -99,7 +99,7 @@ def read_findings(path: str) -> list[str]:
     table = read_table(path)
     if "finding" not in table:
         raise InputError(f"{path} needs a column named finding, a term to a row. It has: {', '.join(table)}.")
-    return [finding for finding in table["finding"] if finding]
+    return [term.strip() for cell in table["finding"] for term in re.split(r"[,;\n]", cell) if term.strip()]
 
 
 def _demographic_objection(old: Demographics, new: Demographics) -> str:

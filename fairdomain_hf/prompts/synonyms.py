@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
+from string import capwords
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.synonym_table import ANYWHERE, TABLE, Context
@@ -131,4 +132,6 @@ def _is_definition(text: str, found: Found) -> bool:
 def _in_case_of(old: str, listed: str, new: str) -> str:
     if old.isupper() and not listed.isupper():
         return new.upper()
+    if old.istitle() and listed.islower() and " " in old and new.islower():
+        return capwords(new)
     return new[0].upper() + new[1:] if old[0].isupper() and listed[0].islower() else new

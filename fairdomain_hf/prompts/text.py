@@ -3,12 +3,13 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
 _TOKEN = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _SENTENCE_START = re.compile(r"(?:^|[.!?]\s|\n)[\s\"'(]*\Z")
-_ARTICLE = re.compile(r"(?<![\w/-])(an?|An?)(\s+)\Z")
+_ARTICLE = re.compile(r"(?<![\w/-])(an?|A[nN]?)(\s+)\Z")
 _VOWEL_SOUND = re.compile(
     r"(?!(?i:uni|us[eu]|eu|one\b))(?i:[aeiou]|hour|x-)"
     r"|[FHLMNRSX](?:[A-Z]{1,3}|-\w+)\b"  # read letter by letter
@@ -36,7 +37,7 @@ def digest(*parts: object) -> str:
 
 def tokens(text: str) -> list[str]:
     """Runs of letters in lower case, and numbers with their decimals."""
-    return _TOKEN.findall(text.lower())
+    return _TOKEN.findall(unicodedata.normalize("NFC", text).lower())
 
 
 def jaccard_distance(first: str, second: str) -> float:
@@ -55,7 +56,7 @@ def starts_sentence(text: str, position: int) -> bool:
 
 def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     """Make the edits, and fit the capital letter and the `a` or `an` before each. Of two that overlap, one is made."""
-    result, done = "", 0
+    result, done, in_capitals = "", 0, text.isupper()
     for start, end, new in sorted(edits):
         if start < done or new == text[start:end]:
             continue
@@ -64,7 +65,7 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
             new = new[:1].upper() + new[1:]
         article = _ARTICLE.search(result, max(len(result) - 8, 0))
         # A capital A inside a sentence is a name, as in "influenza A".
-        if new and article and (article[1].islower() or starts_sentence(result, article.start())):
+        if new and article and (article[1].islower() or in_capitals or starts_sentence(result, article.start())):
             result = result[: article.start() + 1] + ("n" if _VOWEL_SOUND.match(new) else "") + article[2]
         result, done = result + new, end
-    return result + text[done:]
+    return (result.upper() if in_capitals else result) + text[done:]
