@@ -3,6 +3,7 @@
 from fairdomain_hf.flags import setting
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.engine import Losses, Phase
+from fairdomain_hf.trainers.evaluating import evaluate_model
 from fairdomain_hf.trainers.flags import read_flags
 from fairdomain_hf.trainers.methods import METHODS
 from fairdomain_hf.trainers.pool import Batch, Sample
@@ -18,6 +19,7 @@ __all__ = [
     "Run",
     "Sample",
     "Settings",
+    "evaluate_model",
     "read_flags",
     "setting",
     "train",

@@ -1,66 +1,117 @@
-"""The audit at the end of a run."""
+"""From a model and labelled rows to a saved audit, at the end of a run and in `fairdomain evaluate` alike."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
-from transformers import AutoModel, TrainingArguments
+from datasets import Dataset
 
-from fairdomain_hf.groups import columns_of, parse_names
-from fairdomain_hf.models import SEGMENTATION, FairProcessor
+from fairdomain_hf.data import DatasetFacts
+from fairdomain_hf.groups import Bins, columns_of, parse_names
+from fairdomain_hf.models.prediction import Context, Predictor
 from fairdomain_hf.reports import WorstCases, print_audit, save_audit
-from fairdomain_hf.scoring import audit
-from fairdomain_hf.trainers.evaluation import score_cases
+from fairdomain_hf.reports.gallery import GALLERY_FILE
+from fairdomain_hf.scoring import Audit, audit
+from fairdomain_hf.scoring.cases import columns_named
+from fairdomain_hf.scoring.settings import Settings as AuditSettings
+from fairdomain_hf.trainers.class_map import ClassMap
+from fairdomain_hf.trainers.evaluation import Batching, Scorer
+from fairdomain_hf.trainers.model_inputs import input_notes
 from fairdomain_hf.trainers.pool import metadata
-from fairdomain_hf.trainers.prompting import truncation_note
-from fairdomain_hf.trainers.roles import groups_by_file
 
 if TYPE_CHECKING:
     from fairdomain_hf.trainers.run import Run
 
 
+@dataclass(frozen=True)
+class AuditPlan:
+    """The rows to score and what to ask of them. `unlabelled` counts the split's rows that cannot be scored."""
+
+    rows: Dataset
+    facts: DatasetFacts
+    classes: ClassMap
+    split: str
+    unlabelled: int
+    attributes: list[str]
+    bins: Bins
+    sources: list[str]
+    targets: list[str]
+    resamples: int = AuditSettings.resamples
+    seed: int = AuditSettings.seed
+
+    def audit(self, scores: pd.DataFrame, notes: Sequence[str]) -> Audit:
+        frame = metadata(self.rows)
+        known = ["file_name", *["patient_id"] * self.facts.has_patient_ids, "domain", *columns_of(self.attributes)]
+        scored = set(frame["domain"])  # a target may have no labels at all
+        return audit(
+            frame[known].join(scores),
+            self.attributes,
+            bins=self.bins,
+            resamples=self.resamples,
+            seed=self.seed,
+            positive_label=self.classes.names[1] if "score" in scores else None,
+            source=[domain for domain in self.sources if domain in scored],
+            target=[domain for domain in self.targets if domain in scored],
+            notes=[*self._notes(), *notes],
+        )
+
+    def _notes(self) -> list[str]:
+        notes = ["The images are simulated."] if self.facts.simulated else []
+        if self.split != "test":
+            notes.append(f"These are scores on the {self.split} split.")
+        if self.unlabelled:
+            notes.append(f"{self.unlabelled} {self.split} images have no label and are not scored.")
+        return notes
+
+
+def save_with_gallery(result: Audit, scorer: Scorer, context: Context, folder: Path) -> None:
+    """The worst cases are predicted once more, so that no process has to keep or send pictures."""
+    save_audit(result, folder)
+    (folder / GALLERY_FILE).unlink(missing_ok=True)  # an earlier audit's
+    if not scorer.predictor.segments:
+        return
+    gallery = WorstCases(scorer.classes.names)
+    dice = result.cases[columns_named(result.cases, "dice")].mean(axis=1).to_numpy()
+    worst = np.argsort(dice, kind="stable")[: gallery.keep].tolist()
+    for batch in Batching(scorer.batching.size).own(worst):
+        for _, case, (prediction,) in scorer.predicted(batch, [context]):
+            scores = scorer.case_scores(case, prediction, distances=False)
+            gallery.add(case["file_name"], np.asarray(case["image"]), case["mask"], prediction, scores)
+    gallery.save(folder)
+
+
 def audit_run(run: "Run") -> Any:
-    """Audit the model as it was saved, so that the scores are those that its users will get."""
-    args: TrainingArguments = run.trainer.args
+    """Audit the model as it was saved, so that the scores are those that its users will get.
+
+    Every process must call it, and scores its share of the cases. Only the main one gets the audit.
+    """
+    args, roles, recipe = run.trainer.args, run.roles, run.recipe
+    predictor = Predictor.load(run.folder / "model", args.device)
+    model_classes = predictor.model.config.class_names
+    data_classes = roles.facts.mask_classes if predictor.segments else roles.facts.label_classes
+    plan = AuditPlan(
+        rows=roles.audited,
+        facts=roles.facts,
+        classes=ClassMap.by_name(data_classes if predictor.segments else model_classes, data_classes, model_classes),
+        split=recipe.audit_split,
+        unlabelled=roles.unlabelled_in_audit,
+        attributes=parse_names(recipe.attributes),
+        bins=recipe.cuts(),
+        sources=roles.sources if roles.targets else [],
+        targets=roles.targets,
+    )
+    frame = metadata(plan.rows)
+    context = predictor.context(frame.to_dict("records"))
+    scorer = Scorer(predictor, plan.rows, plan.classes, Batching.of(args, quiet=args.disable_tqdm))
+    (scores,) = scorer.scores([context])
     if not args.should_save:
         return None
-    model = AutoModel.from_pretrained(run.folder / "model").to(args.device)
-    processor = FairProcessor.from_pretrained(run.folder / "model")
-    rows, facts, attributes = run.roles.audited, run.roles.facts, parse_names(run.recipe.attributes)
-    segments = model.task == SEGMENTATION
-    gallery = WorstCases(facts.mask_classes) if segments else None
-    scores = score_cases(model, processor, rows, args.per_device_eval_batch_size, facts.mask_classes, gallery)
-    cases = pd.DataFrame(tqdm(scores, "Scoring", len(rows), leave=False, disable=args.disable_tqdm))
-    known = ["file_name", *["patient_id"] * facts.has_patient_ids, "domain", *columns_of(attributes)]
-    scored = set(rows["domain"])  # a target may have no labels at all
-    result = audit(
-        metadata(rows)[known].join(cases),
-        attributes,
-        bins=run.recipe.cuts(),
-        positive_label=model.config.class_names[1] if not segments and model.config.num_labels == 2 else None,
-        source=[domain for domain in run.roles.sources if domain in scored and run.roles.targets],
-        target=[domain for domain in run.roles.targets if domain in scored],
-        notes=_notes(run, processor),
-    )
-    saved = run.folder / ("audit" if run.recipe.audit_split == "test" else f"audit-{run.recipe.audit_split}")
-    save_audit(result, saved)
-    if gallery is not None:
-        gallery.save(saved)
+    result = plan.audit(scores, input_notes(frame, predictor.processor))
+    saved = run.folder / ("audit" if plan.split == "test" else f"audit-{plan.split}")
+    save_with_gallery(result, scorer, context, saved)
     print_audit(result)
     print(f"The model is in {run.folder / 'model'}, and the report is {saved / 'report.html'}.")
     return result
-
-
-def _notes(run: "Run", processor: FairProcessor) -> list[str]:
-    notes = ["The images are simulated."] if run.roles.facts.simulated else []
-    if run.recipe.audit_split != "test":
-        notes.append(f"These are scores on the {run.recipe.audit_split} split.")
-    if count := run.roles.unlabelled_in_audit:
-        notes.append(f"{count} {run.recipe.audit_split} images have no label and are not scored.")
-    for attribute, known in processor.attribute_groups.items():
-        groups = groups_by_file(metadata(run.roles.audited), attribute, processor.bins).dropna()
-        if count := int((~groups.isin(known)).sum()):
-            notes.append(f"For {count} images, training never saw their {attribute}; the model got it as unknown.")
-    if processor.text_length:
-        notes += truncation_note(processor, processor.prompts_of_rows(metadata(run.roles.audited).to_dict("records")))
-    return notes

@@ -1,0 +1,88 @@
+"""The summary of an evaluation's variants, for people."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fairdomain_hf.reports.markup import to_markdown
+from fairdomain_hf.reports.saving import json_text, staged
+from fairdomain_hf.reports.terminal import _print, _rendered, _text
+from fairdomain_hf.reports.text_tables import Table
+from fairdomain_hf.reports.wording import NO_VALUE, is_confirmed, metric_name, number, span, verdict_name
+from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.scoring.summaries import group_by
+
+SUMMARY_FILES = ("summary.json", "summary.md")
+WORST_REWORDING = "worst-rewording"
+CONTROLS = ("empty-prompts", "shuffled-prompts")
+LEGEND = (
+    "Each row covers the n images for which the model was told something else, paired with their usual predictions. "
+    "Agreement: Dice between the two masks, or the share of images that keep their class."
+)
+
+
+def save_protocols(summary: Record, folder: Path) -> None:
+    described = [f"{variant['name']}: {variant['description']}" for variant in summary["variants"]]
+    text = to_markdown(list(protocol_tables(summary)), [*summary["notes"], *findings(summary), LEGEND, *described])
+    with staged(folder, SUMMARY_FILES) as stage:
+        (stage / "summary.json").write_text(json_text(summary), "utf-8")
+        (stage / "summary.md").write_text(text, "utf-8")
+
+
+def print_protocols(summary: Record) -> None:
+    legend = [_text(LEGEND, "dim")] if summary["variants"] else []
+    lines = ["", *summary["notes"], *findings(summary)]
+    _print([*_rendered(protocol_tables(summary)), *legend, *map(_text, lines)])
+
+
+def protocol_tables(summary: Record) -> Iterator[Table]:
+    for shared, results in group_by(_results(summary), "domain", "metric", "class_name"):
+        where = "" if shared["domain"] == "all" else f" on {shared['domain']}"
+        reasons = [
+            f"No interval ({each['reason']}): {', '.join(member['name'] for member in members)}."
+            for each, members in group_by((result for result in results if result["reason"]), "reason")
+        ]
+        header = ["Variant", "n", "Usual", "Then", "Change", "95% interval", "Verdict", "Agreement"]
+        yield Table(f"{metric_name(results[0])}{where}", header, [[_row(result) for result in results]], reasons)
+
+
+def findings(summary: Record) -> list[str]:
+    results, lines = _results(summary), []
+    if reworded := [each for each in results if each["name"] == WORST_REWORDING and each["change"] is not None]:
+        worst = min(reworded, key=lambda each: each["change"])
+        change = number(worst["change"], signed=True)
+        lines.append(f"Under each image's worst rewrite, the score that fares worst is {_subject(worst)}: {change}.")
+    controls = [each for each in results if each["name"] in CONTROLS]
+    if controls and not any(each["verdict"] == "worse" for each in controls):
+        lines.append(
+            "Empty and shuffled prompts were not shown to hurt. The model may ignore its text, and would then be "
+            "unmoved by any rewording."
+        )
+    for result in results:
+        lines += [
+            f"With {result['name']}, the {change['attribute']} gap in {_subject(result)} goes from "
+            f"{number(change['gap']['before'])} to {number(change['gap']['after'])}: {verdict_name(change)}."
+            for change in result["gaps"]
+            if is_confirmed(change)
+        ]
+    return lines
+
+
+def _results(summary: Record) -> list[Record]:
+    return [result | {"name": variant["name"]} for variant in summary["variants"] for result in variant["results"]]
+
+
+def _subject(result: Record) -> str:
+    return metric_name(result) + ("" if result["domain"] == "all" else f" on {result['domain']}")
+
+
+def _row(result: Record) -> list[str]:
+    return [
+        result["name"],
+        f"{result['n']:,}",
+        number(result["before"]),
+        number(result["after"]),
+        number(result["change"], signed=True),
+        span(result["interval"], signed=True) if result["interval"] else NO_VALUE,
+        result["verdict"] or NO_VALUE,
+        number(result["agreement"]),
+    ]
