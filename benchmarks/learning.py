@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from fairdomain_hf import exit_on_bad_input
-from fairdomain_hf.trainers import Run, read_flags
+from fairdomain_hf.trainers import Run, evaluate_model, read_flags
 
 RESULTS = Path(__file__).parent / "results" / "learning"
 RESNET = "--backbone microsoft/resnet-18 --image-size 128 --max-steps 300"
@@ -27,7 +27,7 @@ TASKS = {
     "chest-samed": f"{NOTES} --model samed --backbone facebook/sam-vit-base --image-size 224 "
     "--per-device-train-batch-size 2 --max-steps 150",
     "chest-lvit": f"{NOTES} --model lvit --image-size 112 --per-device-train-batch-size 4 --max-steps 250",
-    "disparity": "--data simulated:patients=1500,size=64 --attributes race --max-steps 600",
+    "disparity": "--data simulated:patients=4000,size=64 --attributes race --max-steps 600",
 }
 
 
@@ -40,12 +40,12 @@ def overall_scores(results: list[dict]) -> dict[str, float]:
 
 
 def disparity_scores(results: list[dict]) -> dict[str, float]:
-    """On the source domain. The planted difference moves the border between cup and rim, so both have a gap."""
+    """The planted difference moves the border between cup and rim, so both have a gap."""
     scores = {}
     for result in results:
-        if (result["domain"], result["metric"]) == ("en-face", "dice"):
+        if result["metric"] == "dice":
             groups = [group["value"] for group in result["groups"].values()]
-            found = {"overall": result["overall"], "worst group": min(groups), "gap": max(groups) - min(groups)}
+            found = {"overall": result["overall"], "worst group": min(groups), "gap": result["gap"]}
             scores |= {f"{result['class_name']} {name}": value for name, value in found.items()}
     return scores
 
@@ -58,8 +58,13 @@ def measure(task: str, method: str, seed: int, options: argparse.Namespace, extr
     began = time.process_time()
     run.fit()
     print(f"Training took {time.process_time() - began:.0f} CPU seconds.")
-    run.write_audit()
-    scores = (disparity_scores if task == "disparity" else overall_scores)(run.audit.to_dict()["results"])
+    if task == "disparity":
+        scored = {"split": options.split, "domains": "en-face", "attributes": "race", "protocols": "none"}
+        evaluate_model(run.folder, run.recipe.data, folder := run.folder / f"audit-{options.split}", **scored)
+        scores = disparity_scores(json.loads((folder / "audit.json").read_text())["results"])
+    else:
+        run.write_audit()
+        scores = overall_scores(run.audit.to_dict()["results"])
     print(name, json.dumps(scores))
     if options.split == "test":
         record = {"command": " ".join(["fairdomain train", *flags]), "seed": seed, "scores": scores}

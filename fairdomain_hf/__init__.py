@@ -16,6 +16,7 @@ _PUBLIC_NAMES = {
     "audit": "scoring",
     "benchmark": "trainers.grid",
     "compare": "scoring",
+    "evaluate_model": "trainers",
     "load_dataset": "data",
     "train": "trainers",
     "FairIdentityAttention": "models",

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers import METHODS, Run, read_flags
 from fairdomain_hf.trainers.recipe import split_options
-from tests.training.tiny import DATA, TINY_CONFIGS
+from tests.training.tiny import DATA, TINY_CONFIGS, text_encoder
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((ROOT / "metrics").rglob("*.md"))]
@@ -60,6 +61,8 @@ def test_a_recipe_is_accepted(recipe, tmp_path):
     options = read_flags(["--config", str(recipe)])
     architecture = split_options(options)[0]
     stand_ins = {"data": DATA, "backbone": None, "image_size": 64, "output_dir": tmp_path, "use_cpu": True}
+    if MODELS[architecture.model].prompted:
+        stand_ins |= {"text_encoder": text_encoder(), "srcp": False}
     model_config = architecture.model_settings() | TINY_CONFIGS[architecture.model]
     run = Run.prepare(**options | stand_ins | {"model_config": model_config})
     assert run.resolved["method"] == architecture.method

@@ -44,6 +44,6 @@ def dice_loss_from(overlap: Tensor, total: Tensor) -> Tensor:
     return 1 - (2 * overlap + 1e-5) / (total + 1e-5)
 
 
-def dice_loss(logits: Tensor, masks: Tensor, scales: Tensor | None = None) -> Tensor:
+def dice_loss(logits: Tensor, masks: Tensor) -> Tensor:
     """TransUNet's soft Dice loss: squared terms, pooled over the batch, averaged over all classes."""
-    return dice_loss_from(*dice_terms(logits, masks, scales).sum(1)).mean()
+    return dice_loss_from(*dice_terms(logits, masks).sum(1)).mean()

@@ -17,9 +17,9 @@ from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers.assembly import make_model, make_processor, model_class_of, source_classes
 from fairdomain_hf.trainers.auditing import audit_run
 from fairdomain_hf.trainers.base import FairTrainer
-from fairdomain_hf.trainers.defaults import complete_arguments, make_arguments
+from fairdomain_hf.trainers.defaults import complete_arguments, make_arguments, precision_note
 from fairdomain_hf.trainers.environments import APPEARANCE, DOMAINS, MAX_ENVIRONMENTS, Environments
-from fairdomain_hf.trainers.files import written_whole
+from fairdomain_hf.trainers.files import write_whole, written_whole
 from fairdomain_hf.trainers.methods import method_named
 from fairdomain_hf.trainers.objectives import TrainingGroups
 from fairdomain_hf.trainers.pool import Pool
@@ -110,6 +110,7 @@ class Run:
             classes=classes,
             environments=environments.names if environments else None,
             processes=args.world_size,
+            precision=args.mixed_precision,
             checkpoint_kept="best on source validation data" if args.load_best_model_at_end else "last",
             **trainer.record(),
         )
@@ -131,7 +132,7 @@ class Run:
             print(self._summary(checkpoint), flush=True)
         trainer.train(resume_from_checkpoint=checkpoint)
         if trainer.args.should_save:
-            (self.folder / HISTORY_FILE).write_text(json.dumps(trainer.state.log_history, indent=1))
+            write_whole(self.folder / HISTORY_FILE, json.dumps(trainer.state.log_history, indent=1))
             with written_whole(self.folder / "model") as folder:
                 write_model(self, folder)
         trainer.accelerator.wait_for_everyone()
@@ -165,6 +166,7 @@ class Run:
             sizes = zip(trainer.groups.labels, trainer.groups.sizes, strict=True)
             lines.append(f"Objective {recipe.objective}: {', '.join(f'{label} ({size})' for label, size in sizes)}.")
         lines += truncation_note(trainer.processor, trainer.source.prompts) + trainer.summary()
+        lines += precision_note(trainer.args)
         if not recipe.backbone and (suggested := recipe.model in MODELS and trainer.network.suggested_backbone):
             lines.append(f"The encoder starts from scratch. For real images, try --backbone {suggested}.")
         if checkpoint:

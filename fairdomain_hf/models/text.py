@@ -45,6 +45,10 @@ class TextEncoder(nn.Module):
 
     @torch.no_grad()
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        config = self.backbone.config
+        if config.model_type == "bert" and config._attn_implementation == "sdpa":
+            # Given a flat mask, transformers would wait for the device to learn whether any token is padding.
+            attention_mask = attention_mask.bool()[:, None, None].expand(-1, 1, input_ids.shape[1], -1)
         return self.backbone(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
 

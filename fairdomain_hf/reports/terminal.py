@@ -62,6 +62,10 @@ def _bullets(lines: list[str]) -> RichTable:
     return grid
 
 
+def print_tables(tables: Iterable[Table], lines: Iterable[str]) -> None:
+    _print([*_rendered(tables), *map(_text, lines)])
+
+
 def _rendered(tables: Iterable[Table]) -> Iterable[RenderableType]:
     for table in tables:
         columns = zip(table.header, *chain(*table.sections), strict=True)

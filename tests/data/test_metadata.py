@@ -6,7 +6,8 @@ import pytest
 
 from fairdomain_hf import InputError, load_dataset
 from fairdomain_hf.data import describe
-from fairdomain_hf.data.splits import drawn_split
+from fairdomain_hf.data.cases import Case
+from fairdomain_hf.data.splits import drawn_split, hold_out_validation
 from tests.data.helpers import all_rows, column, disc, make_folder, picture, save, write_csv
 
 
@@ -158,3 +159,18 @@ def test_real_sets_have_the_counts_of_their_readmes(real_data, name, by, counts)
 def test_ids_that_differ_by_leading_zeros_are_two_patients(tmp_path):
     ids = ["7", "8", "9", "007"]
     assert column(load_dataset(make_folder(tmp_path, patient_id=ids)), "patient_id") == ids
+
+
+def test_a_validation_share_takes_whole_training_patients_by_id_and_only_if_there_is_no_such_split():
+    def cases(order):
+        return [Case("", f"{n}.png", None, patient_id=str(n // 2), split="test" if n < 100 else "train") for n in order]
+
+    def held_out(made):
+        hold_out_validation(made, 0.2)
+        return {int(case.file_name.removesuffix(".png")) for case in made if case.split == "validation"}
+
+    chosen = held_out(cases(range(2100)))
+    assert 340 < len(chosen) < 460
+    assert min(chosen) >= 100
+    assert chosen == {n ^ 1 for n in chosen} == held_out(cases(range(2099, -1, -1)))
+    assert held_out([*cases(range(2100)), Case("", "5000.png", None, split="validation")]) == {5000}

@@ -58,6 +58,11 @@ class Objective(nn.Module):
         """The objective for a `FairTrainer`. Settings that were left as None are chosen here."""
         raise TypeError(f"{cls.__name__} must define for_run.")
 
+    def pooled_over_ranks(self, own: Tensor) -> Tensor:
+        """The sum over the ranks, with a gradient that is the whole sum's once the ranks' gradients are averaged."""
+        total, ranks = self.sum_over_ranks(torch.stack([own, torch.ones_like(own)]))
+        return total + ranks * (own - own.detach())
+
     def forward(self, outputs: FairOutput, labels: Tensor, losses: Tensor, groups: Tensor) -> Tensor:
         """One loss from the (B,) `losses`. `groups` are (B,) or (B, attributes) indices of groups, -1 if unknown."""
         raise TypeError(f"{type(self).__name__} must define forward.")

@@ -100,17 +100,16 @@ class FCL(Objective):
 
     def _running_scores(self, totals: Tensor) -> tuple[Tensor, Tensor]:
         """The averages with this batch in them, carrying this batch's gradient, and which of them exist."""
-        own = totals[0].view_as(self.scores)
-        shared = self.sum_over_ranks(torch.cat([totals, torch.ones_like(totals[:1])]))
-        sums, counts, ranks = shared.view(3, *self.scores.shape)
+        sums, counts = self.pooled_over_ranks(totals).view(2, *self.scores.shape)
+        counts = counts.detach()
         present = counts > 0
         rate = present * torch.where(self.seen, self.settings.fcl_rate, 1.0)
-        scores, seen = self.scores.lerp(sums / counts.clamp(min=1), rate), self.seen | present
+        means = sums / counts.clamp(min=1)
+        scores, seen = self.scores.lerp(means.detach(), rate), self.seen | present
         if self.training:
             self.scores.copy_(scores)
             self.seen.copy_(seen)
-        # Gradients are averaged over the ranks, so each rank's part of the sum counts as often as there are ranks.
-        slope = ranks * (own - own.detach()) / counts.clamp(min=1)
+        slope = means - means.detach()
         return scores + (slope if self.settings.fcl_straight_through else rate * slope), seen
 
 

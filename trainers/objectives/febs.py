@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fairdomain_hf.flags import setting
 from fairdomain_hf.models import SEGMENTATION, FairOutput
-from fairdomain_hf.trainers.losses import dice_loss, dice_loss_from, dice_terms
+from fairdomain_hf.trainers.losses import dice_loss_from, dice_terms
 from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, SumOverRanks, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
@@ -54,7 +54,8 @@ class FEBS(Objective):
 
     def forward(self, outputs: FairOutput, labels: Tensor, losses: Tensor, groups: Tensor) -> Tensor:
         share = self.settings.febs_share
-        scaled = dice_loss(outputs.logits, labels, self._scales(outputs.logits, labels, groups))
+        terms = dice_terms(outputs.logits, labels, self._scales(outputs.logits, labels, groups))
+        scaled = dice_loss_from(*self.pooled_over_ranks(terms.sum(1))).mean()
         return (1 - share) * losses.mean() + share * scaled
 
     @torch.no_grad()
