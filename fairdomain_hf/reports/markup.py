@@ -15,6 +15,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    "±": r"$\pm$",
 }
 
 
@@ -31,18 +32,22 @@ def to_markdown(tables: list[Table], notes: list[str]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def to_latex(tables: list[Table], notes: list[str]) -> str:
+def to_latex(tables: list[Table], notes: list[str], fit_page: bool = False) -> str:
+    """`fit_page` shrinks a table that is wider than the text."""
+
     def line(cells: list[str]) -> str:
         return " & ".join(map(_latex_text, cells)) + " \\\\\n"
 
-    blocks = ["% Needs \\usepackage{booktabs}\n" + "".join(f"% {printable(note)}\n" for note in notes)]
+    packages = "booktabs,adjustbox" if fit_page else "booktabs"
+    opening, closing = ("\\begin{adjustbox}{max width=\\textwidth}\n", "\\end{adjustbox}\n") if fit_page else ("", "")
+    blocks = [f"% Needs \\usepackage{{{packages}}}\n" + "".join(f"% {printable(note)}\n" for note in notes)]
     for table in tables:
         body = "\\midrule\n".join("".join(map(line, section)) for section in [[table.header], *table.sections])
         caption = _latex_text(" ".join([f"{table.title}.", *table.footnotes]))
         blocks.append(
-            f"\\begin{{table}}\n\\centering\\footnotesize\n\\caption{{{caption}}}\n"
+            f"\\begin{{table}}\n\\centering\\footnotesize\n\\caption{{{caption}}}\n{opening}"
             f"\\begin{{tabular}}{{{'l' * len(table.header)}}}\n\\toprule\n{body}\\bottomrule\n"
-            "\\end{tabular}\n\\end{table}\n"
+            f"\\end{{tabular}}\n{closing}\\end{{table}}\n"
         )
     return "\n".join(blocks)
 

@@ -22,8 +22,8 @@ def save_audit(audit: Audit, folder: str | Path) -> None:
     """Write the `AUDIT_FILES`, replacing those of an earlier audit. Only `cases.csv` holds ids or case rows."""
     report = audit.to_dict()
     tables, notes = audit_tables(report), [*report["notes"], LEGEND]
-    with _staged(Path(folder), AUDIT_FILES) as stage:
-        (stage / "audit.json").write_text(_json(report), "utf-8")
+    with staged(Path(folder), AUDIT_FILES) as stage:
+        (stage / "audit.json").write_text(json_text(report), "utf-8")
         (stage / "report.html").write_text(report_page(report), "utf-8")
         (stage / "tables.md").write_text(to_markdown(tables, notes), "utf-8")
         (stage / "tables.tex").write_text(to_latex(tables, notes), "utf-8")
@@ -33,8 +33,8 @@ def save_audit(audit: Audit, folder: str | Path) -> None:
 def save_comparison(comparison: Comparison, folder: str | Path) -> None:
     record = comparison.to_dict()
     tables = [table for title, changes in comparison_parts(record) for table in change_tables(changes, title)]
-    with _staged(Path(folder), COMPARISON_FILES) as stage:
-        (stage / "comparison.json").write_text(_json(record), "utf-8")
+    with staged(Path(folder), COMPARISON_FILES) as stage:
+        (stage / "comparison.json").write_text(json_text(record), "utf-8")
         (stage / "comparison.md").write_text(to_markdown(tables, comparison.notes), "utf-8")
         (stage / "comparison.tex").write_text(to_latex(tables, comparison.notes), "utf-8")
 
@@ -49,7 +49,7 @@ def check_folder(folder: Path, names: Sequence[str]) -> None:
 
 
 @contextmanager
-def _staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """Write beside the final place and rename, so that a full disk leaves the earlier files whole."""
     check_folder(folder, names)
     try:
@@ -62,5 +62,5 @@ def _staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
         raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output-dir.") from None
 
 
-def _json(record: Record) -> str:
+def json_text(record: Record) -> str:
     return json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False) + "\n"

@@ -1,0 +1,139 @@
+"""How a cell's model is scored: `fairdomain evaluate`'s settings, checked before the model is trained."""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from datasets import DatasetDict
+
+from fairdomain_hf.data import describe, load_dataset
+from fairdomain_hf.data.options import LoaderOptions, loader_keywords
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import add_settings, flag_of
+from fairdomain_hf.groups import columns_of
+from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.tables import plain_text
+from fairdomain_hf.trainers.auditing import AuditPlan
+from fairdomain_hf.trainers.evaluating import evaluate_model
+from fairdomain_hf.trainers.evaluation_settings import EvaluationSettings, plan_evaluation, settings_from
+from fairdomain_hf.trainers.files import written_whole
+from fairdomain_hf.trainers.grid.definition import Grid, Row
+from fairdomain_hf.trainers.grid.identity import audit_name
+from fairdomain_hf.trainers.model_inputs import told_frame
+from fairdomain_hf.trainers.pool import metadata
+from fairdomain_hf.trainers.protocols import NEEDS, NONE, REWORDED, parse_protocols
+from fairdomain_hf.trainers.recipe import RECORD
+
+PROTOCOL_OF = {
+    "dafn-off": "dafn",
+    "attributes-withheld": "attributes",
+    "attributes-swapped": "attributes",
+    "empty-prompts": "prompts",
+    "shuffled-prompts": "prompts",
+    f"{REWORDED}-1": "prompts",
+}
+
+
+class Datasets:
+    """Each dataset of a grid, loaded once. Its rows stay on the disk."""
+
+    def __init__(self, task: str) -> None:
+        self.task = task
+        self._loaded: dict[str, DatasetDict] = {}
+
+    def load(self, data: str, options: LoaderOptions) -> DatasetDict:
+        keywords = loader_keywords(options)
+        if (key := repr((data, keywords))) not in self._loaded:
+            self._loaded[key] = load_dataset(data, task=self.task, **keywords)
+        return self._loaded[key]
+
+    def attributes(self) -> list[str]:
+        return list(dict.fromkeys(name for data in self._loaded.values() for name in describe(data).attributes))
+
+
+@dataclass(frozen=True)
+class Untrained:
+    """What is known of a model before it is trained. `protocols` are those that apply to it."""
+
+    resolved: dict[str, Any]
+    processor: FairProcessor
+    protocols: list[str]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """`name` is that of the audit's folder, and `shown` are the domains that the tables give a line."""
+
+    name: str
+    data: str
+    settings: EvaluationSettings
+    simulated: bool
+    sources: list[str]
+    shown: list[str]
+
+    def write(self, run: Path) -> None:
+        """The folder appears only with every variant's audit in it, so its presence marks the cell as finished."""
+        with written_whole(run / self.name) as folder:
+            evaluate_model(run, self.data, folder, **asdict(self.settings))
+
+
+def plan_scoring(grid: Grid, row: Row, attribute: str, model: Untrained, datasets: Datasets) -> Scoring:
+    flags, recipe = dict(row.evaluation[attribute]), model.resolved
+    data = flags.pop("data", None) or recipe["data"]
+    inherited = ["bins", *([*loader_keywords(None), "source", "target"] if data == recipe["data"] else [])]
+    usual = {name: recipe.get(name) for name in inherited} | {"split": recipe["audit_split"]}
+    settings = settings_from(EvaluationSettings, usual | {"resamples": grid.resamples} | _typed(flags))
+    loaded = datasets.load(data, settings)
+    facts = describe(loaded)
+    # A further dataset may lack attributes, and then gets no measures of fairness for them.
+    attributes = [name for name in grid.attributes if set(columns_of([name])) <= set(facts.attributes)]
+    in_use = [settings.source, settings.target, *(name for name in row.domains if name not in ("source", "target"))]
+    settings = replace(
+        settings,
+        attributes=",".join(attributes),
+        protocols=",".join(_protocols(grid, row, settings, model)) or NONE,
+        domains=settings.domains or (settings.source and ",".join(dict.fromkeys(filter(None, in_use)))),
+    )
+    plan = plan_evaluation(settings, loaded, datasets.task, recipe[RECORD]["classes"], data)
+    told_frame(metadata(plan.rows), model.processor, data, settings.withhold, settings.prompt_column)
+    name = audit_name(asdict(settings), facts.fingerprint)
+    return Scoring(name, data, settings, facts.simulated or recipe[RECORD]["simulated"], *_domains(row, plan))
+
+
+def _typed(flags: Mapping[str, str | None]) -> dict[str, Any]:
+    if "attributes" in flags:
+        raise InputError("`evaluate` takes no attributes. Every row is audited on those of the grid.")
+    parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False, exit_on_error=False)
+    add_settings(parser, EvaluationSettings)
+    try:
+        known, _ = parser.parse_known_args([f"{flag_of(name)}={text}" for name, text in flags.items() if text])
+    except argparse.ArgumentError as error:
+        raise InputError(f"in `evaluate`, {error}") from None
+    return dict(flags) | vars(known)
+
+
+def _protocols(grid: Grid, row: Row, settings: EvaluationSettings, model: Untrained) -> list[str]:
+    """Those that were asked for, and those that the tables need."""
+    wanted = parse_protocols(settings.protocols) or []
+    if row.protocol is not None:
+        if row.protocol not in PROTOCOL_OF:
+            raise InputError(f"there is no protocol {row.protocol!r}. The protocols are: {', '.join(PROTOCOL_OF)}.")
+        wanted.append(PROTOCOL_OF[row.protocol])
+    if unfit := [name for name in wanted if name not in model.protocols]:
+        raise InputError(f"its protocol is for a model that {NEEDS[unfit[0]]}, which this one does not.")
+    if any("prompt_std" in layout.columns for layout in grid.layouts):
+        wanted.append("prompts")
+    return [name for name in model.protocols if name in wanted]
+
+
+def _domains(row: Row, plan: AuditPlan) -> tuple[list[str], list[str]]:
+    """The sources, and the domains to show: by default the targets, or all if no target is scored."""
+    scored = sorted(set(plan.rows["domain"]))
+    sources, targets = ([name for name in role if name in scored] for role in (plan.sources, plan.targets))
+    meanings = {plain_text(name): [name] for name in scored} | {"source": sources, "target": targets or scored}
+    if unknown := [name for name in row.domains if plain_text(name) not in meanings]:
+        raise InputError(f"its domain {unknown[0]!r} has no labelled {plan.split} rows. Take: {', '.join(meanings)}.")
+    shown = [domain for name in row.domains or ["target"] for domain in meanings[plain_text(name)]]
+    return sources, list(dict.fromkeys(shown)) or scored

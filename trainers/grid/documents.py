@@ -1,0 +1,121 @@
+"""A grid's YAML: found by name or path, laid over the grid that it extends, with a preset applied."""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.trainers.recipe import RECORD, check_format, read_recipe_file
+
+GRIDS, RECIPES = Path(__file__).parent / "grids", Path(__file__).parent / "recipes"
+_MERGED = ("inputs", "defaults", "budget", "settings", "evaluate")
+_REPLACED = ("title", "notes", "attributes", "seeds", "resamples", "rows", "tables", "figures")
+
+Document = dict[str, Any]
+
+
+class _AsTyped(yaml.SafeLoader):
+    """Leaves each value as it was typed, like a flag's, where YAML would read `no` as False and `010` as 8."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        names = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in names[:position]:  # YAML would keep the last, and lose a row without a word
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} stands twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def shipped_grids() -> list[str]:
+    def in_number_order(name: str) -> str:
+        return re.sub(r"\d+", lambda digits: digits.group().zfill(3), name)
+
+    return sorted((path.stem for path in GRIDS.glob("*.yaml")), key=in_number_order)
+
+
+def find_file(name: str | Path, beside: Path, shipped: Path) -> Path:
+    """The user's file of that name, or else the package's."""
+    for path in (beside / name, shipped / f"{name}.yaml"):
+        if path.is_file():
+            return path
+    names = shipped_grids() if shipped == GRIDS else sorted(path.stem for path in shipped.glob("*.yaml"))
+    raise InputError(f"There is no file {beside / name}. The shipped {shipped.name} are: {', '.join(names)}.")
+
+
+def read_document(path: Path, preset: str | None) -> Document:
+    document = _extended(path, ())
+    presets = document.pop("presets")
+    if preset is not None and preset not in presets:
+        raise InputError(f"there is no preset {preset!r}. The presets are: {', '.join(presets) or 'none'}.")
+    return _laid_over(document, presets[preset]) if preset else document
+
+
+def read_recipe(path: Path) -> Document:
+    check_format(read_recipe_file(path), path)
+    return {name: value for name, value in named_values(_read(path), path.name).items() if name != RECORD}
+
+
+def mapping(value: Any, what: str) -> Document:
+    if not isinstance(value, dict | None):
+        raise InputError(f"{what} must hold `name: value` lines, each indented under it.")
+    return {str(name): item for name, item in (value or {}).items()}
+
+
+def named_values(value: Any, what: str, known: Collection[str] | None = None) -> Document:
+    """A mapping whose names are those of flags, in which `-` and `_` are alike."""
+    found: Document = {}
+    for typed, item in mapping(value, what).items():
+        name = typed.replace("-", "_")
+        if known is not None and name not in known:
+            guesses = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, known, 1))
+            raise InputError(f"{what} has no {typed!r}.{guesses} It takes: {', '.join(known)}.")
+        if name in found:
+            raise InputError(f"{what} has {name} twice. Keep one.")
+        found[name] = item
+    return found
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            return yaml.load(file, _AsTyped)
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"cannot read the YAML: {' '.join(str(error).split())}") from None
+
+
+def _extended(path: Path, children: tuple[Path, ...]) -> Document:
+    if path.resolve() in children:
+        raise InputError(f"{path.name} extends itself.")
+    own = named_values(_read(path), "a grid", ("extends", *_REPLACED, *_MERGED, "presets"))
+    base: Document = {"presets": {}}
+    if parent := own.pop("extends", None):
+        base = _extended(find_file(str(parent), path.parent, GRIDS), (*children, path.resolve()))
+    presets = dict(base["presets"])
+    for name, changes in mapping(own.pop("presets", None), "presets").items():
+        changes = named_values(changes, f"the preset {name}", (*_REPLACED, *_MERGED))
+        presets[name] = _laid_over(presets.get(name, {}), _with_recipes_found(changes, path.parent))
+    return _laid_over(base, _with_recipes_found(own, path.parent)) | {"presets": presets}
+
+
+def _with_recipes_found(document: Document, beside: Path) -> Document:
+    """A recipe's path is relative to the file that names it, whichever grid extends that file."""
+    if "rows" not in document:
+        return document
+    rows = {name: named_values(row, f"the row {name!r}") for name, row in mapping(document["rows"], "rows").items()}
+    for row in rows.values():
+        if row.get("recipe"):
+            row["recipe"] = find_file(str(row["recipe"]), beside, RECIPES)
+    return document | {"rows": rows}
+
+
+def _laid_over(base: Document, changes: Document) -> Document:
+    merged = {part: base.get(part, {}) | named_values(changes.get(part), part) for part in _MERGED}
+    return base | changes | merged
