@@ -10,14 +10,25 @@ from transformers import AutoModel, AutoProcessor
 from fairdomain_hf import load_dataset
 from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers import METHODS
+from fairdomain_hf.trainers.objectives import OBJECTIVES
 from tests.training.tiny import DATA, PAIRS, Interrupt, differing, prepared, state_of, trained
 
 STEPS = 8
 # No weight decay, or a weight would move without ever getting a gradient.
 SETTINGS = {"target": "slo", "fia": "race", "max_steps": STEPS, "weight_decay": 0.0, "learning_rate": 0.005}
+# The prompted models differ only inside, so they take turns at the methods that were not made for them.
+TURNS = [pair for pair in PAIRS if MODELS[pair[0]].prompted and pair[1] not in ("erm", "fairvlm")]
+SKIPPED = {pair for pair in TURNS if (pair[0] == "lvit") == (list(METHODS).index(pair[1]) % 2 == 0)}
+CASES = [
+    *((model, method, {}) for model, method in PAIRS if (model, method) not in SKIPPED),
+    *(("daformer", "daformer", {"objective": name}) for name in OBJECTIVES),
+    *(("classifier", "erm", {"objective": name}) for name in OBJECTIVES if name != "febs"),
+    ("transunet", "daformer", {"dafn": "race"}),
+    ("cdtrans", "cdtrans", {"dafn": "race"}),
+]
 
 
-def write_cohort(folder, scramble_labels=False, scramble_target_images=False):
+def write_cohort(folder, scramble_labels=False, scramble_target_images=False, keep_text=False):
     """The cohort as a user's folder. Scrambling ruins whatever the method must not see."""
     rng, table = np.random.default_rng(0), []
     for split, rows in load_dataset(DATA).items():
@@ -32,7 +43,11 @@ def write_cohort(folder, scramble_labels=False, scramble_target_images=False):
             Image.fromarray(image).save(folder / name)
             Image.fromarray(mask).save(folder / f"mask-{name}")
             known = {key: row[key] for key in ("patient_id", "domain")} | {"split": split, "race": race}
-            text = "scrambled" if scramble_labels else f"the label is {label}"
+            # A model that reads text may read that of the images it sees, and nothing else may read any.
+            hidden = scramble_labels and (not keep_text or split == "test" or (is_target and scramble_target_images))
+            text = (
+                "scrambled" if hidden else f"This image of the left eye shows a small optic cup, label {row['label']}"
+            )
             table.append({"file_name": name, "mask_file_name": f"mask-{name}", "label": label, "text": text} | known)
     pd.DataFrame(table).to_csv(folder / "metadata.csv", index=False)
     return folder
@@ -41,21 +56,22 @@ def write_cohort(folder, scramble_labels=False, scramble_target_images=False):
 @pytest.fixture(scope="module")
 def cohorts(tmp_path_factory):
     new = tmp_path_factory.mktemp
-    return {
-        "clean": write_cohort(new("clean")),
-        "adapts": write_cohort(new("labels"), scramble_labels=True),
-        "does not adapt": write_cohort(new("images"), scramble_labels=True, scramble_target_images=True),
+    return {"clean": write_cohort(new("clean"))} | {
+        (adapts, prompted): write_cohort(new("scrambled"), True, not adapts, prompted)
+        for adapts in (True, False)
+        for prompted in (True, False)
     }
 
 
-@pytest.fixture(scope="module", params=PAIRS, ids="-by-".join)
-def pair(request):
-    return request.param
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join([*case[:2], *case[2].values()]))
+def case(request):
+    model, method, extras = request.param
+    return {"model": model, "method": method} | SETTINGS | extras
 
 
 @pytest.fixture(scope="module")
-def finished(pair, cohorts, tmp_path_factory):
-    run = prepared(tmp_path_factory.mktemp("run"), *pair, data=cohorts["clean"], **SETTINGS)
+def finished(case, cohorts, tmp_path_factory):
+    run = prepared(tmp_path_factory.mktemp("run"), data=cohorts["clean"], **case)
     before = state_of(run.trainer.network)
     run.fit()
     return run, before
@@ -92,25 +108,39 @@ def test_the_saved_model_predicts_the_same_and_heeds_the_attribute(finished):
         "config.json",
         "model.safetensors",
         "preprocessor_config.json",
+        *["tokenizer.json"] * model.prompted,
     }
 
 
-def test_nothing_leaks_from_the_target_the_test_split_or_the_text(pair, finished, cohorts, tmp_path):
-    scrambled = cohorts["adapts" if METHODS[pair[1]].adapts else "does not adapt"]
-    other = trained(tmp_path, *pair, data=scrambled, **SETTINGS)
+def test_nothing_leaks_from_the_target_the_test_split_or_the_text(case, finished, cohorts, tmp_path):
+    scrambled = cohorts[METHODS[case["method"]].adapts, MODELS[case["model"]].prompted]
+    other = trained(tmp_path, data=scrambled, **case)
     assert differing(state_of(finished[0].trainer.model), state_of(other.trainer.model)) == []
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(pair, finished, cohorts, tmp_path):
-    settings = SETTINGS | {"data": cohorts["clean"], "save_strategy": "steps", "save_steps": 5}
-    stopped = prepared(tmp_path, *pair, **settings)
+def test_an_interrupted_run_resumes_to_the_same_weights(case, finished, cohorts, tmp_path):
+    settings = case | {"data": cohorts["clean"], "save_strategy": "steps", "save_steps": 5}
+    stopped = prepared(tmp_path, **settings)
     stopped.trainer.add_callback(Interrupt(6))
     with pytest.raises(KeyboardInterrupt):
         stopped.fit()
-    resumed = prepared(tmp_path, *pair, **settings)
+    resumed = prepared(tmp_path, **settings)
     resumed.trainer.add_callback(Interrupt(0))  # it must not simply start again
     resumed.fit()
     assert differing(state_of(finished[0].trainer.model), state_of(resumed.trainer.model)) == []
+
+
+@pytest.mark.parametrize("part", [*({"objective": name} for name in OBJECTIVES), {"dafn": "race"}], ids=str)
+def test_an_objective_or_dafn_changes_what_is_learned(part, cohorts, tmp_path):
+    plain, changed = (
+        dict(
+            trained(
+                tmp_path / str(len(extra)), data=cohorts["clean"], **SETTINGS | extra
+            ).trainer.network.named_parameters()
+        )
+        for extra in ({}, part)
+    )
+    assert "encoder.backbone.embedder.embedder.convolution.weight" in differing(plain, changed)
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].adapts])
@@ -118,8 +148,10 @@ def test_an_adapting_method_learns_from_the_target_images(method, cohorts, tmp_p
     model = next(model for model, name in PAIRS if name == method)
     first, second = (
         state_of(
-            trained(tmp_path / name, model, method, data=cohorts[name], **SETTINGS | {"fia": None}).trainer.network
+            trained(
+                tmp_path / str(kept), model, method, data=cohorts[kept, False], **SETTINGS | {"fia": None}
+            ).trainer.network
         )
-        for name in ("adapts", "does not adapt")
+        for kept in (True, False)
     )
     assert any("running" not in name for name in differing(first, second))

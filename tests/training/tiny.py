@@ -71,6 +71,8 @@ def options(folder, model="daformer", method="erm", **changes):
     quiet = {"disable_tqdm": True, "logging_strategy": "no", "use_cpu": True}
     if model in MODELS and MODELS[model].prompted:
         usual |= {"text_encoder": text_encoder(), "text_length": 32}
+    if model == "lvit":
+        usual["image_size"] = 32  # it works at full resolution, which is slow
     if method == "fairvlm":
         usual |= {"attributes": "race", "similarity_encoder": text_encoder(), "min_similarity": 0.0, "max_attempts": 8}
     return usual | quiet | {"output_dir": folder, "model": model, "method": method} | changes
