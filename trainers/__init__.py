@@ -1,4 +1,4 @@
-"""Training: `train` runs a recipe, and the rest is what a new method is written with."""
+"""`train` runs a recipe, `evaluate_model` and `predict` use its model, and the rest is for writing a method."""
 
 from fairdomain_hf.flags import setting
 from fairdomain_hf.trainers.base import FairTrainer
@@ -7,6 +7,7 @@ from fairdomain_hf.trainers.evaluating import evaluate_model
 from fairdomain_hf.trainers.flags import read_flags
 from fairdomain_hf.trainers.methods import METHODS
 from fairdomain_hf.trainers.pool import Batch, Sample
+from fairdomain_hf.trainers.predicting import predict
 from fairdomain_hf.trainers.run import Run, train
 from fairdomain_hf.trainers.settings import Settings
 
@@ -20,6 +21,7 @@ __all__ = [
     "Sample",
     "Settings",
     "evaluate_model",
+    "predict",
     "read_flags",
     "setting",
     "train",

@@ -25,6 +25,8 @@ from fairdomain_hf.trainers.pool import metadata
 if TYPE_CHECKING:
     from fairdomain_hf.trainers.run import Run
 
+EVERY_SPLIT = "all"
+
 
 @dataclass(frozen=True)
 class AuditPlan:
@@ -60,10 +62,13 @@ class AuditPlan:
 
     def _notes(self) -> list[str]:
         notes = ["The images are simulated."] if self.facts.simulated else []
-        if self.split != "test":
+        if self.split == EVERY_SPLIT:
+            notes.append("Every split is scored. That is a fair test only of a model that trained on none of them.")
+        elif self.split != "test":
             notes.append(f"These are scores on the {self.split} split.")
         if self.unlabelled:
-            notes.append(f"{self.unlabelled} {self.split} images have no label and are not scored.")
+            images = "images" if self.split == EVERY_SPLIT else f"{self.split} images"
+            notes.append(f"{self.unlabelled} {images} have no label and are not scored.")
         return notes
 
 

@@ -92,7 +92,7 @@ class Scorer:
         names = self.classes.names
         if self.predictor.segments:
             return score_masks(case["mask"], prediction, names, case.get("spacing"), distances=distances)
-        return score_columns(names, prediction)
+        return _score_columns(names, prediction)
 
     def _agreement(self, first: np.ndarray, other: np.ndarray) -> dict[str, float]:
         """Dice between two masks, or whether two sets of probabilities favour the same class."""
@@ -108,7 +108,7 @@ class Scorer:
         return scores.assign(label=[self.classes.names[index] for index in labels])
 
 
-def score_columns(names: Sequence[str], probabilities: np.ndarray) -> dict[str, float]:
+def _score_columns(names: Sequence[str], probabilities: np.ndarray) -> dict[str, float]:
     """A classifier's columns for the audit. Of two classes, only the positive one has a score."""
     if len(names) == 2:
         return {"score": float(probabilities[1])}

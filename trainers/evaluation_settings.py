@@ -20,14 +20,13 @@ from fairdomain_hf.scoring.cases import check_attributes
 from fairdomain_hf.scoring.settings import MAX_RESAMPLES, MIN_RESAMPLES
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.tables import parse_pairs, plain_text
-from fairdomain_hf.trainers.auditing import AuditPlan
+from fairdomain_hf.trainers.auditing import EVERY_SPLIT, AuditPlan
 from fairdomain_hf.trainers.class_map import ClassMap
 from fairdomain_hf.trainers.model_inputs import checked_prompt_column
 from fairdomain_hf.trainers.pool import metadata
 from fairdomain_hf.trainers.protocols import parse_protocols
 from fairdomain_hf.trainers.recipe import as_flag_text
 
-EVERY_SPLIT = "all"
 REWRITE_SEED = 104_729  # far from the seeds that people train with
 
 
@@ -78,7 +77,7 @@ def settings_from(settings_class: Any, keywords: Mapping[str, Any]) -> Any:
             guesses = "".join(f" Did you mean {flag_of(guess)}?" for guess in get_close_matches(name, types, 1, 0.75))
             raise InputError(f"There is no setting {flag_of(name)}.{guesses}")
         if types[name] in (str, str | None):
-            given[name] = as_flag_text("columns" if name == "label_map" else name, value)
+            given[name] = as_flag_text("columns" if name in ("label_map", "patient") else name, value)
     return settings_class(**given)
 
 
@@ -105,7 +104,7 @@ def plan_evaluation(
     chosen = domain_of.isin(domains).to_numpy()
     labelled = np.asarray(rows.with_format("arrow").select_columns(label)[:][label].is_valid())
     if not (chosen & labelled).any():
-        raise InputError(f"{where} has no {settings.split} row with a {label} in {', '.join(domains)}.")
+        raise InputError(f"{where} has no {label} to score in {', '.join(domains)} under --split {settings.split}.")
     rows = rows.select(np.flatnonzero(chosen & labelled))
     frame, attributes, bins = metadata(rows), parse_names(settings.attributes), settings.cuts()
     if unknown := [column for column in columns_of(attributes) if column not in facts.attributes]:

@@ -1,5 +1,9 @@
 """The architectures and their processor. Importing this makes them known to the Auto classes."""
 
+from importlib import import_module
+
+from wrapt import register_post_import_hook
+
 from fairdomain_hf.models.auto import register_auto_classes
 from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
 from fairdomain_hf.models.cdtrans import CDTrans, CDTransConfig
@@ -50,3 +54,5 @@ MODELS: dict[str, type[FairModel]] = {
 }
 
 register_auto_classes(MODELS.values())
+# Pipelines are slow to import, so ours wait until someone wants one.
+register_post_import_hook(lambda _: import_module(f"{__name__}.pipelines"), "transformers.pipelines")

@@ -96,19 +96,20 @@ class Predictor:
         for places in [[0, *reworded], *([place] for place in range(1, len(contexts)) if place not in reworded)]:
             found |= dict(zip(places, self._logits(pixel_values, [contexts[place] for place in places]), strict=True))
         for row, size in enumerate(sizes):
-            yield [self.finish(found[place][row], size) for place in range(len(contexts))]
+            yield [self._finished(found[place][row], size) for place in range(len(contexts))]
 
     @torch.no_grad()
     def run(self, inputs: Mapping[str, Tensor], **keywords: Any) -> FairOutput:
         """The model's outputs for the processor's."""
         model = self.model.eval()
         moved = {name: tensor.to(model.device) for name, tensor in inputs.items()}
-        return model(moved.pop("pixel_values").to(model.dtype), **moved, **keywords)
-
-    def finish(self, logits: Tensor, size: Size) -> np.ndarray:
-        """One image's logits as its prediction."""
-        if not torch.isfinite(logits).all():
+        outputs = model(moved.pop("pixel_values").to(model.dtype), **moved, **keywords)
+        if not torch.isfinite(outputs.logits).all():  # they would pass for an empty mask
             raise InputError("The model's outputs are not finite. Its weights are damaged, or it needs float32.")
+        return outputs
+
+    def _finished(self, logits: Tensor, size: Size) -> np.ndarray:
+        """One image's logits as its prediction."""
         if not self.segments:
             return logits.cpu().double().softmax(0).numpy()
         (mask,) = self.processor.post_process_semantic_segmentation(FairOutput(logits=logits[None]), [size])

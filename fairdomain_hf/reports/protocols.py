@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fairdomain_hf.reports.markup import to_markdown
 from fairdomain_hf.reports.saving import json_text, staged
-from fairdomain_hf.reports.terminal import _print, _rendered, _text
+from fairdomain_hf.reports.terminal import print_tables
 from fairdomain_hf.reports.text_tables import Table
 from fairdomain_hf.reports.wording import NO_VALUE, is_confirmed, metric_name, number, span, verdict_name
 from fairdomain_hf.scoring.results import Record
@@ -29,9 +29,8 @@ def save_protocols(summary: Record, folder: Path) -> None:
 
 
 def print_protocols(summary: Record) -> None:
-    legend = [_text(LEGEND, "dim")] if summary["variants"] else []
-    lines = ["", *summary["notes"], *findings(summary)]
-    _print([*_rendered(protocol_tables(summary)), *legend, *map(_text, lines)])
+    legend = [LEGEND] if summary["variants"] else []
+    print_tables(protocol_tables(summary), [*legend, "", *summary["notes"], *findings(summary)])
 
 
 def protocol_tables(summary: Record) -> Iterator[Table]:
