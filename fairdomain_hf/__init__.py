@@ -18,6 +18,7 @@ _PUBLIC_NAMES = {
     "compare": "scoring",
     "evaluate_model": "trainers",
     "load_dataset": "data",
+    "predict": "trainers",
     "train": "trainers",
     "FairIdentityAttention": "models",
 }

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -11,6 +12,10 @@ os.environ["HF_MODULES_CACHE"] = f"{_CACHES.name}/modules"
 os.environ["HF_METRICS_CACHE"] = f"{_CACHES.name}/metrics"
 # Tests run side by side on tiny inputs, where more threads only get in each other's way.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # every training collects garbage, which would otherwise walk all that the imports made
 
 
 @pytest.fixture(scope="session")

@@ -42,10 +42,18 @@ def resized_offsets(table: Tensor, length: int, is_global: bool) -> Tensor:
     return table.narrow(0, (len(table) - length) // 2, length)
 
 
+def offset_table(queries: int, keys: int, table: Tensor) -> Tensor:
+    """As SAM's `get_rel_pos` for a table of the right length. That one makes its index on the host, stalling a GPU."""
+    places = torch.arange(queries, device=table.device)
+    return table[places[:, None] - places + keys - 1]
+
+
 class SAMedEncoder(nn.Module):
     def __init__(self, config: Any) -> None:
         super().__init__()
         self.backbone = SamVisionEncoder(config)
+        for layer in self.backbone.layers:
+            layer.attn.get_rel_pos = offset_table
 
     def forward(self, pixel_values: Tensor) -> Tensor:
         return self.backbone(pixel_values).last_hidden_state
