@@ -74,6 +74,7 @@ def gaussian_blur(pixels: Tensor, low: float, high: float) -> Tensor:
     offsets = torch.arange(-radius, radius + 1, device=pixels.device)
     kernels = (-0.5 * (offsets / uniform(pixels, low, high)) ** 2).softmax(-1).repeat_interleave(pixels.shape[1], 0)
     planes = F.pad(pixels, [radius] * 4, mode="replicate").flatten(0, 1)[None]
-    for kernel in (kernels, kernels.transpose(2, 3)):
-        planes = F.conv2d(planes, kernel, groups=len(kernels))
-    return planes.reshape(pixels.shape).to(pixels.dtype)
+    with torch.autocast(pixels.device.type, enabled=False):  # in bf16 a kernel would not sum to 1
+        for kernel in (kernels, kernels.transpose(2, 3)):
+            planes = F.conv2d(planes, kernel, groups=len(kernels))
+    return planes.reshape(pixels.shape)

@@ -88,6 +88,10 @@ class FairTrainer(PhasedTrainer):
     def prepare(self) -> None:
         """Choose the settings that were left as None, and put the method's modules and buffers into `memory`."""
 
+    def batch_wide_term(self) -> str | None:
+        pooled = self.network.task == SEGMENTATION and self.settings.dice_weight
+        return "the Dice loss of --dice-weight" if pooled else None
+
     def summary(self) -> list[str]:
         """Lines to print before training."""
         return []

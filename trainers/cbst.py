@@ -1,5 +1,6 @@
 """Class-balanced self-training (Zou et al., ECCV 2018): rounds of pseudo-labels, with a threshold for each class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from fairdomain_hf.flags import setting
 from fairdomain_hf.models.base import IGNORE
 from fairdomain_hf.trainers.base import TARGET_STREAM
+from fairdomain_hf.trainers.checkpoints import scratch_array
 from fairdomain_hf.trainers.engine import Losses
 from fairdomain_hf.trainers.pool import Batch, Sample, to_device
 from fairdomain_hf.trainers.self_training import SelfTrainer, SelfTrainingSettings
@@ -19,11 +21,12 @@ MAX_RANKED_PIXELS = 2**24  # so that memory does not grow with the target set
 
 def class_thresholds(confidences: Tensor, predicted: Tensor, classes: int, portion: float) -> Tensor:
     """For each class, the confidence that `portion` of the pixels predicted as it reach. It is 1 if that is none."""
-    thresholds = torch.ones(classes, device=confidences.device)
+    thresholds = torch.ones(classes)
     for index in range(classes):
-        ranked = confidences[predicted == index].sort(descending=True).values
-        if rank := int(portion * len(ranked)):
-            thresholds[index] = ranked[rank - 1]
+        own = confidences.numpy()[predicted.numpy() == index]  # torch would hold two 8-byte indices for each pixel
+        if rank := int(portion * len(own)):
+            own.partition(-rank)
+            thresholds[index] = float(own[-rank])
     return thresholds
 
 
@@ -55,6 +58,9 @@ class CBSTTrainer(SelfTrainer):
         shape = (len(self.target), self.target.size, self.target.size)
         self.pseudo_labels = self.disk_array("pseudo_labels", shape, np.uint8)
 
+    def batch_wide_term(self) -> str:
+        return "the mean over the pseudo-labelled pixels"
+
     def refresh_steps(self) -> list[int]:
         shares = np.linspace(self.settings.source_only, 1, self.settings.rounds, endpoint=False)
         return sorted({self.step_at(share) for share in shares.tolist()})
@@ -67,10 +73,15 @@ class CBSTTrainer(SelfTrainer):
         def label(target: Sample) -> tuple[Tensor]:
             return (balanced_labels(self.target_probabilities(target), thresholds).byte(),)
 
+        self.sweep_into(label, self.pseudo_labels)
+
+    def sweep_into(self, measure: Callable[[Sample], tuple[Tensor, ...]], *arrays: np.ndarray) -> None:
+        """Fill arrays that have a row for each target image."""
         start = 0
-        for (labels,) in self.sweep(self.target, label):
-            self.pseudo_labels[start : start + len(labels)] = labels.cpu().numpy()
-            start += len(labels)
+        for parts in self.sweep(self.target, measure):
+            for array, part in zip(arrays, parts, strict=True):
+                array[start : start + len(part)] = part.cpu().numpy()
+            start += len(parts[0])
 
     def thresholds(self, portion: float) -> Tensor:
         """Found on a random quarter of each target image's pixels, or on fewer if the set is large."""
@@ -82,8 +93,10 @@ class CBSTTrainer(SelfTrainer):
             confidences, predicted = self.target_probabilities(target).flatten(2)[:, :, chosen].max(1)
             return confidences, predicted.byte()
 
-        confidences, predicted = (torch.cat(parts) for parts in zip(*self.sweep(self.target, surest), strict=True))
-        return class_thresholds(confidences, predicted, self.network.config.num_labels, portion)
+        found = [scratch_array((len(self.target), count), dtype) for dtype in (np.float32, np.uint8)]
+        self.sweep_into(surest, *found)
+        confidences, predicted = map(torch.from_numpy, found)
+        return class_thresholds(confidences, predicted, self.network.config.num_labels, portion).to(self.args.device)
 
     def target_sample(self) -> Sample:
         rows = self.next_rows(np.arange(len(self.target)), TARGET_STREAM)

@@ -91,7 +91,8 @@ class CGDMTrainer(ClusteringTrainer):
         source, settings = batch.source, self.settings
         with torch.set_grad_enabled(phase != HEADS):
             outputs = self.run(source if phase == SOURCE_ONLY else source + batch.target, self.network.features)
-        logits = self.network.head.each(outputs.pooled)
+        with torch.autocast(self.args.device.type, enabled=False):  # the heads' gradients are themselves in a loss
+            logits = self.network.head.each(outputs.pooled.float())
         twice = self._once_for_each_head(outputs, logits, source)
         if phase == SOURCE_ONLY:
             return {"source": 2 * self.supervised_loss(*twice)}

@@ -18,6 +18,7 @@ class FrozenCopy(nn.Module):
         for module in self.copy.modules():
             if batch_statistics and isinstance(module, nn.modules.batchnorm._BatchNorm):
                 module.running_mean = module.running_var = None
+        self._followed: tuple[Any, ...] = (None,)  # kept, since walking a large network takes milliseconds
 
     def train(self, mode: bool = True) -> Self:
         return self
@@ -29,7 +30,13 @@ class FrozenCopy(nn.Module):
     @torch.no_grad()
     def follow(self, original: nn.Module, keep: float) -> None:
         """Parameters become `keep` times their own value plus the rest times the original's. DAFN is copied."""
-        torch._foreach_lerp_(list(self.copy.parameters()), list(original.parameters()), 1 - keep)
-        for own, layer in zip(self.copy.modules(), original.modules(), strict=True):
-            if isinstance(layer, DAFN):
-                torch._foreach_copy_(list(own.buffers()), list(layer.buffers()))
+        if original is not self._followed[0]:
+            self._followed = (original, _moving_parts(self.copy), _moving_parts(original))
+        _, (own_weights, own_layers), (weights, layers) = self._followed
+        torch._foreach_lerp_(own_weights, weights, 1 - keep)
+        for own, layer in zip(own_layers, layers, strict=True):
+            torch._foreach_copy_(list(own.buffers()), list(layer.buffers()))
+
+
+def _moving_parts(module: nn.Module) -> tuple[list[nn.Parameter], list[DAFN]]:
+    return list(module.parameters()), [layer for layer in module.modules() if isinstance(layer, DAFN)]

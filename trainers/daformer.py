@@ -74,6 +74,9 @@ class DAFormerTrainer(DAFormerSourceTrainer):
             self.settings.teacher_momentum = max(0.5, 1 - 40 / self.args.max_steps)
         self.memory.teacher = FrozenCopy(self.network, batch_statistics=True)
 
+    def batch_wide_term(self) -> str:
+        return "the teacher's confidence, which weighs the pseudo-labels,"
+
     @property
     def adapted_steps(self) -> int:
         return self.step - self.step_at(self.settings.source_only)

@@ -72,6 +72,10 @@ class DAFormerSourceTrainer(FairTrainer):
             settings.rare_class_temperature = 0.5
         self.chances = rare_class_chances(counts, settings.rare_class_temperature, settings.rare_class_min_pixels)
 
+    def batch_wide_term(self) -> str | None:
+        distance = self.settings.feature_distance_weight
+        return "the distance of --feature-distance-weight" if distance else super().batch_wide_term()
+
     @property
     def chooses_rows(self) -> bool:
         return bool(self.environments or self.settings.rare_class_sampling)

@@ -1,27 +1,31 @@
-"""How a method sits on `transformers.Trainer`: phases, refreshes, seeding and checkpoints.
+"""How a method sits on `transformers.Trainer`: phases, refreshes, seeding, and the watch on its losses.
 
-This is the only file that calls backward, steps the optimiser or overrides `Trainer`'s private parts.
+Only this file calls backward or steps the optimiser. It and `checkpoints.py` override `Trainer`'s private parts.
 """
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from accelerate.utils import TorchDynamoPlugin, gather_object
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import Trainer, TrainingArguments
-from transformers.trainer_utils import rotate_checkpoints
+from transformers import TrainingArguments
+from transformers.trainer_utils import sort_checkpoints
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairModel
-from fairdomain_hf.trainers.files import written_whole
+from fairdomain_hf.models.encoders import refuse_checkpointing
+from fairdomain_hf.trainers.checkpoints import CheckpointingTrainer
+from fairdomain_hf.trainers.compiling import CompiledPasses
+from fairdomain_hf.trainers.loss_log import GRADIENT, LossLog, fault_in_state
 from fairdomain_hf.trainers.pool import Batch
+
+MAX_UNCHECKED_STEPS = 100
 
 Losses = dict[str, Tensor]
 
@@ -46,13 +50,16 @@ class TrainingModule(nn.Module):
     def forward(self, batch: Batch, phase: str) -> Losses:
         return self._losses(batch, phase)
 
-    def gradient_checkpointing_enable(self, **_: Any) -> None:
-        self.network.gradient_checkpointing_enable({"use_reentrant": False})
+    def gradient_checkpointing_enable(self, every_n_layers: int = 1, offload: bool = False, **_: Any) -> None:
+        name = "activation_checkpointing_enable"  # its name in later releases of transformers
+        enable = getattr(self.network, name, self.network.gradient_checkpointing_enable)
+        # The re-entrant kind would give no gradient to adapters that follow frozen layers.
+        enable({"use_reentrant": False}, every_n_layers=every_n_layers, offload=offload)
 
-    activation_checkpointing_enable = gradient_checkpointing_enable  # its name in later releases of transformers
+    activation_checkpointing_enable = gradient_checkpointing_enable
 
 
-class PhasedTrainer(Trainer):
+class PhasedTrainer(CheckpointingTrainer):
     """A `Trainer` whose steps follow from the seed, the step's number, the rank and the method's memory.
 
     Attributes:
@@ -64,10 +71,8 @@ class PhasedTrainer(Trainer):
     def __init__(self, network: FairModel, args: TrainingArguments, **trainer_options: Any) -> None:
         if args.max_steps < 1:
             raise InputError("Set --max-steps to at least 1: it is the run's whole budget.")
-        if args.gradient_checkpointing and not any(
-            hasattr(part, "gradient_checkpointing") for part in network.modules()
-        ):
-            raise InputError("This encoder has no gradient checkpointing. Lower the batch size to save memory.")
+        if args.gradient_checkpointing:
+            refuse_checkpointing(network.encoder)
         args.ddp_broadcast_buffers = False  # rank 0's statistics would overwrite the others'
         args.ddp_find_unused_parameters = True  # a phase uses only some of the parameters
         args.logging_nan_inf_filter = False  # it waits for the device at every step, and hides the fault
@@ -78,9 +83,8 @@ class PhasedTrainer(Trainer):
         self.memory: Any = self.model.memory
         self.draw = 0
         self.rng = np.random.default_rng(args.seed)
-        self._disk_arrays: dict[str, np.memmap] = {}
-        self._recent_losses: dict[str, list[Tensor]] = defaultdict(list)
-        self._broken_at = torch.zeros((), dtype=torch.long, device=args.device)
+        self._loss_log = LossLog()
+        self._compiled: CompiledPasses | None = None
 
     # What a method defines
 
@@ -109,6 +113,10 @@ class PhasedTrainer(Trainer):
         """Peak rates for the parameters that do not learn at `args.learning_rate`."""
         return {}
 
+    def batch_wide_term(self) -> str | None:
+        """A part of the loss that is no mean over images, if it has one. Gradients cannot then be accumulated."""
+        return None
+
     # What a method may use
 
     @property
@@ -119,12 +127,6 @@ class PhasedTrainer(Trainer):
     def step_at(self, fraction: float) -> int:
         """The step at a fraction of the run."""
         return round(fraction * self.args.max_steps)
-
-    def disk_array(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.memmap:
-        """Zeroed memory for what is too large for a buffer, such as per-pixel labels. It is checkpointed too."""
-        with tempfile.TemporaryFile() as file:  # it has no name, so no other user can open it and none is left over
-            self._disk_arrays[name] = np.memmap(file, dtype, "w+", shape=shape)
-        return self._disk_arrays[name]
 
     def sum_over_ranks(self, tensor: Tensor) -> Tensor:
         """Every rank must call this at the same point, with the same shape. No gradient passes."""
@@ -147,6 +149,12 @@ class PhasedTrainer(Trainer):
         draws: Any = range(self.args.max_steps * self.args.gradient_accumulation_steps)
         return DataLoader(draws, collate_fn=lambda numbers: {"draw": numbers[0]})
 
+    def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
+        """Accelerate would compile the whole step, and do so again for every step's number."""
+        options = super()._build_accelerator_args(**kwargs)
+        self._compile_options: dict[str, Any] = options["dynamo_plugin"].to_kwargs()
+        return options | {"dynamo_plugin": TorchDynamoPlugin(backend="no")}
+
     def training_step(self, model: nn.Module, inputs: dict[str, int], num_items_in_batch: Any = None) -> Tensor:
         accumulated = self.args.gradient_accumulation_steps
         self.draw = self.step * accumulated + inputs["draw"] % accumulated
@@ -159,19 +167,26 @@ class PhasedTrainer(Trainer):
         self.refuse_accumulating(phases)
         for phase in phases[:-1]:
             self._backward(model, batch, phase)
-            if self.args.max_grad_norm > 0:
-                self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm)
+            self._get_grad_norm(model, self._clip_grad_norm(model) if self.args.max_grad_norm > 0 else None)
             self.optimizer.step()
             model.zero_grad()
         return self._backward(model, batch, phases[-1])  # `Trainer` takes the last optimiser step itself
 
     def refuse_accumulating(self, phases: list[Phase]) -> None:
-        if self.args.gradient_accumulation_steps > 1 and len(phases) > 1:
+        if self.args.gradient_accumulation_steps == 1:
+            return
+        if len(phases) > 1:
             raise InputError("This method takes several optimiser steps on a batch, so it cannot accumulate gradients.")
+        if term := self.batch_wide_term():
+            raise InputError(
+                f"This run cannot accumulate gradients, because {term} is taken over a whole batch. "
+                "Raise --per-device-train-batch-size instead, with --gradient-checkpointing if memory is short."
+            )
 
     @torch.no_grad()
     def _begin_step(self) -> None:
         if self.step in self.refresh_steps():
+            self._stop_if_broken()
             self._reseed(self.draw, 0)
             self.agree_on_batch_norm()
             self.model.eval()
@@ -184,16 +199,18 @@ class PhasedTrainer(Trainer):
         torch.manual_seed(int(self.rng.integers(2**63)))
 
     def _backward(self, model: nn.Module, batch: Batch, phase: Phase) -> Tensor:
-        terms = model(batch, phase.name)
-        loss = torch.stack(list(terms.values())).sum() / self.args.gradient_accumulation_steps
+        if self._compiled is None and "backend" in self._compile_options:
+            self._compiled = CompiledPasses(self.model, **self._compile_options)
+        with self._compiled.in_use() if self._compiled else nullcontext():
+            terms = model(batch, phase.name)
+        values = torch.stack(list(terms.values()))
+        self._loss_log.add(self.step + 1, terms, values)
+        loss = values.sum() / self.args.gradient_accumulation_steps
         self.accelerator.backward(loss)
         if phase.parameters is not None:
             # The optimiser skips a parameter that has no gradient, momentum and weight decay included.
             for parameter in set(model.parameters()) - set(phase.parameters):
                 parameter.grad = None
-        for name, term in terms.items():
-            self._recent_losses[name].append(term.detach())
-        self._broken_at = torch.where(loss.isfinite() | (self._broken_at > 0), self._broken_at, self.step + 1)
         return loss.detach()
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
@@ -211,53 +228,42 @@ class PhasedTrainer(Trainer):
             )
         return self.optimizer
 
+    # The watch on the losses
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> Any:
+        grad_norm = super()._get_grad_norm(model, grad_norm)
+        if self.accelerator.scaler is None:  # under fp16 an overflow is routine, and its step is skipped
+            self._loss_log.add(self.step + 1, [GRADIENT], grad_norm.to(self.args.device))
+        return grad_norm
+
+    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
+        keeps_state = self.control.should_save or self.control.should_evaluate
+        if keeps_state or self.control.should_log or self.step % MAX_UNCHECKED_STEPS == 0:
+            self._stop_if_broken(check_state=keeps_state)
+        super()._maybe_log_save_evaluate(*args, **kwargs)
+
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
-            self._stop_if_broken()
-            logs |= {f"{name}_loss": torch.stack(terms).mean().item() for name, terms in self._recent_losses.items()}
-            self._recent_losses.clear()
+            logs |= self._loss_log.take_means()
         super().log(logs, start_time)
 
-    def _stop_if_broken(self) -> None:
-        """Checked only when the host waits for the device anyway, and always before anything is saved."""
-        steps = self.accelerator.gather(self._broken_at[None])
-        if steps.any():
-            raise InputError(
-                f"The loss stopped being finite at step {int(steps[steps > 0].min())}. Earlier checkpoints are kept. "
-                "Train into a new folder with a lower --learning-rate, and without --fp16."
-            )
+    def _stop_if_broken(self, check_state: bool = True) -> None:
+        """This waits for the device, so it runs between steps and seldom. Every rank must call it."""
+        own = self._loss_log.settle() or (fault_in_state(self.model, self.step) if check_state else None)
+        if not (faults := gather_object([own] if own else [])):
+            return
+        fault, saved = min(faults), sort_checkpoints(self.args.output_dir)
+        kept = f"The last good state is in {saved[-1]}." if saved else "Nothing had been saved."
+        raise InputError(
+            f"Training diverged: at step {fault.step}, {fault.subject} was not finite. {kept} Train into a new folder "
+            f"with a lower --learning-rate{', and without fp16' if self.accelerator.scaler else ''}."
+        )
 
-    # Checkpoints
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        self.agree_on_batch_norm()
+        super()._save_checkpoint(model, trial)
 
     def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
         self._stop_if_broken()
         self.agree_on_batch_norm()
         return super()._finalize_training(*args, **kwargs)
-
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        """As `Trainer` does, but whole or not at all, and without its pickle of the arguments and the Hub token."""
-        self._stop_if_broken()
-        self.agree_on_batch_norm()
-        run = Path(self.args.output_dir)
-        if self.state.best_global_step:
-            self.state.best_model_checkpoint = str(run / f"checkpoint-{self.state.best_global_step}")
-        if self.args.should_save:
-            with written_whole(run / f"checkpoint-{self.step}") as folder:
-                weights = {name: tensor.contiguous() for name, tensor in self.model.state_dict().items()}
-                save_file(weights, folder / "model.safetensors", {"format": "pt"})
-                for name, array in self._disk_arrays.items():
-                    np.save(folder / f"{name}.npy", array)
-                self._save_optimizer_and_scheduler(str(folder))
-                self._save_scaler(str(folder))
-                self.state.save_to_json(str(folder / "trainer_state.json"))
-            rotate_checkpoints(str(run), self.args.save_total_limit, self.state.best_model_checkpoint)
-        self.accelerator.wait_for_everyone()
-
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
-        for name, array in self._disk_arrays.items():
-            array[:] = np.load(Path(resume_from_checkpoint) / f"{name}.npy", mmap_mode="r")
-
-    def _issue_warnings_after_load(self, load_result: Any) -> None:
-        if misfits := load_result.missing_keys + load_result.unexpected_keys:
-            raise InputError(f"The checkpoint is of another model or method: {misfits[0]} does not fit.")

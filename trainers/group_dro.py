@@ -28,5 +28,8 @@ class GroupDROTrainer(FairTrainer):
         sizes = [len(members) for members in self.environments.members]
         self.memory.group_dro = GroupDRO(sizes, self.sum_over_ranks, settings.group_step_size, settings.size_adjustment)
 
+    def batch_wide_term(self) -> str:
+        return "each environment's loss, which moves its weight,"
+
     def weighted(self, losses: Tensor, sample: Sample) -> Tensor:
         return losses * self.memory.group_dro.emphasis(losses, sample.environments)

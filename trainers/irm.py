@@ -46,6 +46,9 @@ class IRMTrainer(FairTrainer):
                 f"Try --environments {APPEARANCE}, or {SINGLE} to only penalise the logits' scale."
             )
 
+    def batch_wide_term(self) -> str | None:
+        return "IRM's penalty" if self.settings.penalty_weight else super().batch_wide_term()
+
     def penalty_weight(self) -> float:
         weight = self.settings.penalty_weight
         return min(weight, 1.0) if self.step < self.step_at(self.settings.penalty_warmup) else weight

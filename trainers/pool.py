@@ -117,22 +117,29 @@ class Pool:
         return self.processor.prompts_of_rows(self.frame.to_dict("records")) if self.processor.text_length else []
 
     def take(self, rows: np.ndarray, device: torch.device) -> Sample:
-        stored = self._store[rows.tolist()]
-        labels = self.labels[rows] if self.labels is not None else None
+        labels = None if self.labels is None else to_device(self.labels[rows], device)
         if self.has_masks:
-            labels = self._planes(stored["classes"])[:, 0]
+            labels = self._planes("classes", rows, device)[:, 0]
         tokens = self.processor.tokenize([self.prompts[row] for row in rows]) if self.prompts else {}
         return Sample(
-            pixels=to_device(self._planes(stored["pixels"]), device) / 255,
+            pixels=self._planes("pixels", rows, device) / 255,
             attribute_ids=to_device(self.attribute_ids[rows], device),
             rows=to_device(rows, device),
-            labels=None if labels is None else to_device(labels, device).long(),
+            labels=None if labels is None else labels.long(),
             **{name: to_device(array, device) for name, array in tokens.items()},
         )
 
     def masks(self) -> Iterator[np.ndarray]:
-        for stored in self._store.select_columns("classes").iter(64):
-            yield from self._planes(stored["classes"])[:, 0]
+        return (self._view("classes", row)[0] for row in range(len(self)))
 
-    def _planes(self, cells: list[bytes]) -> np.ndarray:
-        return np.frombuffer(bytearray().join(cells), np.uint8).reshape(len(cells), -1, self.size, self.size)
+    def _view(self, column: str, row: int) -> np.ndarray:
+        """A row's planes where they lie in the mapped file. They are read-only."""
+        cell = self._store.data.column(column)[row].as_buffer()
+        return np.frombuffer(cell, np.uint8).reshape(-1, self.size, self.size)
+
+    def _planes(self, column: str, rows: np.ndarray, device: torch.device) -> Tensor:
+        """Bytes are copied once on the host, and for a GPU straight into pinned memory."""
+        views, on_gpu = [self._view(column, row) for row in rows.tolist()], device.type == "cuda"
+        planes = torch.empty(len(views), *views[0].shape, dtype=torch.uint8, device="cpu", pin_memory=on_gpu)
+        np.stack(views, out=planes.numpy())
+        return planes.to(device, non_blocking=on_gpu)

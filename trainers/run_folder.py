@@ -10,6 +10,7 @@ import yaml
 from fairdomain_hf import __version__
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.flags import flag_of
+from fairdomain_hf.trainers.files import write_whole
 from fairdomain_hf.trainers.recipe import FORMAT_VERSION, RECORD, check_format, read_recipe_file
 
 RECIPE_FILE = "recipe.yaml"
@@ -34,6 +35,11 @@ NOT_COMPARED = (
     "save_total_limit",
     "save_steps",
     "save_strategy",
+    "gradient_checkpointing",
+    "activation_checkpointing",
+    "torch_compile",
+    "torch_compile_backend",
+    "torch_compile_mode",
     RECORD,
 )
 
@@ -83,7 +89,4 @@ def refuse_other_run(folder: Path, recipe: dict[str, Any]) -> None:
 
 def write_recipe(folder: Path, recipe: dict[str, Any]) -> None:
     if not (path := folder / RECIPE_FILE).exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        scratch = folder / f".writing-{RECIPE_FILE}"
-        scratch.write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), encoding="utf-8")
-        scratch.replace(path)
+        write_whole(path, yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True))

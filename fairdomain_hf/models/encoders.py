@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import MODEL_FOR_BACKBONE_MAPPING, MODEL_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging
 
 from fairdomain_hf.errors import InputError
@@ -52,6 +53,18 @@ def without_pooler(model_class: Any) -> dict[str, bool]:
     """The options that leave out a pooling layer, which nothing would read or train."""
     has_pooler = "add_pooling_layer" in inspect.signature(model_class.__init__).parameters
     return {"add_pooling_layer": False} if has_pooler else {}
+
+
+def refuse_checkpointing(encoder: nn.Module) -> None:
+    """Unless the encoder has layers that can run again in the backward pass, with no other effect."""
+    layers = [part for part in encoder.modules() if isinstance(part, GradientCheckpointingLayer)]
+    if not layers:
+        raise InputError("This encoder has no gradient checkpointing. Lower the batch size to save memory.")
+    if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for layer in layers for part in layer.modules()):
+        raise InputError(
+            "Gradient checkpointing would move this encoder's batch norm twice in a step. "
+            "Lower the batch size to save memory."
+        )
 
 
 class PyramidEncoder(nn.Module):

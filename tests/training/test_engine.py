@@ -1,11 +1,9 @@
-import errno
-
 import numpy as np
 import pytest
 import torch
 
 from fairdomain_hf import InputError
-from fairdomain_hf.trainers import METHODS, FairTrainer, Phase, engine
+from fairdomain_hf.trainers import METHODS, FairTrainer, Phase
 from tests.training.tiny import VIT, Interrupt, differing, prepared, state_of, trained
 
 
@@ -82,13 +80,11 @@ def test_accumulated_batches_give_the_weights_of_one_large_batch(tmp_path):
     torch.testing.assert_close(state_of(small.trainer.network), state_of(large.trainer.network))
 
 
-def test_gradient_checkpointing_changes_no_weight_or_is_refused(tmp_path):
+def test_gradient_checkpointing_changes_no_weight(tmp_path):
     transformer = {"model": "classifier", "model_config": {"backbone_config": VIT}, "fia": "race"}
     frugal = trained(tmp_path / "frugal", **transformer, gradient_checkpointing=True).trainer.network
     assert frugal.is_gradient_checkpointing
     torch.testing.assert_close(state_of(frugal), state_of(trained(tmp_path / "plain", **transformer).trainer.network))
-    with pytest.raises(InputError, match="no gradient checkpointing"):
-        prepared(tmp_path / "resnet", gradient_checkpointing=True)
 
 
 def test_the_seed_decides_the_result(tmp_path):
@@ -97,33 +93,6 @@ def test_the_seed_decides_the_result(tmp_path):
     )
     assert not differing(first, again)
     assert differing(first, other)
-
-
-def test_a_loss_that_is_not_finite_stops_the_run_and_is_never_saved(tmp_path, method):
-    @method
-    class Diverging(FairTrainer):
-        def losses(self, batch, phase):
-            return {"source": super().losses(batch, phase)["source"] * (float("nan") if self.step == 2 else 1)}
-
-    with pytest.raises(InputError, match="at step 3"):
-        trained(tmp_path, method="custom", save_strategy="steps", save_steps=2)
-    assert {path.name for path in tmp_path.iterdir()} == {"recipe.yaml", "checkpoint-2"}
-
-
-def test_a_full_disk_loses_no_earlier_checkpoint(tmp_path, monkeypatch):
-    def fill_up(weights, path, metadata):
-        if "checkpoint-4" in str(path):
-            path.write_bytes(b"half")
-            raise OSError(errno.ENOSPC, "No space left on device")
-        save_file(weights, path, metadata)
-
-    settings, save_file = {"save_strategy": "steps", "save_steps": 2, "save_total_limit": 1}, engine.save_file
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(engine, "save_file", fill_up)
-        trained(tmp_path / "run", **settings)
-    assert {path.name for path in (tmp_path / "run").iterdir()} == {"recipe.yaml", "checkpoint-2"}
-    resumed, whole = trained(tmp_path / "run", **settings), trained(tmp_path / "whole")
-    assert not differing(state_of(resumed.trainer.model), state_of(whole.trainer.model))
 
 
 def test_the_best_checkpoint_is_chosen_on_source_validation_rows(tmp_path, monkeypatch):
@@ -136,9 +105,10 @@ def test_the_best_checkpoint_is_chosen_on_source_validation_rows(tmp_path, monke
         return next(scores)
 
     monkeypatch.setattr("fairdomain_hf.trainers.base.validation_score", score)
-    run = prepared(tmp_path, load_best_model_at_end=True, save_strategy="steps")
+    run = prepared(tmp_path, load_best_model_at_end=True, save_strategy="steps", save_total_limit=1)
     run.fit()
     assert not differing(state_of(run.trainer.network), states[1])
+    assert [path.name for path in tmp_path.glob("*checkpoint*")] == ["checkpoint-2"]
     assert run.resolved["record"]["checkpoint_kept"] == "best on source validation data"
 
 

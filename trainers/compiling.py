@@ -1,0 +1,39 @@
+"""`torch.compile` for the networks within a step. The step's own Python differs from batch to batch, and stays so."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from fairdomain_hf.models import FairModel
+
+PASSES = ("forward", "features", "streams")
+
+
+class CompiledPasses:
+    """Compiled versions of each pass that methods ask of a network, for every network in `module`, teachers too."""
+
+    def __init__(self, module: nn.Module, **options: Any) -> None:
+        networks = [part for part in module.modules() if isinstance(part, FairModel)]
+        self.on_gpu = networks[0].device.type == "cuda"
+        self.passes = [
+            (network, name, torch.compile(getattr(network, name), **options))
+            for network in networks
+            for name in PASSES
+            if hasattr(network, name)
+        ]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Outside this the networks are plain, so that scoring compiles nothing and a copy is a true one."""
+        if self.on_gpu:
+            torch.compiler.cudagraph_mark_step_begin()  # a CUDA graph may reuse the last phase's outputs, and no others
+        for network, name, compiled in self.passes:
+            setattr(network, name, compiled)
+        try:
+            yield
+        finally:
+            for network, name, _ in self.passes:
+                delattr(network, name)
