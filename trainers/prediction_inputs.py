@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairdomain_hf.data.layouts import _TABLE_NAMES
+from fairdomain_hf.data.layouts import TABLE_NAMES
 from fairdomain_hf.data.loading import parse_columns
 from fairdomain_hf.data.sources import list_files
 from fairdomain_hf.data.splits import split_name
@@ -27,14 +27,14 @@ def input_rows(
     """The rows, with absolute paths and indexed by where each was named, and notes on what was left out."""
     parts, notes, has_table = [], [], False
     for path in (Path(name).expanduser() for name in inputs):
-        table = next((path / name for name in _TABLE_NAMES if (path / name).is_file()), path)
+        table = next((path / name for name in TABLE_NAMES if (path / name).is_file()), path)
         if table.suffix.lower() in _TABLE_SUFFIXES and not table.is_dir():
             parts.append(_table_rows(table, columns, split))
             has_table = True
             continue
         files = [path]
         if path.is_dir():
-            found = _outside_earlier_predictions(list_files(path))
+            found = _outside_earlier_predictions(list_files(path, complete=True))
             files = [file for file in found if _is_image(file)]
             if not files:
                 raise InputError(f"{path} holds no images and no metadata.csv. Name image files, a folder or a table.")

@@ -91,13 +91,22 @@ def _extract(archive: Path, folder: Path) -> None:
                     shutil.copyfileobj(source, copy)
 
 
-def list_files(root: Path) -> list[Path]:
-    """The files below a folder, in a fixed order, without those that operating systems leave behind."""
+def list_files(root: Path, complete: bool = False) -> list[Path]:
+    """The files below a folder, in a fixed order, without those that operating systems leave behind.
+
+    Folders past a certain depth are left out or, with `complete`, refused.
+    """
     files = []
     for parent, folders, names in os.walk(root, followlinks=True):
         folder = Path(parent)
         too_deep = len(folder.parts) - len(root.parts) >= _DEEPEST_FOLDER
-        folders[:] = [] if too_deep else sorted(name for name in folders if not _is_clutter(name))
+        wanted = sorted(name for name in folders if not _is_clutter(name))
+        if too_deep and wanted and complete:
+            raise InputError(
+                f"{folder / wanted[0]} is more than {_DEEPEST_FOLDER} folders deep, or a link loops. "
+                "Name folders nearer to the images."
+            )
+        folders[:] = [] if too_deep else wanted
         files += [folder / name for name in sorted(names) if not _is_clutter(name)]
     return files
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -80,11 +81,20 @@ def _codings(
         reference = prediction = MaskCoding.parse(mask_values)
     else:
         reference = prediction = MaskCoding.infer(found_in("mask_file_name"), f"{locate(frame)}: the reference masks")
-    if prediction_values:
-        prediction = MaskCoding.parse(prediction_values)
+    if stated := prediction_values or _stated_coding(frame):
+        prediction = MaskCoding.parse(stated)
+        if not prediction_values and len(prediction.class_names) == len(reference.class_names):
+            # The side whose classes are only numbered takes the other's names, if their order leaves no doubt.
+            if not mask_values:
+                reference = replace(reference, class_names=prediction.class_names)
+            elif _is_numbered(prediction) and (
+                len(reference.class_names) == 2 or reference.indices == prediction.indices
+            ):
+                prediction = replace(prediction, class_names=reference.class_names)
         if stray := set(prediction.class_names) - set(reference.class_names):
+            where = "--prediction-values" if prediction_values else f"{locate(frame)}: prediction_values"
             raise InputError(
-                f"--prediction-values names {min(stray)!r}, but the references' classes are "
+                f"{where} names {min(stray)!r}, but the references' classes are "
                 f"{', '.join(reference.class_names)}. Use the same names in --mask-values."
             )
     elif not mask_values and len(reference.class_names) == 2:
@@ -92,6 +102,18 @@ def _codings(
         found = found_in("prediction_file_name")
         prediction = MaskCoding.infer(found) if found in ({0, 1}, {0, 255}) else reference
     return reference, prediction
+
+
+def _is_numbered(coding: MaskCoding) -> bool:
+    return all(name == f"class_{index}" for index, name in enumerate(coding.class_names[1:], 1))
+
+
+def _stated_coding(frame: pd.DataFrame) -> str | None:
+    """The column `prediction_values`, which `fairdomain predict` writes."""
+    stated = {cell_text(cell) for cell in frame.get("prediction_values", [])} - {""}
+    if len(stated) > 1:
+        raise InputError(f"{locate(frame)}: the rows differ in prediction_values. Audit each model's rows apart.")
+    return min(stated, default=None)
 
 
 @contextmanager

@@ -39,6 +39,17 @@ def test_references_in_another_coding_are_matched_by_class_name(saved_model, tab
     assert plain[["dice:rim", "dice:cup"]].to_numpy().max() > 0
     assert plain[["dice:rim", "dice:cup"]].equals(coded[["dice:rim", "dice:cup"]])
 
+    found, flags = read_table(tmp_path / "coded/predictions.csv"), {"resamples": 100, "folder": tmp_path / "coded"}
+    numbered = found.assign(prediction_values="0=background,1=class_1,2=class_2")
+    named = audit(numbered.assign(mask_file_name=list(rows["mask_file_name"])), mask_values="1=a,2=b", **flags).cases
+    assert list(named["dice:b"]) == list(plain["dice:cup"])
+    with pytest.raises(InputError, match="prediction_values names 'class_1'"):
+        audit(numbered, mask_values="1=background,2=rim,0=cup", **flags)
+    with pytest.raises(InputError, match="prediction_values names 'cup'"):
+        audit(found, mask_values="1=background,2=rim,0=pit", **flags)
+    with pytest.raises(InputError, match="differ in prediction_values"):
+        audit(found.assign(prediction_values=["0=background,1=a", "0=background,1=b"]), **flags)
+
 
 def test_equal_names_stay_apart_and_a_bad_file_costs_no_other_result(saved_model, table, tmp_path, capsys):
     scans, model = tmp_path / "scans", saved_model("daformer")
@@ -100,11 +111,12 @@ def test_flags_give_a_file_what_a_table_would(saved_model, table, tmp_path):
 
 def test_bad_input_to_predict_is_refused_and_nothing_is_written(saved_model, table, tmp_path):
     file, model = table["file_name"][0], saved_model("classifier")
-    (tmp_path / "empty").mkdir()
+    (tmp_path / "empty/1/2/3/4/5/6/7").mkdir(parents=True)
     (tmp_path / "names.csv").write_text("path,race\na.png,white\n")
     (tmp_path / "codes.csv").write_text(f"file_name,race\n{file},2\n")
     for inputs, flags, message in [
-        (tmp_path / "empty", {}, "holds no images"),
+        (tmp_path / "empty", {}, "more than 6 folders deep"),
+        (tmp_path / "empty/1", {}, "holds no images"),
         (tmp_path / "gone.png", {}, "No image could be read.*does not exist"),
         (tmp_path / "names.csv", {}, "--columns file_name=NAME"),
         (tmp_path / "codes.csv", {}, "knows only asian, black, white"),

@@ -14,7 +14,7 @@ from fairdomain_hf.data.manifest import MANIFEST, apply_manifest
 from fairdomain_hf.data.sources import download, hub_id, list_files, unpack
 from fairdomain_hf.errors import InputError
 
-_TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl")
+TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl")
 
 
 def open_layout(source: str, options: LoadOptions) -> Layout:
@@ -44,8 +44,8 @@ def _in_folder(
     source: str, root: Path, options: LoadOptions, foreign: bool = False, archive: Path | None = None
 ) -> Layout:
     """`foreign` folders came from a zip or the Hub, so their tables may not point at the user's other files."""
-    files = [root / _TABLE_NAMES[0]] if (root / _TABLE_NAMES[0]).is_file() else list_files(root)
-    if tables := [file for file in files if file.name.lower() in _TABLE_NAMES]:
+    files = [root / TABLE_NAMES[0]] if (root / TABLE_NAMES[0]).is_file() else list_files(root)
+    if tables := [file for file in files if file.name.lower() in TABLE_NAMES]:
         table = _only(source, [file for file in tables if file.parent == root] or tables)
         return _with_manifest(MetadataLayout(table, options, inside=root if foreign else None), table.parent)
     exports = {file.parent.parent for file in files if file.suffix == ".parquet"}
