@@ -2,21 +2,14 @@
 
 from collections.abc import Iterable
 
-from transformers import (
-    AutoConfig,
-    AutoModel,
-    AutoModelForImageClassification,
-    AutoModelForSemanticSegmentation,
-    AutoProcessor,
-)
+from transformers import AutoConfig, AutoModel, AutoProcessor
 
 # The same name at the top of transformers 5.17 is a placeholder that asks for torchvision.
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
+from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.processor import FairProcessor
-
-TASK_AUTO_CLASSES = {SEGMENTATION: AutoModelForSemanticSegmentation, CLASSIFICATION: AutoModelForImageClassification}
+from fairdomain_hf.models.shim import TASK_AUTO_CLASSES
 
 
 def register_auto_classes(models: Iterable[type[FairModel]]) -> None:

@@ -1,6 +1,8 @@
 """Images, attributes and text in, model inputs out; and logits back to masks."""
 
+import json
 import logging
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from huggingface_hub import CommitInfo
 from PIL import Image
 from tokenizers import Tokenizer
 from torch import Tensor
@@ -20,6 +23,8 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, group_of, intersect
 from fairdomain_hf.images import read_image
 from fairdomain_hf.models.fia import UNKNOWN
+from fairdomain_hf.models.hub import CARD_FILE, Destination, take_push_options
+from fairdomain_hf.models.shim import in_shim, write_shim
 from fairdomain_hf.models.templates import filled, template_fields
 
 Attributes = Mapping[str, Any]
@@ -49,7 +54,7 @@ class FairProcessor(BaseImageProcessor):
         bins: the edges at which numeric attributes are cut.
         text_length: for a model that reads text, the tokens that each prompt is cut or padded to.
         prompt_template: the prompt of an image without text. `{age}` and the like stand for the patient's values.
-        tokenizer: the text encoder's. It is saved beside the settings.
+        tokenizer: the text encoder's, or its JSON.
     """
 
     def __init__(
@@ -61,7 +66,7 @@ class FairProcessor(BaseImageProcessor):
         bins: Bins | None = None,
         text_length: int | None = None,
         prompt_template: str | None = None,
-        tokenizer: Tokenizer | None = None,
+        tokenizer: Tokenizer | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -71,7 +76,7 @@ class FairProcessor(BaseImageProcessor):
         read = columns_of(self.attribute_groups)
         self.bins = {name: list(edges) for name, edges in {**DEFAULT_BINS, **(bins or {})}.items() if name in read}
         self.text_length, self.prompt_template = text_length, prompt_template
-        self.tokenizer: Any = tokenizer
+        self.tokenizer: Any = Tokenizer.from_str(tokenizer) if isinstance(tokenizer, str) else tokenizer
 
     def __call__(self, images: Any, attributes: Any = None, **kwargs: Any) -> BatchFeature:
         return self.preprocess(images, attributes, **kwargs)
@@ -133,6 +138,8 @@ class FairProcessor(BaseImageProcessor):
         return sum(bool(encoding.overflowing) for prompt in prompts for encoding in self._encoded([prompt]))
 
     def _encoded(self, prompts: Sequence[str]) -> list[Any]:
+        if self.tokenizer is None:
+            raise InputError("This processor was loaded without its tokenizer. Load it with AutoProcessor.")
         self.tokenizer.enable_truncation(self.text_length)
         self.tokenizer.enable_padding(**self.tokenizer.padding | {"length": self.text_length})
         return [self.tokenizer.encode(prompt) for prompt in prompts]
@@ -180,20 +187,52 @@ class FairProcessor(BaseImageProcessor):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in super().to_dict().items() if name != "tokenizer"}
+        settings = {name: value for name, value in super().to_dict().items() if name != "tokenizer"}
+        classes = dict.fromkeys(("AutoImageProcessor", "AutoProcessor"), in_shim(FairProcessor))
+        # By `processor_class`, AutoProcessor finds the imported class even where there is no config.json.
+        return settings | {"processor_class": FairProcessor.__name__, "auto_map": classes}
 
-    def save_pretrained(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
-        if self.tokenizer is not None:
-            Path(save_directory).mkdir(parents=True, exist_ok=True)
-            self.tokenizer.save(str(Path(save_directory) / TOKENIZER_FILE), pretty=False)
-        return super().save_pretrained(save_directory, *args, **kwargs)
+    def to_json_file(self, json_file_path: str | Path) -> None:
+        """The tokenizer goes in too: AutoImageProcessor and pipelines build a processor from this file alone."""
+        tokenizer = {} if self.tokenizer is None else {"tokenizer": self.tokenizer.to_str()}
+        Path(json_file_path).write_text(json.dumps(self.to_dict() | tokenizer, indent=2) + "\n")
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+        """transformers calls this after loading through the shim, and would then save copies of our source files."""
+
+    def save_pretrained(self, save_directory: str | Path, push_to_hub: bool = False, **kwargs: Any) -> Any:
+        push_options = take_push_options(save_directory, kwargs) if push_to_hub else {}
+        written = super().save_pretrained(save_directory, **kwargs)
+        write_shim(save_directory)
+        if push_to_hub:
+            self.push_to_hub(**push_options)
+        return written
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        revision: str | None = None,
+        **commit: Any,
+    ) -> CommitInfo:
+        """As the model's, but a card that the repository has is left as it is."""
+        from fairdomain_hf.models.card import processor_card  # slow to import, and prediction does not need it
+
+        destination = Destination(repo_id, private, token, revision)
+        with tempfile.TemporaryDirectory() as stage:
+            self.save_pretrained(stage)
+            processor_card().save(Path(stage) / CARD_FILE)
+            return destination.upload(Path(stage), replace_card=False, **commit)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> Any:
         options = {name: kwargs[name] for name in HUB_OPTIONS if name in kwargs}
         loaded = super().from_pretrained(pretrained_model_name_or_path, **kwargs)
         processor = loaded[0] if isinstance(loaded, tuple) else loaded
-        if processor.text_length:
+        if processor.text_length and processor.tokenizer is None:  # it may also lie beside the settings
             path = cached_file(pretrained_model_name_or_path, TOKENIZER_FILE, **options)
             processor.tokenizer = Tokenizer.from_file(str(path))
         return loaded
