@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from transformers import AutoConfig, AutoModel
+from torch import nn
+from transformers import AutoConfig, AutoModel, PreTrainedConfig
 from transformers.image_processing_base import ImageProcessingMixin
 
 from fairdomain_hf.errors import InputError
@@ -12,6 +13,7 @@ from fairdomain_hf.flags import flag_of
 from fairdomain_hf.groups import Bins, parse_names
 from fairdomain_hf.models import MODELS, SEGMENTATION, FairModel, FairProcessor
 from fairdomain_hf.models.lora import add_lora
+from fairdomain_hf.models.prediction import model_place
 from fairdomain_hf.tables import label_classes
 from fairdomain_hf.trainers.pool import Pool
 from fairdomain_hf.trainers.prompting import set_up_text
@@ -30,7 +32,7 @@ def model_class_of(recipe: Recipe) -> type[FairModel]:
             raise InputError(f"{flag_of(name)} describes a new model, one of: {', '.join(MODELS)}.")
     if "/" in recipe.model or Path(recipe.model).exists():
         try:
-            config = AutoConfig.from_pretrained(_checkpoint(recipe), trust_remote_code=False)
+            config = AutoConfig.from_pretrained(model_place(recipe.model), trust_remote_code=False)
         except InputError:
             raise
         except (OSError, ValueError):
@@ -44,17 +46,12 @@ def model_class_of(recipe: Recipe) -> type[FairModel]:
     )
 
 
-def _checkpoint(recipe: Recipe) -> str:
-    inside_run = Path(recipe.model) / "model"
-    return str(inside_run) if inside_run.is_dir() else recipe.model
-
-
 def make_processor(recipe: Recipe, roles: Roles, model_class: type[FairModel], bins: Bins) -> FairProcessor:
     """Also writes into the recipe what a trained model already reads."""
     if recipe.model in MODELS:
         settings = {"image_size": _default_image_size(roles, model_class.task), **_normalisation_of(recipe.backbone)}
     else:
-        trained = FairProcessor.from_pretrained(_checkpoint(recipe))
+        trained = FairProcessor.from_pretrained(model_place(recipe.model))
         settings = trained.to_dict() | {"tokenizer": trained.tokenizer}
         _keep_trained_attributes(recipe, roles, trained)
     if recipe.image_size:
@@ -71,7 +68,7 @@ def make_processor(recipe: Recipe, roles: Roles, model_class: type[FairModel], b
 
 
 def _keep_trained_attributes(recipe: Recipe, roles: Roles, processor: FairProcessor) -> None:
-    config = AutoConfig.from_pretrained(_checkpoint(recipe))
+    config = AutoConfig.from_pretrained(model_place(recipe.model))
     for part, trained in (("fia", ",".join(config.fia_groups)), ("dafn", ",".join(config.dafn_groups))):
         if trained and getattr(recipe, part) not in (None, trained):
             raise InputError(f"{recipe.model} already reads {trained} through {part.upper()}. Say --{part} {trained}.")
@@ -124,7 +121,22 @@ def make_model(recipe: Recipe, processor: FairProcessor, classes: list[str], def
             raise InputError("--lora freezes the encoder, so it needs a pretrained one. Name it with --backbone.")
         recipe.lora_rank = recipe.lora_rank or model.default_lora_rank or DEFAULT_LORA_RANK
         add_lora(model, recipe.lora_rank)
+        for part in _untrained_encoder_parts(recipe, model):
+            part.requires_grad_(True)
+    else:
+        recipe.lora_rank = None
     return model
+
+
+def _untrained_encoder_parts(recipe: Recipe, model: FairModel) -> list[nn.Module]:
+    """What no checkpoint filled when a CNN was put before a ViT that was trained on pixels. LoRA must not freeze it."""
+    cnn = getattr(model.encoder, "cnn", None)
+    if cnn is None or recipe.model not in MODELS:
+        return []
+    if PreTrainedConfig.get_config_dict(recipe.backbone)[0]["model_type"] == "vit-hybrid":
+        return []
+    projection = model.encoder.backbone.embeddings.patch_embeddings
+    return [projection] if recipe.model_settings().get("cnn") else [projection, cnn]
 
 
 def _groups_of(attributes: list[str], processor: FairProcessor) -> dict[str, list[str]]:
@@ -150,7 +162,7 @@ def _new_model(recipe: Recipe, processor: FairProcessor, classes: list[str], def
 
 
 def _trained_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
-    model = AutoModel.from_pretrained(_checkpoint(recipe))
+    model = AutoModel.from_pretrained(model_place(recipe.model))
     if model.config.class_names != classes:
         raise InputError(
             f"{recipe.model} predicts {', '.join(model.config.class_names)}, but the data has {', '.join(classes)}. "
