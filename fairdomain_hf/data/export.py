@@ -11,6 +11,7 @@ from fairdomain_hf.data.facts import DatasetFacts, describe
 from fairdomain_hf.data.manifest import write_manifest
 from fairdomain_hf.data.output import new_folder
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.reports.markup import markdown_text
 
 _SHARD_BYTES = 500_000_000
 _ROW_GROUP = 32
@@ -87,7 +88,9 @@ def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]
         if facts.simulated
         else "File names and file headers were removed. Anything burned into the pixels is still there."
     )
-    licence = f"The source's licence is {facts.licence}, and it binds this copy." if facts.licence else ""
+    licence = (
+        f"The source's licence is {markdown_text(facts.licence)}, and it binds this copy." if facts.licence else ""
+    )
     lines = [
         f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
         f"# {'Simulated optic discs' if facts.simulated else 'Medical images'}\n",
@@ -96,15 +99,10 @@ def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]
         "| Split | Images |\n|---|---|",
         *(f"| {split} | {len(rows)} |" for split, rows in dataset.items()),
         "\n| Column | Meaning |\n|---|---|",
-        *(f"| {_plain(name)} | {meanings.get(name, 'attribute, as text')} |" for name in columns),
+        *(f"| {markdown_text(name)} | {meanings.get(name, 'attribute, as text')} |" for name in columns),
     ]
     return "\n".join(lines) + "\n"
 
 
 def _numbered(names: list[str]) -> str:
-    return ", ".join(f"{index} = {_plain(name)}" for index, name in enumerate(names))
-
-
-def _plain(text: str) -> str:
-    """Users' words, with anything that Markdown or HTML would act on written as an entity."""
-    return "".join(letter if letter.isalnum() or letter in " _-.," else f"&#{ord(letter)};" for letter in text)
+    return ", ".join(f"{index} = {markdown_text(name)}" for index, name in enumerate(names))
