@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from datasets import DatasetDict
+
 from fairdomain_hf.data import DatasetFacts, describe, load_dataset
 from fairdomain_hf.data.options import loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.groups import DEFAULT_BINS, columns_of
-from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.models import FairModel, FairProcessor
 from fairdomain_hf.models.prediction import Predictor, model_place
 from fairdomain_hf.reports import print_audit, save_audit
 from fairdomain_hf.reports.protocols import SUMMARY_FILES, print_protocols, save_protocols
@@ -48,7 +50,7 @@ def evaluate_model(model: str | Path, data: str | Path, output_dir: str | Path, 
     predictor = Predictor.load(model, settings.device)
     processor, task = predictor.processor, predictor.model.task
     protocols = protocols_for(predictor, settings.protocols)
-    loaded = load_dataset(data, task=task, **loader_keywords(settings))
+    loaded = _load(data, settings, predictor.model)
     settings = _with_model_defaults(settings, processor, describe(loaded))
     plan = plan_evaluation(settings, loaded, task, predictor.model.config.class_names, str(data))
     frame = told_frame(metadata(plan.rows), processor, str(data), settings.withhold, settings.prompt_column)
@@ -89,6 +91,19 @@ def refuse_model_folder(folder: Path, model: str | Path) -> None:
     place = Path(model_place(model))
     if (place / "config.json").is_file() and folder.resolve().is_relative_to(place.resolve()):
         raise InputError(f"{folder} lies in the model's folder, which is for publishing. Choose another --output-dir.")
+
+
+def _load(data: str | Path, settings: EvaluationSettings, model: FairModel) -> DatasetDict:
+    """Where two labels do not say which is positive, the model's own positive class does."""
+    options: dict[str, Any] = loader_keywords(settings) | {"task": model.task}
+    try:
+        return load_dataset(data, **options)
+    except InputError as error:
+        positive = model.config.class_names[-1]
+        if not settings.positive_label and "--positive-label" in str(error) and repr(positive) in str(error):
+            options["positive_label"] = positive
+            return load_dataset(data, **options)
+        raise
 
 
 def _with_model_defaults(settings: EvaluationSettings, processor: FairProcessor, facts: DatasetFacts) -> Any:

@@ -72,7 +72,9 @@ def predict(
     told = told_frame(rows, predictor.processor, where, settings.withhold, settings.prompt_column)
     context = predictor.context(told.to_dict("records"))
 
-    files, problems, results = list(rows["file_name"]), {}, {}
+    files = list(rows["file_name"])
+    problems: dict[int, str] = {}
+    results: dict[int, dict[str, Any]] = {}
     names, classes = saved_names(files), predictor.model.config.class_names
     with new_folder(folder) as stage:
         for row, image, prediction in _predicted(predictor, files, context, settings, problems):

@@ -91,7 +91,8 @@ class Predictor:
     ) -> Iterator[list[np.ndarray]]:
         """For each image of one batch, its prediction under each context."""
         pixel_values = self.processor.normalise(torch.from_numpy(np.stack(shrunk)) / 255)
-        first, found = contexts[0], {}
+        first = contexts[0]
+        found: dict[int, Tensor] = {}
         reworded = [place for place in range(1, len(contexts)) if first.prompts and contexts[place].encodes_like(first)]
         for places in [[0, *reworded], *([place] for place in range(1, len(contexts)) if place not in reworded)]:
             found |= dict(zip(places, self._logits(pixel_values, [contexts[place] for place in places]), strict=True))

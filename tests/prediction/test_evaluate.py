@@ -93,6 +93,8 @@ def test_a_classifiers_score_follows_the_datas_positive_class(saved_model, table
         saved(table.assign(label=["well", "ill"] * 2), tmp_path),
         QUICK | {"label_map": "ill=glaucoma,well=normal"},
     )
+    with pytest.raises(InputError, match="unclear which is positive"):
+        evaluate_model(model, data, tmp_path / "out", **flags)
     ill = evaluate_model(model, data, tmp_path / "out", positive_label="ill", **flags).audit
     well = evaluate_model(model, data, tmp_path / "out", positive_label="well", **flags).audit
     assert list(ill.cases["label"]) == list(well.cases["label"]) == ["well", "ill"] * 2
