@@ -10,6 +10,10 @@ _CACHES = tempfile.TemporaryDirectory(prefix="fairdomain-tests-")
 os.environ["HF_DATASETS_CACHE"] = f"{_CACHES.name}/datasets"
 os.environ["HF_MODULES_CACHE"] = f"{_CACHES.name}/modules"
 os.environ["HF_METRICS_CACHE"] = f"{_CACHES.name}/metrics"
+# No test holds the user's Hub token.
+os.environ["HF_TOKEN_PATH"] = f"{_CACHES.name}/token"
+for _name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_OIDC_RESOURCE"):
+    os.environ.pop(_name, None)
 # Tests run side by side on tiny inputs, where more threads only get in each other's way.
 os.environ["OMP_NUM_THREADS"] = "1"
 

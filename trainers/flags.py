@@ -18,6 +18,8 @@ from fairdomain_hf.trainers.recipe import (
     unknown_setting,
 )
 
+SHOWN_ARGUMENTS = ("help", "output_dir", "push_to_hub", "hub_model_id", "hub_private_repo", "hub_token")
+
 
 def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
     """The keywords for `train`. Flags override the recipe named by `--config`, which overrides `defaults`."""
@@ -35,7 +37,7 @@ def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
     )
     for action in parser._actions:
         action.default = argparse.SUPPRESS  # only what was given may override a default that suits the data
-        if action.dest not in ("help", "output_dir"):
+        if action.dest not in SHOWN_ARGUMENTS:
             action.help = argparse.SUPPRESS
     parser.add_argument("--config", help="a YAML recipe with these same settings; flags override it")
     add_settings(parser.add_argument_group("what to train"), Recipe)

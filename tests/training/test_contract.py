@@ -108,7 +108,7 @@ def test_the_saved_model_predicts_the_same_and_heeds_the_attribute(finished):
         "config.json",
         "model.safetensors",
         "preprocessor_config.json",
-        *["tokenizer.json"] * model.prompted,
+        "modeling_fairdomain.py",
     }
 
 
