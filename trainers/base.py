@@ -77,6 +77,7 @@ class FairTrainer(PhasedTrainer):
         self.prepare()
         self.model.to(args.device).train()
         self.refuse_accumulating(self.phases())
+        self._refuse_splitting_a_term()
 
     @classmethod
     def check_model(cls, model_class: type[FairModel]) -> str | None:
@@ -89,8 +90,18 @@ class FairTrainer(PhasedTrainer):
         """Choose the settings that were left as None, and put the method's modules and buffers into `memory`."""
 
     def batch_wide_term(self) -> str | None:
+        """A part of the loss that is no mean over images, if it has one. Gradients cannot then be accumulated."""
         pooled = self.network.task == SEGMENTATION and self.settings.dice_weight
         return "the Dice loss of --dice-weight" if pooled else None
+
+    def _refuse_splitting_a_term(self) -> None:
+        folder = Path(self.args.output_dir)
+        has_begun = (folder / "model").is_dir() or any(folder.glob("checkpoint-*"))  # a stored run goes on as it began
+        if self.args.gradient_accumulation_steps > 1 and (term := self.batch_wide_term()) and not has_begun:
+            raise InputError(
+                f"This run cannot accumulate gradients, because {term} is taken over a whole batch. "
+                "Raise --per-device-train-batch-size instead, with --gradient-checkpointing if memory is short."
+            )
 
     def summary(self) -> list[str]:
         """Lines to print before training."""

@@ -113,10 +113,6 @@ class PhasedTrainer(CheckpointingTrainer):
         """Peak rates for the parameters that do not learn at `args.learning_rate`."""
         return {}
 
-    def batch_wide_term(self) -> str | None:
-        """A part of the loss that is no mean over images, if it has one. Gradients cannot then be accumulated."""
-        return None
-
     # What a method may use
 
     @property
@@ -173,15 +169,8 @@ class PhasedTrainer(CheckpointingTrainer):
         return self._backward(model, batch, phases[-1])  # `Trainer` takes the last optimiser step itself
 
     def refuse_accumulating(self, phases: list[Phase]) -> None:
-        if self.args.gradient_accumulation_steps == 1:
-            return
-        if len(phases) > 1:
+        if self.args.gradient_accumulation_steps > 1 and len(phases) > 1:
             raise InputError("This method takes several optimiser steps on a batch, so it cannot accumulate gradients.")
-        if term := self.batch_wide_term():
-            raise InputError(
-                f"This run cannot accumulate gradients, because {term} is taken over a whole batch. "
-                "Raise --per-device-train-batch-size instead, with --gradient-checkpointing if memory is short."
-            )
 
     @torch.no_grad()
     def _begin_step(self) -> None:

@@ -37,6 +37,7 @@ NOT_COMPARED = (
     "save_strategy",
     "gradient_checkpointing",
     "activation_checkpointing",
+    "enable_jit_checkpoint",
     "torch_compile",
     "torch_compile_backend",
     "torch_compile_mode",
