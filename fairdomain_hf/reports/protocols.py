@@ -13,7 +13,7 @@ from fairdomain_hf.scoring.summaries import group_by
 
 SUMMARY_FILES = ("summary.json", "summary.md")
 WORST_REWORDING = "worst-rewording"
-CONTROLS = ("empty-prompts", "shuffled-prompts")
+CONTROLS = ("shuffled-prompts", "empty-prompts")  # the stricter first: an empty prompt may hurt by being strange
 LEGEND = (
     "Each row covers the n images for which the model was told something else, paired with their usual predictions. "
     "Agreement: Dice between the two masks, or the share of images that keep their class."
@@ -22,7 +22,8 @@ LEGEND = (
 
 def save_protocols(summary: Record, folder: Path) -> None:
     described = [f"{variant['name']}: {variant['description']}" for variant in summary["variants"]]
-    text = to_markdown(list(protocol_tables(summary)), [*summary["notes"], *findings(summary), LEGEND, *described])
+    text = to_markdown(list(protocol_tables(summary)), [*summary["notes"], *findings(summary)])
+    text += "\n" + to_markdown([], [LEGEND, *described])
     with staged(folder, SUMMARY_FILES) as stage:
         (stage / "summary.json").write_text(json_text(summary), "utf-8")
         (stage / "summary.md").write_text(text, "utf-8")
@@ -50,11 +51,12 @@ def findings(summary: Record) -> list[str]:
         worst = min(reworded, key=lambda each: each["change"])
         change = number(worst["change"], signed=True)
         lines.append(f"Under each image's worst rewrite, the score that fares worst is {_subject(worst)}: {change}.")
-    controls = [each for each in results if each["name"] in CONTROLS]
-    if controls and not any(each["verdict"] == "worse" for each in controls):
+    control = next((name for name in CONTROLS if any(each["name"] == name for each in results)), None)
+    verdicts = {each["verdict"] for each in results if each["name"] == control} - {None}
+    if verdicts and "worse" not in verdicts:
         lines.append(
-            "Empty and shuffled prompts were not shown to hurt. The model may ignore its text, and would then be "
-            "unmoved by any rewording."
+            f"The control {control} was not shown to hurt. The model may ignore what its prompt says, and would then "
+            "be unmoved by any rewording."
         )
     for result in results:
         lines += [

@@ -12,6 +12,7 @@ from fairdomain_hf.images import read_mask
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.models.prediction import Predictor
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals
+from fairdomain_hf.reports.protocols import findings
 from fairdomain_hf.scoring import read_audit
 from fairdomain_hf.tables import read_table, write_table
 from fairdomain_hf.trainers import evaluate_model
@@ -151,6 +152,13 @@ def test_a_variant_that_changes_nothing_is_left_out_and_named(saved_model):
     variants, notes = variants_of(["prompts", "attributes"], predictor, frame, usual, SRCPSettings(**srcp()), 0)
     assert [variant.name for variant in variants] == ["empty-prompts"]
     assert notes[-1].endswith("attributes-withheld, attributes-swapped, shuffled-prompts.")
+
+
+@pytest.mark.parametrize("shuffled, warns", [("inconclusive", True), ("worse", False), (None, False)])
+def test_robustness_is_doubted_when_another_images_prompt_does_as_well(shuffled, warns):
+    verdicts = {"empty-prompts": "worse", "shuffled-prompts": shuffled}
+    variants = [{"name": name, "results": [{"verdict": verdict, "gaps": []}]} for name, verdict in verdicts.items()]
+    assert ["may ignore" in line for line in findings({"variants": variants})] == [True] * warns
 
 
 def test_shuffling_gives_every_image_another_text():
