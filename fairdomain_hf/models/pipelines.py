@@ -63,6 +63,11 @@ class FairPipeline:
     def check_model_type(self, supported_models: Any) -> None:
         """transformers' list holds only its own models."""
 
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """The model with its card, and then the processor, privately unless `private=False`."""
+        self.model.push_to_hub(repo_id, **options)
+        return self.image_processor.push_to_hub(repo_id, **options)
+
     def __call__(self, inputs: Any = None, **kwargs: Any) -> Any:
         inputs = kwargs.pop("images", inputs)
         inputs = list(inputs) if isinstance(inputs, tuple) else inputs

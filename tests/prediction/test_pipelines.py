@@ -115,6 +115,16 @@ def test_bad_input_to_a_pipeline_is_refused(saved_model, table):
         pipe(file)
 
 
+def test_a_pipeline_is_published_by_its_parts_own_methods(saved_model, monkeypatch):
+    """transformers' method would make a public repository."""
+    pipe, pushed = pipeline("image-classification", model=saved_model("classifier")), []
+    for part in (type(pipe.model), FairProcessor):
+        monkeypatch.setattr(part, "push_to_hub", lambda self, name, **options: pushed.append((self, name, options)))
+    assert type(pipe).push_to_hub is not ImageClassificationPipeline.push_to_hub
+    pipe.push_to_hub("org/name", revision="draft")
+    assert pushed == [(part, "org/name", {"revision": "draft"}) for part in (pipe.model, pipe.image_processor)]
+
+
 def test_other_models_get_the_stock_pipelines(table):
     sizes = {"hidden_sizes": [8, 8, 8, 8], "depths": [1, 1, 1, 1]}
     segformer = SegformerConfig(**sizes, num_attention_heads=[1] * 4, decoder_hidden_size=8)
