@@ -33,7 +33,8 @@ DESTINATION = {
 
 def take_hub_options(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the options by which `Trainer` would upload the whole run, and refuse an upload that is bound to fail."""
-    options = {name: given.pop(name) for name in ("push_to_hub", "hub_strategy", "hub_always_push") if name in given}
+    taken = given.keys() & {"push_to_hub", "hub_strategy", "hub_always_push"}
+    options: dict[str, Any] = {name: given.pop(name) for name in taken}
     if not options.get("push_to_hub"):
         return options
     for name, harmless in (("hub_strategy", "end"), ("hub_always_push", False)):

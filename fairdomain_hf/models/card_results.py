@@ -37,7 +37,9 @@ class Results:
 
 def read_card(path: str | Path) -> ModelCard:
     try:
-        return ModelCard(Path(path).read_text("utf-8-sig"))
+        if not (text := Path(path).read_text("utf-8-sig")).strip():
+            raise ValueError("it is empty")
+        return ModelCard(re.sub(r"(?m)^---[ \t]+$", "---", text))  # a space there would turn the header into text
     except (ValueError, TypeError, yaml.YAMLError) as error:
         raise InputError(
             f"Cannot read the model card {path}: {' '.join(str(error).split())}. It must be UTF-8 text whose header is "
@@ -57,15 +59,15 @@ def add_results(card: ModelCard, results: Results, folder: Path) -> None:
         notes.append(f"Left out for having under {MIN_PATIENTS_SHOWN} patients: {counted(left_out, 'group')}.")
     tables = to_markdown(list(score_tables(report)), [" ".join(notes), LEGEND])
     _set_section(card, f"## Results on the {results.split} split\n\n{tables}", folder)
-    card.data.model_name = card.data.model_name or _config(folder)["architectures"][0]
-    card.data.eval_results = list(_index(report, results)) or None
+    card.data["model_name"] = card.data["model_name"] or _config(folder)["architectures"][0]
+    card.data["eval_results"] = list(_index(report, results)) or None
 
 
 def drop_stale_results(card: ModelCard, folder: Path) -> None:
     """Take out the scores if they are not those of the model in `folder`."""
     if (section := SECTION.search(card.text)) and section[1] != _fingerprint(folder):
         _set_section(card, "## Results\n\nNone: the model was changed after the training described here.\n", folder)
-        card.data.model_name = card.data.eval_results = None
+        card.data["model_name"] = card.data["eval_results"] = None
 
 
 def _set_section(card: ModelCard, text: str, folder: Path) -> None:
@@ -121,5 +123,5 @@ def _index(report: Record, results: Results) -> Iterator[EvalResult]:
                 metric_type=metric,
                 metric_name=printable(name),
                 metric_value=round(value, 4),
-                metric_args=interval and {"low_95": round(interval[0], 4), "high_95": round(interval[1], 4)},
+                metric_args={"low_95": round(interval[0], 4), "high_95": round(interval[1], 4)} if interval else None,
             )

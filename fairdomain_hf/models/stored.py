@@ -95,7 +95,7 @@ class StoredModel(PreTrainedModel):
         card: ModelCard = read_card(path) if path else model_card(self)
         drop_stale_results(card, folder)
         if added := [*(self.model_tags or []), *tags]:
-            card.data.tags = list(dict.fromkeys([*(card.data.tags or []), *added]))
+            card.data["tags"] = list(dict.fromkeys([*(card.data["tags"] or []), *added]))
         card.save(folder / CARD_FILE)
 
     def _card_path(self, token: str | bool | None) -> str | None:

@@ -80,7 +80,9 @@ def test_a_run_says_which_split_it_scored_and_keeps_what_the_user_wrote(tmp_path
     assert "on **simulated** images" in card.text
 
     edited = path.read_text().replace("library_name:", "license: mit\nlibrary_name:") + "\nMade in Tromsø.\n"
-    path.write_text(edited, encoding="utf-8-sig", newline="\r\n")  # as Windows editors save it
+    path.write_text(
+        edited.replace("---\n", "--- \n"), encoding="utf-8-sig", newline="\r\n"
+    )  # as Windows editors save it
     run = train(**settings)
     card = ModelCard.load(path)
     assert {result.dataset_split for result in card.data.eval_results} == {"test"}
@@ -93,7 +95,7 @@ def test_a_run_says_which_split_it_scored_and_keeps_what_the_user_wrote(tmp_path
     assert "Scores on the test split of simulated images" in path.read_text()
 
 
-@pytest.mark.parametrize("content", [b"---\ntags: [open\n---\n", b"---\nwords\n---\n", "Tromsø".encode("cp1252")])
+@pytest.mark.parametrize("content", [b"", b"---\ntags: [open\n---\n", b"---\nwords\n---\n", "Tromsø".encode("cp1252")])
 def test_a_card_that_cannot_be_read_is_named(tmp_path, content):
     (tmp_path / "README.md").write_bytes(content)
     with pytest.raises(InputError, match=r"README\.md.*Mend it"):
