@@ -22,6 +22,7 @@ from fairdomain_hf.trainers.evaluation import validation_score
 from fairdomain_hf.trainers.losses import cross_entropies, dice_loss, soft_dice
 from fairdomain_hf.trainers.objectives import Objective, ObjectiveSettings, TrainingGroups
 from fairdomain_hf.trainers.pool import Batch, Pool, Sample, to_device
+from fairdomain_hf.trainers.publishing import push_run
 from fairdomain_hf.trainers.settings import Settings
 
 SOURCE_STREAM, TARGET_STREAM = 0, 1
@@ -257,3 +258,7 @@ class FairTrainer(PhasedTrainer):
             folder = str(output_dir or Path(self.args.output_dir) / "model")
             self.network.save_pretrained(folder)
             self.processor.save_pretrained(folder)
+
+    def push_to_hub(self, commit_message: str | None = None, **options: Any) -> Any:
+        """Publish `model/` alone, privately unless told otherwise. `Trainer`'s own would upload the whole run."""
+        return push_run(self.args, commit_message, **options)
