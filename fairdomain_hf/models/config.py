@@ -1,7 +1,7 @@
 """The settings that every architecture has."""
 
 from dataclasses import field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from transformers import AutoConfig, PreTrainedConfig
 
@@ -84,6 +84,10 @@ class FairConfig(PreTrainedConfig):
     def attribute_groups(self) -> dict[str, list[str]]:
         """Every attribute that the model reads, in the order of the columns of `attribute_ids`."""
         return dict(sorted((self.fia_groups | self.dafn_groups).items()))
+
+    def push_to_hub(self, *_: Any, **__: Any) -> NoReturn:
+        """transformers' own would make a public repository of the class and group names."""
+        raise InputError("A config is published with its model. Use model.push_to_hub.")
 
     @classmethod
     def adjustable(cls) -> list[str]:
