@@ -54,7 +54,10 @@ def has_native_bf16(device: torch.device) -> bool:
 def precision_note(args: TrainingArguments) -> list[str]:
     if args.mixed_precision != "no":
         return [f"Precision: {args.mixed_precision}, with weights, losses and statistics in float32."]
-    return ["Precision: float32. This GPU also has bf16, which --bf16 switches on."] * has_native_bf16(args.device)
+    if not has_native_bf16(args.device):
+        return []
+    cure = " For bf16, give `accelerate launch` its --mixed_precision bf16." if LAUNCHER_PRECISION in os.environ else ""
+    return [f"Precision: float32.{cure}"]
 
 
 def default_batch_size(task: str, image_size: int) -> int:

@@ -172,7 +172,9 @@ def test_bf16_is_the_default_where_the_device_has_it_and_nobody_chose(tmp_path, 
         monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launcher)
     args = defaults.make_arguments({"output_dir": tmp_path, "use_cpu": True} | given)
     assert args.mixed_precision == expected
-    assert ("--bf16" if expected == "no" else expected) in defaults.precision_note(args)[0]
+    (note,) = defaults.precision_note(args)
+    assert note.startswith(f"Precision: {expected.replace('no', 'float32')}")
+    assert ("accelerate launch" in note) == (launcher == expected == "no")
 
 
 def test_a_run_that_began_under_the_default_bf16_resumes_on_a_device_without_it(tmp_path, monkeypatch):
