@@ -5,7 +5,9 @@
 # and a tenth of the training patients choose the checkpoint. Rules reword the prompts, where the paper has GPT-4o.
 data: harvardairobotics/FairSeg
 validation_share: 0.1
-prompt_template: A fundus image of a {age}-year-old {race} {gender} patient. Please segment the optic cup and the rim.
+prompt_template: >-
+  This {race} {gender} patient presents for an eye examination.
+  Please segment the optic cup and the rim in this image.
 attributes: gender,ethnicity,race,language
 model: samed
 backbone: facebook/sam-vit-base

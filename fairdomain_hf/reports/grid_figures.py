@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fairdomain_hf.reports.grid_results import CLASS_MEAN, LOWER_IS_BETTER, GridResults, Line
+from fairdomain_hf.reports.grid_results import CLASS_MEAN, LOWER_IS_BETTER, METRICS, GridResults, Line
 from fairdomain_hf.reports.grid_tables import plain_metric
 from fairdomain_hf.reports.wording import printable
 
@@ -77,7 +77,7 @@ def disparity_figure(results: GridResults) -> Figure | None:
     }
     if not panels:
         return None
-    height = 1.7 + 0.36 * max(map(len, panels.values()))
+    height = 1.9 + 0.36 * max(map(len, panels.values()))
     figure = _figure(results.titled("disparity on the source and the target"), max(7.5, 4.5 * len(panels)), height)
     for axes, (attribute, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for place, line in enumerate(lines):
@@ -88,9 +88,11 @@ def disparity_figure(results: GridResults) -> Figure | None:
             ):
                 axes.barh(place + offset, gaps.mean(), 0.36, color=colour, label=role)
                 axes.plot(gaps, [place + offset] * len(gaps), "k.", markersize=3, label="One seed", clip_on=False)
-        axes.set_yticks(range(len(lines)), [printable(line.label) for line in lines])
+        targets = Counter(line.row for line in lines)
+        names = [line.label if targets[line.row] > 1 else line.row for line in lines]
+        axes.set_yticks(range(len(lines)), [printable(name) for name in names])
         axes.invert_yaxis()
-        axes.set_xlabel(fill(f"{scores.name} gap between the best and the worst group, {results.by(attribute)}", 60))
+        axes.set_xlabel(fill(f"{scores.name} gap between the best and the worst group, {results.by(attribute)}", 36))
     _legend(figure, "outside lower center", columns=3)
     return figure
 
@@ -102,7 +104,8 @@ def _has_both_gaps(line: Line, scores: _Scores) -> bool:
 
 def convergence_figure(results: GridResults) -> Figure | None:
     """Each row's mean over seeds, in a band from the lowest seed to the highest."""
-    titles = {"loss": "Supervised training loss", "validation": "Dice or AUC on the source's validation rows"}
+    score = "AUC" if results.layouts[0].metrics[0] in METRICS["classification"] else "Dice"
+    titles = {"loss": "Supervised training loss", "validation": f"{score} on the source's validation rows"}
     quantities = [name for name in titles if results.curves[name].notna().any()]
     if not quantities:
         return None
@@ -135,7 +138,7 @@ def tradeoff_figure(results: GridResults) -> Figure | None:
         return None
     labels = list(dict.fromkeys(line.label for lines in panels.values() for line in lines))
     height = max(0.8 + 3.2 * len(panels), 1.2 + 0.2 * len(labels))
-    figure = _figure(results.titled("accuracy against fairness; bars span one deviation over seeds"), 13, height)
+    figure = _figure(results.titled("accuracy against fairness, mean ± deviation over seeds"), 13, height)
     sign = -1 if scores.metric in LOWER_IS_BETTER else 1
     measures = (("rpg", "RPG", -1), ("di", "DI", -1), ("worst", f"Worst group's {scores.name}", sign))
     for panel, (attribute, lines) in zip(figure.subplots(len(panels), 3, squeeze=False), panels.items(), strict=True):

@@ -16,6 +16,10 @@ POOLED, CLASS_MEAN = "(pooled)", "(mean)"
 FIGURES = ("disparity", "convergence", "tradeoff")
 OF_A_METRIC = ("equity_scaled", "overall", "groups", "worst", "gap", "std", "di", "rpg", "prompt_std")
 OF_A_RUN = ("srcp_yield", "train_minutes")
+METRICS = {
+    "segmentation": ("dice", "iou", "hd95", "cdr_error"),
+    "classification": ("auc", "sensitivity", "specificity"),
+}
 LOWER_IS_BETTER = ("hd95", "cdr_error")
 KEYS = ["row", "attribute", "domain", "metric", "class_name", "figure", "group"]
 

@@ -92,23 +92,31 @@ def _score_table(results: GridResults, layout: Layout, attribute: str, summary: 
         [[*[name or "all"] * has_classes, line.label, _seeds(line, results), *cells(line, name)] for line in lines]
         for name in classes
     ]
-    header = [*["Class"] * has_classes, "Method", "Seeds", *(_header(column, attribute, small) for column in columns)]
+    names = _group_names(groups, attribute, small)
+    header = [*["Class"] * has_classes, "Method", "Seeds", *(_header(column, names) for column in columns)]
     figures = {figure for _, figure, _ in columns}
     footnotes = ["Mean ± standard deviation over seeds" + (", in percent." if layout.unit == "percent" else ".")]
     footnotes += [meaning for figure, meaning in _MEANINGS.items() if figure in figures]
     if small:
         footnotes.append(
-            f"* Under {MIN_PATIENTS_TESTED} patients: {', '.join(name for name in groups if name in small)}. "
+            f"{'* ' * ('groups' in figures)}Under {MIN_PATIENTS_TESTED} patients: "
+            f"{', '.join(names[group].removesuffix('*') for group in groups if group in small)}. "
             f"A group of under {MIN_PATIENTS_SHOWN} has no score and counts in no measure of fairness."
         )
     averaged = "mean over classes" if layout.classes == "mean" else ""
     return Table(results.titled(results.by(attribute), averaged), header, sections, [" ".join(footnotes)])
 
 
-def _header(column: Column, attribute: str, small: set[str]) -> str:
+def _group_names(groups: list[str], attribute: str, small: set[str]) -> dict[str, str]:
+    """Pooled groups lose their attribute's name, unless two would then be alike."""
+    short = [group.partition(": ")[2] for group in groups]
+    names = short if attribute == POOLED and len(set(short)) == len(short) else groups
+    return {group: name + "*" * (group in small) for group, name in zip(groups, names, strict=True)}
+
+
+def _header(column: Column, names: dict[str, str]) -> str:
     metric, figure, group = column
-    name = group.partition(": ")[2] if attribute == POOLED else group
-    return _HEADERS[figure].format(metric=plain_metric(metric), group=name + "*" * (group in small))
+    return _HEADERS[figure].format(metric=plain_metric(metric), group=names.get(group))
 
 
 def _seeds(line: Line, results: GridResults) -> str:
@@ -121,7 +129,8 @@ def _spread(entry: dict[str, Any] | None, in_percent: bool) -> str:
     if entry is None or not entry["seeds"]:
         return NO_VALUE
     values = [entry["mean"], entry["sd"]] if entry["seeds"] > 1 else [entry["mean"]]
-    return " ± ".join(f"{100 * value:.2f}" if in_percent else number(round(value, 4)) for value in values)
+    values = [value if abs(value) > 5e-5 else 0.0 for value in values]  # `number` would give these an exponent
+    return " ± ".join(f"{100 * value:.2f}" if in_percent else number(value) for value in values)
 
 
 def change_tables(results: GridResults) -> Iterator[Table]:

@@ -174,6 +174,19 @@ def test_a_cell_is_known_by_the_content_of_its_data_and_its_starting_weights(tmp
     assert found[0] != found[1]
 
 
+def test_a_target_without_rows_in_the_scored_split_leaves_the_source_to_be_shown(tmp_path):
+    assert main(["data", "simulate", "--patients", "20", "--size", "32", "--output-dir", str(tmp_path / "a")]) == 0
+    table = tmp_path / "a" / "metadata.csv"
+    lines = table.read_bytes().splitlines(keepends=True)
+    table.write_bytes(b"".join(line for line in lines if not (b",slo," in line and b",validation," in line)))
+    grid = write_grid(tmp_path, {"ERM": ERM | {"data": str(table), "target": "slo"}})
+    shown = {
+        split: benchmark(grid, tmp_path / "out", dry_run=True, audit_split=split).cells[0].audit.shown
+        for split in ("validation", "test")
+    }
+    assert shown == {"validation": ["en-face"], "test": ["slo"]}
+
+
 def test_data_that_changes_while_a_grid_runs_fails_its_cell(tmp_path, fits, monkeypatch):
     identity = running.run_identity
     monkeypatch.setattr(running, "run_identity", lambda resolved: identity(resolved) | {"data_fingerprint": "other"})

@@ -17,7 +17,7 @@ from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.tables import plain_text
 from fairdomain_hf.trainers.auditing import AuditPlan
 from fairdomain_hf.trainers.evaluating import evaluate_model
-from fairdomain_hf.trainers.evaluation_settings import EvaluationSettings, plan_evaluation, settings_from
+from fairdomain_hf.trainers.evaluation_settings import EVERY_SPLIT, EvaluationSettings, plan_evaluation, settings_from
 from fairdomain_hf.trainers.files import written_whole
 from fairdomain_hf.trainers.grid.definition import Grid, Row
 from fairdomain_hf.trainers.grid.identity import audit_name
@@ -82,24 +82,38 @@ class Scoring:
 def plan_scoring(grid: Grid, row: Row, attribute: str, model: Untrained, datasets: Datasets) -> Scoring:
     flags, recipe = dict(row.evaluation[attribute]), model.resolved
     data = flags.pop("data", None) or recipe["data"]
-    inherited = ["bins", *([*loader_keywords(None), "source", "target"] if data == recipe["data"] else [])]
+    inherited = ["bins", *(loader_keywords(None) if data == recipe["data"] else [])]
     usual = {name: recipe.get(name) for name in inherited} | {"split": recipe["audit_split"]}
     settings = settings_from(EvaluationSettings, usual | {"resamples": grid.resamples} | _typed(flags))
     loaded = datasets.load(data, settings)
     facts = describe(loaded)
+    if data == recipe["data"]:
+        settings = _with_training_domains(settings, recipe, loaded, row)
     # A further dataset may lack attributes, and then gets no measures of fairness for them.
     attributes = [name for name in grid.attributes if set(columns_of([name])) <= set(facts.attributes)]
-    in_use = [settings.source, settings.target, *(name for name in row.domains if name not in ("source", "target"))]
-    settings = replace(
-        settings,
-        attributes=",".join(attributes),
-        protocols=",".join(_protocols(grid, row, settings, model)) or NONE,
-        domains=settings.domains or (settings.source and ",".join(dict.fromkeys(filter(None, in_use)))),
-    )
+    protocols = _protocols(grid, row, settings, model)
+    settings = replace(settings, attributes=",".join(attributes), protocols=",".join(protocols) or NONE)
     plan = plan_evaluation(settings, loaded, datasets.task, recipe[RECORD]["classes"], data)
     told_frame(metadata(plan.rows), model.processor, data, settings.withhold, settings.prompt_column)
     name = audit_name(asdict(settings), facts.fingerprint)
     return Scoring(name, data, settings, facts.simulated or recipe[RECORD]["simulated"], *_domains(row, plan))
+
+
+def _with_training_domains(
+    settings: EvaluationSettings, recipe: dict[str, Any], data: DatasetDict, row: Row
+) -> EvaluationSettings:
+    """Unless the grid chooses, score the run's sources and targets, as far as the split has them."""
+    if settings.domains or settings.source or settings.target:
+        return settings
+    present = {
+        name for split, rows in data.items() if settings.split in (split, EVERY_SPLIT) for name in rows["domain"]
+    }
+    source, target = (
+        [name for name in sorted(present) if f",{name}," in f",{recipe.get(role)},"] for role in ("source", "target")
+    )
+    others = [name for name in row.domains if plain_text(name) not in ("source", "target")]
+    domains = ",".join(dict.fromkeys([*source, *target, *others]))
+    return replace(settings, domains=domains, source=",".join(source), target=",".join(target) or None)
 
 
 def _typed(flags: Mapping[str, str | None]) -> dict[str, Any]:

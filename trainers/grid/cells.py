@@ -15,13 +15,13 @@ from fairdomain_hf.flags import flag_of
 from fairdomain_hf.groups import columns_of
 from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION
 from fairdomain_hf.models.prediction import Predictor
-from fairdomain_hf.reports.grid_results import simple_attributes
+from fairdomain_hf.reports.grid_results import METRICS, simple_attributes
 from fairdomain_hf.trainers.assembly import model_class_of
 from fairdomain_hf.trainers.flags import read_flags
 from fairdomain_hf.trainers.grid.audits import Datasets, Scoring, Untrained, plan_scoring
 from fairdomain_hf.trainers.grid.definition import Flags, Grid, Row
 from fairdomain_hf.trainers.grid.identity import run_identity, run_name
-from fairdomain_hf.trainers.grid.isolation import isolated
+from fairdomain_hf.trainers.grid.isolation import isolated, quick_collections
 from fairdomain_hf.trainers.protocols import protocols_for
 from fairdomain_hf.trainers.recipe import split_options
 from fairdomain_hf.trainers.run import Run
@@ -29,7 +29,6 @@ from fairdomain_hf.trainers.run import Run
 DONE, FAILED, NOT_RUN = "done", "failed", "not run"
 CELLS, LOGS = "cells", "logs"
 LAUNCH_FILE = "launch.json"
-METRICS = {SEGMENTATION: ("dice", "iou", "hd95", "cdr_error"), CLASSIFICATION: ("auc", "sensitivity", "specificity")}
 USUAL_METRICS = {SEGMENTATION: ["dice", "iou"], CLASSIFICATION: ["auc"]}
 # torch keeps these for the whole process, so a cell that set one would pass it on to the next.
 _PROCESS_WIDE = ("tf32", "full_determinism", "torch_compile", "torch_compile_backend", "torch_compile_mode")
@@ -70,6 +69,7 @@ class Cell:
         return DONE if self.audit_folder.is_dir() else FAILED if self.failure.exists() else NOT_RUN
 
 
+@quick_collections()
 def plan_cells(grid: Grid, root: Path) -> tuple[Grid, list[Cell]]:
     """The grid with its tables' metrics filled in, and its cells, row by row."""
     parsed, tasks = {}, set()

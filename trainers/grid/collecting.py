@@ -15,7 +15,7 @@ from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.trainers.evaluating import PROTOCOLS_FOLDER
 from fairdomain_hf.trainers.grid.cells import DONE, FAILED, LAUNCH_FILE, Cell
 from fairdomain_hf.trainers.grid.definition import Grid
-from fairdomain_hf.trainers.grid.paired import paired_changes, read_sides
+from fairdomain_hf.trainers.grid.paired import paired_changes, read_cases
 from fairdomain_hf.trainers.protocols import REWORDED
 from fairdomain_hf.trainers.recipe import RECORD, read_recipe_file
 from fairdomain_hf.trainers.run import HISTORY_FILE
@@ -83,7 +83,7 @@ def _notes(grid: Grid, cells: list[Cell], finished: list[Cell]) -> list[str]:
     notes = ["The images are simulated."] * any(cell.audit.simulated for cell in cells) + grid.notes
     notes.append(
         f"Every run has {recipe['max_steps']:,} steps of {batch} labelled images at {recipe['image_size']} px. "
-        f"The seeds are {', '.join(map(str, grid.seeds))}. Scores are on the {splits} split"
+        f"Seeds: {', '.join(map(str, grid.seeds))}. Scores are on the {splits} split"
         + ("." if domains == "all" else f" of {domains}, unless a row names another domain.")
     )
     saved = (read_recipe_file(folder / RECIPE_FILE)[RECORD] for folder in {cell.folder for cell in finished})
@@ -153,19 +153,21 @@ def _curves(planned: Seeds, finished: Seeds) -> Iterator[tuple[str, int, int, fl
 
 def _changes(grid: Grid, lines: list[Line], finished: Seeds, metrics: set[str]) -> Iterator[Record]:
     """Each line against its row's baselines, on the line's domain and the seeds that both have finished."""
-    read, baselines = cache(partial(read_sides, metrics=metrics)), {row.name: row.baselines for row in grid.rows}
-    for line in (line for line in lines if line.attribute != POOLED):
-        for baseline in baselines[line.row]:
-            before, after = (
-                {cell.seed: cell for cell in finished[row, line.attribute]} for row in (baseline, line.row)
-            )
-            seeds = [seed for seed in after if seed in before]
-            audits = [[read(_shown_audit(cells[seed])) for seed in seeds] for cells in (before, after)]
-            if not seeds or any(line.domain not in each[0][0] for each in audits):
-                continue
-            settings = [each[0][1] for each in audits]
-            attribute = line.attribute if all(line.attribute in each.attributes for each in settings) else None
-            one, other = ([sides[line.domain] for sides, _ in each] for each in audits)
-            subject = {"row": line.row, "label": line.label, "baseline": baseline, "domain": line.domain}
-            for change in paired_changes(one, other, attribute, replace(settings[0], resamples=grid.resamples)):
-                yield subject | {"attribute": line.attribute} | change
+    read, baselines = cache(partial(read_cases, metrics=metrics)), {row.name: row.baselines for row in grid.rows}
+    seen = set()
+    pairs = [(line, other) for line in lines if line.attribute != POOLED for other in baselines[line.row]]
+    for line, baseline in pairs:
+        before, after = ({cell.seed: cell for cell in finished[row, line.attribute]} for row in (baseline, line.row))
+        seeds = [seed for seed in after if seed in before]
+        audits = [[read(_shown_audit(cells[seed])) for seed in seeds] for cells in (before, after)]
+        if not seeds or any(line.domain not in each[0].sides for each in audits):
+            continue
+        # Data that lacks the attribute still has an overall change, which is given once.
+        attribute = line.attribute if all(line.attribute in each[0].settings.attributes for each in audits) else ""
+        subject = {"row": line.row, "label": line.label, "baseline": baseline, "attribute": attribute}
+        if (key := tuple(subject.values())) not in seen:
+            seen.add(key)
+            one, other = ([audit.sides[line.domain] for audit in each] for each in audits)
+            settings = replace(audits[0][0].settings, resamples=grid.resamples)
+            for change in paired_changes(one, other, attribute, settings):
+                yield subject | {"domain": line.domain} | change

@@ -16,7 +16,6 @@ from fairdomain_hf.reports.wording import counted, printable
 from fairdomain_hf.trainers.grid.cells import DONE, FAILED, LOGS, Cell, plan_cells
 from fairdomain_hf.trainers.grid.collecting import collect_results
 from fairdomain_hf.trainers.grid.definition import read_grid
-from fairdomain_hf.trainers.grid.isolation import quick_collections
 from fairdomain_hf.trainers.grid.running import run_cells, shard_of
 
 
@@ -46,17 +45,17 @@ def benchmark(
     definition, root = read_grid(grid, preset, given), Path(output_dir)
     folder = root / definition.name
     check_folder(folder, GRID_FILES)
-    with quick_collections():
-        definition, cells = plan_cells(definition, root)
-        runs = shard_of(cells, number, count)
-        done = sum(all(cell.state == DONE for cell in sharing) for sharing in runs)
-        print(f"{printable(definition.title)}: {counted(len(runs), 'run')}, of which {done} finished earlier.")
-        if dry_run:
-            _list(runs)
-            return Outcome(folder, cells, [])
-        _make_folder(root / LOGS)
-        if not tables_only:
-            run_cells(runs)
+    print(f"{printable(definition.title)}: checking {counted(len(definition.rows), 'row')}.", flush=True)
+    definition, cells = plan_cells(definition, root)
+    runs = shard_of(cells, number, count)
+    done = sum(all(cell.state == DONE for cell in sharing) for sharing in runs)
+    print(f"{counted(len(runs), 'run')}, of which {done} finished earlier.")
+    if dry_run:
+        _list(runs)
+        return Outcome(folder, cells, [])
+    _make_folder(root / LOGS)
+    if not tables_only:
+        run_cells(runs)
     # Whichever shard ends last holds the lock last, and so its tables have every cell.
     with FileLock(root / LOGS / f"{definition.name}.lock"):
         save_grid(collect_results(definition, cells), folder)

@@ -91,7 +91,7 @@ def _grid(path: Path, preset: str | None, document: Document, given: Document) -
     return Grid(
         path=path,
         name=f"{path.stem}-{preset}" if preset else path.stem,
-        title=str(document.get("title") or path.stem),
+        title=str(document.get("title") or path.stem) + (f", {preset} preset" if preset else ""),
         notes=[str(note) for note in _one_or_many(document.get("notes"))],
         attributes=attributes,
         seeds=seeds,

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def run_identity(resolved: Mapping[str, Any]) -> dict[str, Any]:
     local = [name for name in _WEIGHTS if (value := identity.get(name)) and value not in MODELS]
     identity["contents"] = {name: _content_digest(Path(identity[name])) for name in local}
     identity |= {name: value for name, value in resolved[RECORD].items() if name.endswith("_fingerprint")}
-    return identity | {"code": _method_digests(resolved["method"])}
+    return identity | {"code": _method_digests(method_named(resolved["method"]))}
 
 
 def run_name(identity: Mapping[str, Any], seed: int) -> str:
@@ -55,10 +56,11 @@ def _content_digest(path: Path) -> list[str]:
     return digests
 
 
-def _method_digests(name: str) -> list[str]:
+@cache  # an edit while the grid runs does not change the code that is loaded
+def _method_digests(method: type[FairTrainer]) -> list[str]:
     """Of the files that define the method, so that its author's edits are trained and not looked up."""
     digests = []
-    for kind in method_named(name).__mro__:
+    for kind in method.__mro__:
         if kind is FairTrainer:
             break
         try:

@@ -7,6 +7,7 @@ Student's interval on the paired differences. The two are added in quadrature.
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import t as student
@@ -23,23 +24,27 @@ from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.tables import read_table
 
 
-def read_sides(audit: Path, metrics: Collection[str]) -> tuple[dict[str, Side], Settings]:
+class Audited(NamedTuple):
+    sides: dict[str, Side]
+    settings: Settings
+
+
+def read_cases(audit: Path, metrics: Collection[str]) -> Audited:
     """A saved audit's cases by domain. Without patient ids, each file is a patient."""
     settings = Settings(**read_audit(audit)["settings"])
     cases, _ = prepare_cases(read_table(audit / "cases.csv"), settings, skip_missing=False)
-    return {
+    sides = {
         domain: Side(
             side.cases,
             side.ids.fillna(side.cases["file_name"]),
             [measure for measure in side.measures if measure.metric in metrics],
         )
         for domain, side in sides_of(cases, settings).items()
-    }, settings
+    }
+    return Audited(sides, settings)
 
 
-def paired_changes(
-    before: Sequence[Side], after: Sequence[Side], attribute: str | None, settings: Settings
-) -> list[Record]:
+def paired_changes(before: Sequence[Side], after: Sequence[Side], attribute: str, settings: Settings) -> list[Record]:
     """A record for each measure, as `changes_between` gives. Each side has the same cases once for each seed."""
     attributes = [attribute] if attribute else []
     records = changes_between(_seed_mean(before), _seed_mean(after), attributes, settings)

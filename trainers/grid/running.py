@@ -14,7 +14,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.reports.wording import printable
 from fairdomain_hf.trainers.grid.cells import DONE, LAUNCH_FILE, Cell
 from fairdomain_hf.trainers.grid.identity import run_identity, run_name
-from fairdomain_hf.trainers.grid.isolation import isolated
+from fairdomain_hf.trainers.grid.isolation import isolated, quick_collections
 from fairdomain_hf.trainers.recipe import read_recipe_file
 from fairdomain_hf.trainers.run import Run
 from fairdomain_hf.trainers.run_folder import RECIPE_FILE
@@ -31,6 +31,7 @@ def shard_of(cells: list[Cell], number: int, count: int) -> list[list[Cell]]:
     return sorted(dealt, key=lambda sharing: seeds.index(sharing[0].seed))
 
 
+@quick_collections()
 def run_cells(runs: list[list[Cell]]) -> None:
     """Finish whatever is not finished. A failure is recorded and stops only the cells that it concerns."""
     for position, sharing in enumerate(runs, 1):

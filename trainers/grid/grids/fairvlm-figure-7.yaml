@@ -24,3 +24,4 @@ presets:
     settings:
       eval_strategy: steps
       eval_steps: 2
+      max_attempts: 10

@@ -44,6 +44,6 @@ figures: [convergence]
 presets:
   small:
     defaults:  # two further simulated cohorts stand in for the lung sets
-      mosmed: simulated:patients=100,size=64,seed=1
-      qata: simulated:patients=100,size=64,seed=2
+      mosmed: simulated:patients=40,size=64,seed=1
+      qata: simulated:patients=40,size=64,seed=2
       label_map: rim=rim,cup=cup

@@ -23,3 +23,7 @@ tables:
     classes: mean
     unit: percent
 figures: [convergence, tradeoff]
+presets:
+  small:
+    settings:
+      max_attempts: 10

@@ -13,11 +13,12 @@ settings:
 presets:
   small:
     defaults:
-      data: simulated:patients=120,size=64
+      data: simulated:patients=100,size=64
     budget:
       max_steps: 4
-      per_device_train_batch_size: 4
+      per_device_train_batch_size: 2
     settings:
       source: slo  # FairSeg has this one modality
+      columns: text=summary  # the shorter notes are quicker to reword
       text_encoder: null
       load_best_model_at_end: null

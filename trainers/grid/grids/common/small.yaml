@@ -3,7 +3,7 @@ presets:
   small:
     notes: A smoke run of a few steps. It shows that the grid works, and its scores mean nothing.
     defaults:
-      data: simulated:patients=160,size=64
+      data: simulated:patients=300,size=64
     seeds: [0]
     resamples: 100
     budget:
