@@ -26,7 +26,7 @@ from fairdomain_hf.trainers.model_inputs import input_notes, told_frame
 from fairdomain_hf.trainers.pool import metadata
 from fairdomain_hf.trainers.prompting import truncation_note
 from fairdomain_hf.trainers.protocol_summary import Outcome, summarise_protocols
-from fairdomain_hf.trainers.protocols import protocols_for, variants_of
+from fairdomain_hf.trainers.protocols import PROTOCOL_OF, REWORDED, protocols_for, variants_of
 from fairdomain_hf.trainers.recipe import as_flag_text
 
 PROTOCOLS_FOLDER = "protocols"
@@ -146,6 +146,6 @@ def _remove_earlier_variants(folder: Path) -> None:
         folder.rmdir()
 
 
-def _saved_variants(folder: Path) -> list[Path]:
-    patterns = ("dafn-off", "attributes-withheld", "attributes-swapped", "empty-prompts", "shuffled-prompts")
-    return [path.parent for name in (*patterns, "reworded-[0-9]*") for path in folder.glob(f"{name}/{AUDIT_FILES[0]}")]
+def _saved_variants(folder: Path) -> set[Path]:
+    patterns = (*PROTOCOL_OF, f"{REWORDED}-[0-9]*")
+    return {path.parent for name in patterns for path in folder.glob(f"{name}/{AUDIT_FILES[0]}")}

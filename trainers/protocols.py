@@ -17,6 +17,15 @@ from fairdomain_hf.tables import plain_text
 NONE = "none"
 NEEDS = {"prompts": "reads text", "attributes": "reads attributes", "dafn": "has DAFN"}
 REWORDED = "reworded"
+# The protocol of each variant. Rewordings go on from 1 for as long as a prompt has rewrites.
+PROTOCOL_OF = {
+    "dafn-off": "dafn",
+    "attributes-withheld": "attributes",
+    "attributes-swapped": "attributes",
+    "empty-prompts": "prompts",
+    "shuffled-prompts": "prompts",
+    f"{REWORDED}-1": "prompts",
+}
 
 
 @dataclass(frozen=True)

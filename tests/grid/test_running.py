@@ -12,6 +12,7 @@ from fairdomain_hf.scoring import read_audit
 from fairdomain_hf.trainers import METHODS, FairTrainer, Run, train
 from fairdomain_hf.trainers.grid import benchmark, running
 from fairdomain_hf.trainers.grid.audits import Scoring
+from fairdomain_hf.trainers.objectives import OBJECTIVES
 from tests.grid.grids import BUDGET, SETTINGS, cells_of, command, read_csv, write_grid
 from tests.training.tiny import Interrupt, differing
 
@@ -96,6 +97,16 @@ def test_a_killed_grid_resumes_from_its_checkpoint_and_ends_as_a_lone_run_does(t
     assert differing(*(load_file(run / "model" / "model.safetensors") for run in (irm, alone))) == []
 
 
+def test_a_grid_finishes_a_run_that_another_began_under_other_attributes(tmp_path, fits, monkeypatch):
+    row, out = ERM | {"objective": "fcl"}, tmp_path / "out"
+    other = write_grid(tmp_path, {"FCL": row | {"objective_attributes": "gender"}}, "other", attributes=["race"])
+    with monkeypatch.context() as patch:
+        patch.setattr(METHODS["erm"], "prepare", lambda trainer: trainer.add_callback(Interrupt(2)))
+        assert command(other, out) == 130
+    assert command(write_grid(tmp_path, {"FCL": row}), out) == 0
+    assert fits == [(fits[0][0], [0, 1]), (fits[0][0], [2, 3])]
+
+
 def test_a_failed_cell_is_shown_stops_no_other_leaks_nothing_and_is_tried_again(tmp_path, fits, registry, capsys):
     faults, trainers = ["out of memory"], []
 
@@ -153,6 +164,23 @@ def test_a_cell_is_known_by_its_resolved_settings(tmp_path):
     recipe.write_text("method: irm\npenalty_weight: 3\n")
     assert folders(write_grid(tmp_path, {"by recipe": {"recipe": "recipe.yaml"}})) != [by_recipe]
     assert not (tmp_path / "out").exists()
+
+
+def test_where_the_best_checkpoint_is_kept_a_cell_is_known_by_the_steps_that_are_saved(tmp_path):
+    rows = {
+        f"every {steps}": {"load_best_model_at_end": True, "eval_steps": 1, "save_steps": steps} for steps in (1, 2)
+    }
+    assert len(set(folders(write_grid(tmp_path, rows)))) == 2
+
+
+def test_an_edited_objective_gets_a_new_cell(tmp_path, monkeypatch):
+    class Edited(OBJECTIVES["fcl"]):
+        pass
+
+    grid = write_grid(tmp_path, {"FCL": ERM | {"objective": "fcl"}})
+    before = folders(grid)
+    monkeypatch.setitem(OBJECTIVES, "fcl", Edited)
+    assert folders(grid) != before
 
 
 def test_a_cell_is_known_by_the_content_of_its_data_and_its_starting_weights(tmp_path, fits):

@@ -15,25 +15,16 @@ from fairdomain_hf.flags import add_settings, flag_of
 from fairdomain_hf.groups import columns_of
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.tables import plain_text
-from fairdomain_hf.trainers.auditing import AuditPlan
+from fairdomain_hf.trainers.auditing import EVERY_SPLIT, AuditPlan
 from fairdomain_hf.trainers.evaluating import evaluate_model
-from fairdomain_hf.trainers.evaluation_settings import EVERY_SPLIT, EvaluationSettings, plan_evaluation, settings_from
+from fairdomain_hf.trainers.evaluation_settings import EvaluationSettings, plan_evaluation, settings_from
 from fairdomain_hf.trainers.files import written_whole
 from fairdomain_hf.trainers.grid.definition import Grid, Row
 from fairdomain_hf.trainers.grid.identity import audit_name
 from fairdomain_hf.trainers.model_inputs import told_frame
 from fairdomain_hf.trainers.pool import metadata
-from fairdomain_hf.trainers.protocols import NEEDS, NONE, REWORDED, parse_protocols
+from fairdomain_hf.trainers.protocols import NEEDS, NONE, PROTOCOL_OF, parse_protocols
 from fairdomain_hf.trainers.recipe import RECORD
-
-PROTOCOL_OF = {
-    "dafn-off": "dafn",
-    "attributes-withheld": "attributes",
-    "attributes-swapped": "attributes",
-    "empty-prompts": "prompts",
-    "shuffled-prompts": "prompts",
-    f"{REWORDED}-1": "prompts",
-}
 
 
 class Datasets:
@@ -60,6 +51,7 @@ class Untrained:
     resolved: dict[str, Any]
     processor: FairProcessor
     protocols: list[str]
+    device: str
 
 
 @dataclass(frozen=True)
@@ -83,8 +75,9 @@ def plan_scoring(grid: Grid, row: Row, attribute: str, model: Untrained, dataset
     flags, recipe = dict(row.evaluation[attribute]), model.resolved
     data = flags.pop("data", None) or recipe["data"]
     inherited = ["bins", *(loader_keywords(None) if data == recipe["data"] else [])]
-    usual = {name: recipe.get(name) for name in inherited} | {"split": recipe["audit_split"]}
-    settings = settings_from(EvaluationSettings, usual | {"resamples": grid.resamples} | _typed(flags))
+    usual = {name: recipe.get(name) for name in inherited}
+    usual |= {"split": recipe["audit_split"], "resamples": grid.resamples, "device": model.device}
+    settings = settings_from(EvaluationSettings, usual | _typed(flags))
     loaded = datasets.load(data, settings)
     facts = describe(loaded)
     if data == recipe["data"]:

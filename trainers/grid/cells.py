@@ -137,7 +137,8 @@ def _resolve(options: Options, grid: Grid, datasets: Datasets) -> tuple[Options,
 
 def _untrained(run: Run) -> Untrained:
     processor = run.trainer.processor
-    return Untrained(run.resolved, processor, protocols_for(Predictor(run.trainer.network, processor), None))
+    protocols = protocols_for(Predictor(run.trainer.network, processor), None)
+    return Untrained(run.resolved, processor, protocols, str(run.trainer.args.device))
 
 
 def _refuse_process_wide_differences(rows: list[Options]) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.methods import method_named
-from fairdomain_hf.trainers.recipe import RECORD
+from fairdomain_hf.trainers.objectives import Objective
+from fairdomain_hf.trainers.recipe import RECORD, objective_named
 from fairdomain_hf.trainers.run_folder import NOT_COMPARED
 
 # Settings that may name a folder of weights. The data and the counterfactual prompts have fingerprints of their own.
@@ -25,10 +26,13 @@ def run_identity(resolved: Mapping[str, Any]) -> dict[str, Any]:
     `attributes` only says what to audit: whatever training takes from it is resolved under a name of its own.
     """
     identity = {name: value for name, value in resolved.items() if name not in (*NOT_COMPARED, "attributes")}
+    if resolved.get("load_best_model_at_end"):  # only a step that was saved can be kept
+        identity["save_steps"] = resolved["save_steps"]
     local = [name for name in _WEIGHTS if (value := identity.get(name)) and value not in MODELS]
     identity["contents"] = {name: _content_digest(Path(identity[name])) for name in local}
     identity |= {name: value for name, value in resolved[RECORD].items() if name.endswith("_fingerprint")}
-    return identity | {"code": _method_digests(method_named(resolved["method"]))}
+    parts = (method_named(resolved["method"]), objective_named(resolved.get("objective")))
+    return identity | {"code": [digest for part in parts if part for digest in _code_digests(part)]}
 
 
 def run_name(identity: Mapping[str, Any], seed: int) -> str:
@@ -57,11 +61,11 @@ def _content_digest(path: Path) -> list[str]:
 
 
 @cache  # an edit while the grid runs does not change the code that is loaded
-def _method_digests(method: type[FairTrainer]) -> list[str]:
-    """Of the files that define the method, so that its author's edits are trained and not looked up."""
+def _code_digests(part: type) -> list[str]:
+    """Of the files that define a method or an objective, so that its author's edits are trained and not looked up."""
     digests = []
-    for kind in method.__mro__:
-        if kind is FairTrainer:
+    for kind in part.__mro__:
+        if kind in (FairTrainer, Objective):
             break
         try:
             source = Path(inspect.getfile(kind)).read_text("utf-8")

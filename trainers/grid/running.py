@@ -70,8 +70,9 @@ def _finish(sharing: list[Cell]) -> list[str]:
 def _train(cell: Cell) -> None:
     options = cell.options | {"seed": cell.seed, "output_dir": cell.folder}
     if (recipe := cell.folder / RECIPE_FILE).exists():
-        # A grid with other attributes may have begun this run. They are no part of what it trains.
-        options["attributes"] = read_recipe_file(recipe).get("attributes")
+        # A grid with other attributes may have begun this run. What it trains on must not follow from them.
+        saved = read_recipe_file(recipe)
+        options |= {name: saved.get(name) for name in ("attributes", "dafn", "objective_attributes")}
     run = Run.prepare(**options)
     if run_name(run_identity(run.resolved), cell.seed) != cell.folder.name:
         raise InputError("Its data or its files have changed since the grid began. Run the command again.")

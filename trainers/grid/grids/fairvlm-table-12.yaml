@@ -9,7 +9,8 @@ inputs:
 rows:
   SAMed, MosMedData+ to MosMedData+:
     <<: &own_data  # what describes FairSeg's files does not describe these
-      {method: erm, baseline: null, prompt_template: null, prompts: null, columns: null, split_lists: null, race_coding: null}
+      {method: erm, baseline: null, prompt_template: null, prompts: null, columns: null, mask_values: null,
+       split_lists: null, race_coding: null}
     recipe: fairvlm-samed
     data: $mosmed
   SAMed+FairVLM, FairSeg to MosMedData+:
