@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import failure_explained
 from fairdomain_hf.flags import add_settings
 
 
@@ -65,12 +66,10 @@ def _inspect(arguments: argparse.Namespace) -> None:
     print(format_inspection(inspection))
     if inspection.contact_sheet:
         path = Path(arguments.output_dir or cache_folder()) / "contact_sheet.png"
-        try:
+        with failure_explained(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 inspection.contact_sheet.save(file, "PNG")
-        except OSError as error:
-            raise InputError(f"Cannot write {path} ({error.strerror}). Choose another --output-dir.") from None
         print(f"\nContact sheet: {path}")
     if inspection.problems:
         raise InputError(f"{source} has problems ({len(inspection.problems)}), listed above.")

@@ -14,6 +14,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from fairdomain_hf.data.cache import cache_folder, stamp
 from fairdomain_hf.data.cases import TASKS
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import written_whole
 from fairdomain_hf.image_files import reading
 
 _HUB_PREFIX = r"(hf://datasets/|https://huggingface\.co/datasets/)"
@@ -57,18 +58,12 @@ def unpack(archive: Path) -> Path:
     folder = cache_folder() / f"unpacked-{stamp([archive])}"
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            partial = folder.with_suffix(".incomplete")
-            shutil.rmtree(partial, ignore_errors=True)
-            try:
-                _extract(archive, partial)
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+            with written_whole(folder) as scratch:
+                _extract(archive, scratch)
     return folder
 
 
 def _extract(archive: Path, folder: Path) -> None:
-    folder.mkdir()
     with reading(archive), zipfile.ZipFile(archive) as opened:
         entries = [(entry, PureWindowsPath(entry.filename)) for entry in opened.infolist()]
         for entry, name in entries:

@@ -135,6 +135,12 @@ def test_nothing_is_overwritten_or_half_written(tmp_path, study, capsys):
     assert capsys.readouterr().err.count("not an empty folder") == 2
 
 
+def test_a_mounted_volume_is_refused_before_any_work(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("os.path.ismount", lambda path: path == tmp_path)
+    assert data("simulate", "--output-dir", tmp_path) == 2
+    assert "Name a new folder inside it" in capsys.readouterr().err
+
+
 COHORT = "simulated:patients=8,size=32"
 
 
