@@ -9,9 +9,8 @@ from itertools import pairwise
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables import plain_text
+from fairdomain_hf.tables import MISSING, UNCLEAR_THOUSANDS, plain_text, unclear_thousands
 
-UNKNOWN_VALUES = frozenset({"", "unknown", "n/a", "#n/a", "na", "nan", "-1"})
 DEFAULT_BINS = {"age": [60.0]}
 INTERSECTION = "*"
 
@@ -45,9 +44,14 @@ def columns_of(attributes: Iterable[str]) -> list[str]:
 def group_name(value: object) -> str | None:
     """A value's group, or None if it is unknown."""
     name = plain_text(value).removesuffix(".")
-    # A column of codes with a gap in it is saved as floats: 1.0 is the group 1, and -1.0 is unknown.
+    # A column of codes with a gap in it is saved as floats: 1.0 is the group 1, and -1.00 is unknown.
     name = re.sub(r"^(-?\d+)[.,]0$", r"\1", name)
-    return None if name in UNKNOWN_VALUES else name
+    return None if name in MISSING or re.fullmatch(r"-1([.,]0+)?", name) else name
+
+
+def edges_of(column: str, bins: Bins | None) -> list[float]:
+    """Where a column is cut, in order. Empty if it is not."""
+    return sorted({**DEFAULT_BINS, **(bins or {})}.get(column, []))
 
 
 def band_names(edges: Sequence[float]) -> list[str]:
@@ -58,7 +62,7 @@ def band_names(edges: Sequence[float]) -> list[str]:
 def group_of(column: str, value: object, bins: Bins | None = None) -> str | None:
     """One column's value as a group: its band if the column is cut into bins, else its name."""
     name = group_name(value)
-    edges = sorted({**DEFAULT_BINS, **(bins or {})}.get(column, []))
+    edges = edges_of(column, bins)
     if name is None or not edges or name in band_names(edges):
         return name
     # Anonymised records cap the age, as in 90+ or >89.
@@ -84,9 +88,12 @@ def assign_groups(frame: pd.DataFrame, attribute: str, bins: Bins | None = None)
         if column not in frame.columns:
             raise InputError(f"There is no column {column!r}. The columns are: {', '.join(map(str, frame.columns))}.")
         codes, values = pd.factorize(frame[column], use_na_sentinel=False)
+        unclear = unclear_thousands(map(plain_text, values)) if edges_of(column, bins) else set()
         names = []
         for code, value in enumerate(values):
             try:
+                if unclear and plain_text(value) in unclear:
+                    raise InputError(f"{column} is {value!r}, {UNCLEAR_THOUSANDS}")
                 names.append(group_of(column, value, bins))
             except InputError as error:
                 raise InputError(f"row {frame.index[codes == code][0]}: {error}") from None

@@ -18,6 +18,11 @@ import pandas as pd
 from fairdomain_hf.errors import InputError
 
 MISSING = frozenset({"", "unknown", "n/a", "#n/a", "na", "nan", "null"})
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 NEGATIVE_AND_POSITIVE = [
     ("0", "1"),
     ("-1", "1"),
@@ -29,11 +34,10 @@ NEGATIVE_AND_POSITIVE = [
     ("absent", "present"),
     ("normal", "abnormal"),
 ]
+UNCLEAR_THOUSANDS = "which may hold decimals or thousands. Save it without thousands separators."
 
 _DELIMITERS = "\t;,|"  # in order of preference: a header such as `age, years;sex` holds a comma as text
-_COMPOUND_HEADERS = {
-    name.replace("_", ""): name for name in ("patient_id", "file_name", "mask_file_name", "prediction_file_name")
-}
+_COMPOUND_HEADERS = ("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -68,7 +72,13 @@ def read_table(path: str | Path, columns: Mapping[str, str] | None = None) -> pd
 def header_name(header: object) -> str:
     """A header, trimmed and lower-cased. `Patient ID` and the like are our `patient_id`."""
     name = " ".join(unicodedata.normalize("NFC", str(header)).strip(_PADDING).lower().split())
-    return _COMPOUND_HEADERS.get(re.sub(r"[ _-]", "", name), name)
+    return respelled(name, _COMPOUND_HEADERS)
+
+
+def respelled(header: str, names: Iterable[str]) -> str:
+    """The one of `names` from which a header differs only in spaces, dashes, dots and underscores, else the header."""
+    letters = re.sub(r"[ _.-]", "", header)
+    return next((name for name in names if name.replace("_", "") == letters), header)
 
 
 def rename_columns(frame: pd.DataFrame, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
@@ -105,13 +115,13 @@ def read_numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
         filled = {position: cell for position, cell in enumerate(cells) if cell not in MISSING}
         percent = all(cell.endswith("%") for cell in filled.values())
         filled = {position: cell.rstrip("% ") if percent else cell for position, cell in filled.items()}
-        unclear = _unclear_thousands(filled.values())
+        unclear = unclear_thousands(filled.values())
         numbers = np.full(len(frame), np.nan)
         for position, cell in filled.items():
             if not _NUMBER.fullmatch(cell):
                 raise refuse(position, "which is not a number. Write a plain number or leave the cell empty.")
             if cell in unclear:
-                raise refuse(position, "which may hold decimals or thousands. Save it without thousands separators.")
+                raise refuse(position, UNCLEAR_THOUSANDS)
             numbers[position] = float(cell.replace(",", ".")) / (100 if percent else 1)
     if np.isinf(numbers).any():
         raise refuse(int(np.isinf(numbers).argmax()), "which is not a finite number. Correct or remove the row.")
@@ -187,7 +197,7 @@ def _guarded(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def _unclear_thousands(cells: Iterable[str]) -> set[str]:
+def unclear_thousands(cells: Iterable[str]) -> set[str]:
     """Cells such as `1,234` whose mark the rest of the column does not show to be the decimal mark."""
     marked = {cell for cell in cells if "," in cell or "." in cell}
     if not any("," in cell for cell in marked):

@@ -6,14 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import parse_bins
 from fairdomain_hf.reports import WorstCases, print_audit, save_audit
-from fairdomain_hf.reports.gallery import GALLERY_FILE
 from fairdomain_hf.reports.saving import AUDIT_FILES, check_folder
 from fairdomain_hf.scoring import audit
 from fairdomain_hf.scoring.equity import SCALINGS
 from fairdomain_hf.scoring.settings import DEFAULT_MARGIN
-from fairdomain_hf.tables import parse_pairs
 
 
 def main(argv: list[str]) -> None:
@@ -33,13 +30,9 @@ def main(argv: list[str]) -> None:
         galleries[0].add(name, image, reference, prediction, scores)
 
     options["margin"], options["margins"] = options["margin"]
-    options |= {"bins": parse_bins(options["bins"]), "columns": parse_pairs(options["columns"])}
     result = audit(table, **options, on_case=keep_if_bad if folder else None)
     if folder is not None:
-        save_audit(result, folder)
-        (folder / GALLERY_FILE).unlink(missing_ok=True)  # an earlier audit's
-        for gallery in galleries:
-            gallery.save(folder)
+        save_audit(result, folder, galleries[0] if galleries else None)
     print_audit(result, full=True)
     if folder is not None:
         print(f"\nOpen {folder / 'report.html'}")
@@ -85,12 +78,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _spacing(text: str) -> list[float]:
+def _spacing(text: str) -> float | list[float]:
     try:
         steps = [float(step) for step in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError("write it like 0.2 or 0.2,0.3") from None
-    return steps * 2 if len(steps) == 1 else steps
+    return steps[0] if len(steps) == 1 else steps
 
 
 def _margin(text: str) -> tuple[float, dict[str, float]]:

@@ -6,13 +6,8 @@ import unicodedata
 
 from fairdomain_hf.data.cases import SPLITS, Case, Problems
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables import plain_text
+from fairdomain_hf.tables import SPLIT_NAMES, plain_text
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _TRAIN_BELOW, _VALIDATION_BELOW = 0.7, 0.8
 
 

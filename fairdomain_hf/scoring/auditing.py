@@ -19,7 +19,7 @@ from fairdomain_hf.scoring.results import Record, Result, group_rows, score_part
 from fairdomain_hf.scoring.settings import DEFAULT_MARGIN, Settings
 from fairdomain_hf.scoring.stored import FORMAT_VERSION
 from fairdomain_hf.scoring.summaries import adjust_p_values, headline, summarise
-from fairdomain_hf.tables import locate, read_table, rename_columns
+from fairdomain_hf.tables import SPLIT_NAMES, locate, parse_pairs, read_table, rename_columns
 
 Names = str | Iterable[str] | None
 
@@ -53,7 +53,7 @@ def audit(
     frame: pd.DataFrame | str | Path,
     attributes: Names = (),
     *,
-    bins: Bins | str | None = None,
+    bins: Bins | Names = None,
     resamples: int = 1000,
     seed: int = 0,
     positive_label: object = None,
@@ -67,13 +67,13 @@ def audit(
     source: Names = None,
     target: Names = None,
     notes: str | Sequence[str] = (),
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | str | None = None,
     split: str | None = None,
     skip_missing: bool = False,
     folder: str | Path | None = None,
     mask_values: str | None = None,
     prediction_values: str | None = None,
-    spacing: Spacing = None,
+    spacing: Spacing | float = None,
     on_case: OnCase | None = None,
 ) -> Audit:
     """Audit a model's predictions, a row per case. `frame` may be a table's path. See docs/audit.md for the options.
@@ -82,7 +82,7 @@ def audit(
     """
     settings = Settings(
         attributes=parse_names(attributes),
-        bins=parse_bins(bins) if isinstance(bins, str) else _plain_bins(bins or {}),
+        bins=_plain_bins(bins) if isinstance(bins, Mapping) else parse_bins(bins),
         resamples=int(resamples),
         seed=int(seed),
         positive_label=None if positive_label is None else str(positive_label),
@@ -96,6 +96,7 @@ def audit(
         source=parse_names(source),
         target=parse_names(target),
     )
+    columns = parse_pairs(columns) if isinstance(columns, str) else columns
     table = (
         read_table(frame, columns) if isinstance(frame, str | Path) else rename_columns(pd.DataFrame(frame), columns)
     )
@@ -105,6 +106,7 @@ def audit(
     if not settings.values and set(MASK_COLUMNS) <= set(table.columns):
         check_attributes(table, settings)  # before the slow part
         folder = Path(table.attrs.get("path", "")).parent if folder is None else Path(folder)
+        spacing = [spacing] * 2 if isinstance(spacing, int | float) else spacing
         table = score_mask_files(table, folder, mask_values, prediction_values, spacing, on_case)
     cases, case_notes = prepare_cases(table, settings, skip_missing)
     sides = sides_of(cases, settings)
@@ -165,13 +167,18 @@ def _plain_bins(bins: Bins) -> dict[str, list[float]]:
     return {column.strip().lower(): sorted({float(edge) for edge in edges}) for column, edges in bins.items()}
 
 
+def _split_of(cell: object) -> str | None:
+    name = group_name(cell)
+    return name and SPLIT_NAMES.get(name, name)
+
+
 def _choose_split(table: pd.DataFrame, split: str | None) -> tuple[pd.DataFrame, list[str]]:
-    splits = table["split"].map(group_name) if "split" in table.columns else pd.Series(dtype=object)
+    splits = table["split"].map(_split_of) if "split" in table.columns else pd.Series(dtype=object)
     found = sorted(splits.dropna().unique())
     if split is not None:
-        if group_name(split) not in found:
+        if _split_of(split) not in found:
             raise InputError(f"{locate(table)} has no split {split!r}. Its splits are: {', '.join(found) or 'none'}.")
-        return table[(splits == group_name(split)).to_numpy()], []
+        return table[(splits == _split_of(split)).to_numpy()], []
     if len(found) < 2:
         return table, []
     return table, [

@@ -15,6 +15,7 @@ from fairdomain_hf.tables import (
     label_classes,
     label_name,
     locate,
+    plain_text,
     read_numbers,
 )
 
@@ -93,10 +94,12 @@ def split_domains(cases: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def patient_ids(cases: pd.DataFrame) -> pd.Series:
-    """The ids, None where there is none."""
+    """The ids, None where there is none. As in a dataset, those that differ only in case are one."""
     if "patient_id" not in cases.columns:
         return pd.Series(None, index=cases.index, dtype=object)
-    return cases["patient_id"].where(~cases["patient_id"].str.lower().isin(MISSING), None)
+    ids, keys = cases["patient_id"], _per_value(cases["patient_id"], plain_text)
+    spellings = dict(sorted(zip(keys, ids, strict=True)))  # sorted, so that the order of the rows plays no part
+    return keys.map(spellings).astype(object).where(~keys.isin(MISSING), None)
 
 
 def number_patients(ids: pd.Series) -> np.ndarray:

@@ -64,7 +64,9 @@ def compare(
     before = sides_of(baseline.cases, baseline.settings)
     for run in others:
         _check_same_positive_class(baseline, run)
-        after = {group_name(name): side for name, side in sides_of(run.cases, run.settings).items()}
+        theirs = sides_of(run.cases, run.settings)
+        after = {group_name(name): side for name, side in theirs.items()}
+        domains = f"{baseline.name} has {', '.join(before)}, and {run.name} has {', '.join(theirs)}"
         found = []
         for domain in before:
             if group_name(domain) in after:
@@ -73,7 +75,9 @@ def compare(
                     {"run": run.name, "domain": domain, **each} for each in changes_between(*sides, chosen, settings)
                 ]
         if not found:
-            raise InputError(f"{baseline.name} and {run.name} have no domain and metric in common to compare.")
+            raise InputError(f"There is no domain and metric in common to compare. Of domains, {domains}.")
+        if set(map(group_name, before)) != after.keys():
+            notes.append(f"Only the domains in both runs are compared: {domains}.")
         changes += found
     adjust_p_values(changes)
     return Comparison(list(named), notes, changes)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding, read_image, read_mask, read_spacing
-from fairdomain_hf.masks import values_in
+from fairdomain_hf.masks import PaletteWatch, values_in
 from fairdomain_hf.scoring.cases import MASK_METRICS, columns_named
 from fairdomain_hf.scoring.masks import Spacing, score_masks
 from fairdomain_hf.tables import cell_text, locate, resolve_path
@@ -36,14 +36,16 @@ def score_mask_files(
     reference_coding, prediction_coding = _codings(frame, paths, mask_values, prediction_values)
     class_names = reference_coding.class_names
     to_reference_index = np.array([class_names.index(name) for name in prediction_coding.class_names], dtype=np.uint8)
+    references, predictions = PaletteWatch(), PaletteWatch()
     rows: list[dict[str, float]] = []
     for row, image, reference_path, prediction_path in zip(frame.index, *paths.values(), strict=True):
         if reference_path is None or prediction_path is None:
             rows.append({})
             continue
         with _at_row(frame, row):
-            reference = reference_coding.to_indices(read_mask(reference_path), reference_path)
-            prediction = to_reference_index[prediction_coding.to_indices(read_mask(prediction_path), prediction_path)]
+            reference = reference_coding.to_indices(references.read_mask(reference_path), reference_path)
+            prediction = prediction_coding.to_indices(predictions.read_mask(prediction_path), prediction_path)
+            prediction = to_reference_index[prediction]
             image = image if image is not None and image.is_file() else None
             step = spacing or read_spacing(reference_path)
             rows.append(score_masks(reference, prediction, class_names, step or _image_spacing(image, reference)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.groups import DEFAULT_BINS, assign_groups, band_names
+from fairdomain_hf.groups import assign_groups, band_names, edges_of
 from fairdomain_hf.scoring.equity import SCALINGS, dispersion, equity_scaled, scale_columns
 from fairdomain_hf.scoring.estimators import CalibrationError, Estimator
 from fairdomain_hf.scoring.intervals import GapTest, gap_test, score_interval
@@ -28,7 +28,7 @@ def group_rows(cases: pd.DataFrame, attribute: str, settings: Settings) -> dict[
     """Which cases lie in each group. Bands come in their own order, and other groups by name."""
     codes, names = pd.factorize(assign_groups(cases, attribute, settings.bins), sort=True)
     rows = {name: codes == code for code, name in enumerate(names)}
-    edges = sorted({**DEFAULT_BINS, **settings.bins}.get(attribute, []))
+    edges = edges_of(attribute, settings.bins)
     return {name: rows[name] for name in band_names(edges) if name in rows} if edges else rows
 
 

@@ -142,6 +142,12 @@ def test_a_split_can_be_chosen_and_mixed_splits_are_noted():
     assert "several splits" in report(frame)["notes"][0]
 
 
+def test_splits_ids_and_headers_are_spelled_as_in_a_dataset():
+    frame = pd.DataFrame({"Patient.ID": ["P1", "p1", "p2"], "split": ["test", "Testing", "val"], "overlap": 0.5})
+    found = result(frame, (), split="test", columns="dice=overlap")
+    assert (found["n"], found["n_patients"]) == (2, 1)
+
+
 def test_missing_scores_are_left_out_only_on_request():
     frame = classified(100)
     frame.loc[7, "score"] = np.nan

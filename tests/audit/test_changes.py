@@ -84,6 +84,12 @@ def test_the_gap_grew_from_source_to_target():
     assert (moved["source"], moved["gap"]["verdict"], moved["gap"]["change"]) == ("Zeiss", "grew", pytest.approx(0.1))
 
 
+def test_a_domain_that_one_run_lacks_is_named():
+    both = measured(BASELINE).assign(domain=["x", "y"] * 100)
+    found = fairdomain_hf.compare(audited(both), audited(both[both["domain"] == "x"]), resamples=100)
+    assert found.notes == ["Only the domains in both runs are compared: run 1 has x, y, and run 2 has x."]
+
+
 def test_runs_with_different_positive_classes_are_refused():
     with pytest.raises(InputError, match="--positive-label"):
         fairdomain_hf.compare(audited(classified(50)), audited(classified(50), positive_label=0))

@@ -11,7 +11,7 @@ def test_spellings_of_one_group():
     assert group_name(1.0) == group_name("1") == "1"
 
 
-@pytest.mark.parametrize("value", ["", " Unknown", "N/A", "na", float("nan"), None, pd.NA, -1, "-1.0"])
+@pytest.mark.parametrize("value", ["", " Unknown", "N/A", "na", float("nan"), None, pd.NA, -1, "-1.0", "-1,00", "NULL"])
 def test_unknown_values(value):
     assert group_name(value) is None
 
@@ -40,3 +40,9 @@ def test_an_intersection_is_unknown_if_a_part_is():
 def test_an_age_that_fits_no_band_names_its_row(age):
     with pytest.raises(InputError, match=r"row 3: .*not a number"):
         assign_groups(pd.DataFrame({"age": ["1", age]}, index=[2, 3]), "age")
+
+
+def test_thousands_in_a_banded_column_are_not_taken_for_decimals():
+    with pytest.raises(InputError, match=r"row 1: income is '50,000', which may hold decimals or thousands"):
+        assign_groups(pd.DataFrame({"income": ["900", "50,000"]}), "income", {"income": [30000]})
+    assert list(assign_groups(pd.DataFrame({"age": ["59,125", "60,5"]}), "age")) == ["under 60", "60+"]

@@ -75,6 +75,29 @@ def test_a_bad_mask_names_its_row(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+def test_masks_whose_palettes_were_reordered_are_refused(tmp_path):
+    table = write_masks(tmp_path, count=2)
+    for number, order in enumerate(([0, 1, 2], [0, 2, 1])):
+        mask = Image.fromarray(np.uint8(order)[disc(8, 16)])
+        mask.putpalette(np.uint8([[0, 0, 0], [255, 0, 0], [0, 0, 255]])[order].tobytes())
+        mask.save(tmp_path / f"m{number}.png")
+    with pytest.raises(fairdomain_hf.InputError, match=r"row 3: .*Save the masks with one palette"):
+        fairdomain_hf.audit(table)
+
+
+def test_a_new_audit_removes_the_earlier_ones_pictures_but_not_a_users_page(tmp_path):
+    run(write_masks(tmp_path, count=1), tmp_path / "out")
+    assert (tmp_path / "out/worst_cases.html").stat().st_mode & 0o077 == 0
+    audit = fairdomain_hf.audit(classified(30), resamples=100)
+    save_audit(audit, tmp_path / "out")
+    assert not (tmp_path / "out/worst_cases.html").exists()
+    (tmp_path / "worst_cases.html").write_text("mine")
+    with pytest.raises(fairdomain_hf.InputError, match="was not written by fairdomain"):
+        save_audit(audit, tmp_path)
+    with pytest.raises(fairdomain_hf.InputError, match=r"Cannot write .*Choose another"):
+        save_audit(audit, tmp_path / "worst_cases.html" / "audit")
+
+
 def test_the_gallery_keeps_only_the_worst(tmp_path):
     gallery, reference = WorstCases(CLASSES, keep=2), disc(8, 16)
     tracemalloc.start()

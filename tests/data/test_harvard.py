@@ -114,6 +114,34 @@ def test_fairvlmed_takes_its_notes_from_the_table(tmp_path):
     assert load_dataset(tmp_path, columns="text=gpt4_summary")["test"][0]["text"] == "summary 3"
 
 
+def test_retyped_headers_give_the_same_rows_or_a_warning(tmp_path):
+    write_subjects(tmp_path, without(files.fairvlmed, "maritalstatus"), [""] * 4)
+    table = files.write_summary(tmp_path / "data_summary.csv", gpt4_summary=list("abcd"), use=["test"] * 4)
+    header, body = table.read_text().split("\n", 1)
+
+    def load(old, new, **options):
+        table.write_text(header.replace(old, new) + "\n" + body)
+        return load_dataset(tmp_path, **options)["test"]
+
+    rows = load("maritalstatus,gpt4_summary", "Marital Status,GPT-4 Summary")
+    assert (rows["gpt4_summary"], rows["maritalstatus"]) == (list("abcd"), [named[-1] for named in NAMED])
+    assert load("gpt4_summary", "GPT-4 Summary", columns="text=GPT-4 Summary")["text"] == list("abcd")
+    assert load("gpt4_summary", "digest", columns="gpt4_summary=digest")["gpt4_summary"] == list("abcd")
+    with pytest.warns(UserWarning, match="'digest' are not read"):
+        load("gpt4_summary", "digest")
+    with pytest.raises(InputError, match="--columns names label, but a Harvard table has"):
+        load("gpt4_summary", "dx", columns="label=dx")
+
+
+def test_a_table_that_names_no_file_is_reported(tmp_path):
+    write_subjects(tmp_path, files.fairvlmed)
+    write_csv(tmp_path / "data_summary.csv", [{"number": 1, "scan": "data_00004.npz", "note": "a cup"}])
+    with pytest.warns(UserWarning, match="'number' names none of the files"):
+        load_dataset(tmp_path)
+    with pytest.warns(UserWarning, match="'number' are not read"):
+        assert load_dataset(tmp_path, columns="file_name=scan")["test"]["text"] == ["a cup"]
+
+
 def test_summaries_come_from_their_own_file_too(tmp_path):
     write_subjects(tmp_path, files.fairvlmed)
     files.write_summary(tmp_path / "data_summary.csv", note=["long"] * 4)

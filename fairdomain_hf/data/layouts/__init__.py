@@ -13,6 +13,7 @@ from fairdomain_hf.data.layouts.simulated import SimulatedLayout
 from fairdomain_hf.data.manifest import MANIFEST, apply_manifest
 from fairdomain_hf.data.sources import download, hub_id, list_files, unpack
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.flags import flag_of
 
 TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl")
 
@@ -21,7 +22,7 @@ def open_layout(source: str, options: LoadOptions) -> Layout:
     layout = _recognise(source, options)
     for name in ("columns", "split_lists", "race_coding"):
         if getattr(options, name) and name not in layout.own_options:
-            raise InputError(f"--{name.replace('_', '-')} does not apply to {source} ({layout.name}). Leave it out.")
+            raise InputError(f"{flag_of(name)} does not apply to {source} ({layout.name}). Leave it out.")
     return layout
 
 

@@ -1,5 +1,6 @@
 """Harvard-FairDomain, Harvard-FairSeg and Harvard-FairVLMed: one .npz file for each subject."""
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -11,14 +12,16 @@ from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.layouts.harvard_codes import CODES, FIELDS, KEY_ALIASES, UNKNOWN, Decoder, own_fields
 from fairdomain_hf.data.layouts.harvard_release import SLO_KEYS, Keys, Release, first_key
 from fairdomain_hf.data.layouts.npz import read_picture, read_scalars
-from fairdomain_hf.data.splits import SPLIT_NAMES, split_name
+from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.image_files import reading
 from fairdomain_hf.images import read_image
 from fairdomain_hf.masks import MaskCoding, as_mask, values_in
-from fairdomain_hf.tables import read_table, rename_columns
+from fairdomain_hf.tables import SPLIT_NAMES, read_table, rename_columns, respelled
 
 _SUMMARY_COLUMN = "gpt4_summary"
+_TABLE_COLUMNS = ("file_name", *FIELDS, "note", "text", _SUMMARY_COLUMN, "use")
+_NEVER_READ = ("md", "tds")  # They give the diagnosis away.
 # The sets share their file names, so only the values show that a table belongs to another one.
 _TOLERATED_DISAGREEMENT = 0.2
 
@@ -77,14 +80,36 @@ class HarvardLayout(Layout):
             if self.options.columns:
                 raise InputError(f"{self.source} has no data_summary.csv for --columns to apply to.")
             return {}
-        table = _by_stem(read_table(self.table))
+        known = (*_TABLE_COLUMNS, *KEY_ALIASES)
+        if stray := self.options.columns.keys() - set(known):
+            raise InputError(f"--columns names {min(stray)}, but a Harvard table has: {', '.join(_TABLE_COLUMNS)}.")
+        table = read_table(self.table)
+        spellings = {header: name for header in table if (name := respelled(header, known)) not in table}
+        table = table.rename(columns=spellings)
+        columns = {ours: spellings.get(theirs, theirs) for ours, theirs in self.options.columns.items()}
+        names = columns.get("file_name", "file_name")
+        names = names if names in table else table.columns[0]
+        table = _by_stem(table, names)
         if self.summaries and _SUMMARY_COLUMN not in table:
-            summaries = _by_stem(read_table(self.summaries))
+            summaries = read_table(self.summaries)
+            summaries = _by_stem(summaries, "file_name" if "file_name" in summaries else summaries.columns[0])
             table[_SUMMARY_COLUMN] = summaries.iloc[:, min(2, summaries.shape[1] - 1)]
         try:
-            table = rename_columns(table.fillna(""), self.options.columns)
+            table = rename_columns(table.fillna(""), columns)
         except InputError as error:
             raise InputError(f"{self.table}: {error}") from None
+        if not any(path.stem in table.index for path in self.release.subjects):
+            warnings.warn(
+                f"{self.table} is not used: its column {names!r} names none of the files, such as "
+                f"{self.release.subjects[0].name}. Name the one that does with --columns file_name=NAME.",
+                stacklevel=2,
+            )
+        elif unread := [header for header in table if header not in (*known, *_NEVER_READ, names)]:
+            warnings.warn(
+                f"{self.table}: the columns {', '.join(map(repr, unread))} are not read. If one stands for any of "
+                f"{', '.join(_TABLE_COLUMNS)}, say so as in --columns note=NAME.",
+                stacklevel=2,
+            )
         return table.to_dict("index")
 
     def _listed_splits(self, problems: Problems) -> dict[str, str]:
@@ -166,8 +191,8 @@ def _stem(name: str) -> str:
     return PureWindowsPath(name).stem
 
 
-def _by_stem(table: pd.DataFrame) -> pd.DataFrame:
-    stems = table["file_name" if "file_name" in table else table.columns[0]].map(_stem)
+def _by_stem(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    stems = table[column].map(_stem)
     if stems.duplicated().any():
         row = stems.index[stems.duplicated()][0]
         raise InputError(f"{table.attrs['path']}, row {row}: {stems[row]} has a row above. Keep one.")
