@@ -7,22 +7,43 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
+import fairdomain_hf
+
 ROOT = Path(__file__).parents[1]
-LAYERS = ["scoring", "reports", "data", "prompts", "models", "metrics", "trainers", "cli"]
+# "" stands for the modules that lie directly in the package.
+LAYERS = ["", "scoring", "reports", "data", "prompts", "models", "metrics", "trainers", "cli"]
+TORCH_FREE = {"", "scoring", "reports", "data", "metrics"}
+NEED_TORCH = {"torch", "transformers", "accelerate", "peft", "sentence_transformers"}
+
+
+def imports_of(path):
+    """Each imported name in full. A public name of the package stands for the layer that it comes from."""
+    package = ".".join(path.parent.relative_to(ROOT).parts)
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            homes = fairdomain_hf._PUBLIC_NAMES if module == "fairdomain_hf" else {}
+            yield from (f"{module}.{homes.get(alias.name, alias.name)}" for alias in node.names)
 
 
 def test_each_layer_imports_only_those_below_it():
+    package = ROOT / "fairdomain_hf"
+    assert {path.parent.name for path in package.glob("*/__init__.py")} == set(LAYERS[1:])
     for level, layer in enumerate(LAYERS):
-        forbidden = [f"fairdomain_hf.{name}" for name in LAYERS[level + 1 :]] + ["torch"] * (level < 3)
-        for path in (ROOT / "fairdomain_hf" / layer).rglob("*.py"):
-            nodes = list(ast.walk(ast.parse(path.read_text())))
-            imported = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-            imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-            assert [name for name in imported if name.startswith(tuple(forbidden))] == [], path
+        forbidden = {f"fairdomain_hf.{name}" for name in LAYERS[level + 1 :]} | {"trainers", "metrics", "tests"}
+        if layer in TORCH_FREE:
+            forbidden |= NEED_TORCH | {"fairdomain_hf.prompts", "fairdomain_hf.models"}
+        paths = (package / layer).rglob("*.py") if layer else set(package.glob("*.py")) - {package / "__main__.py"}
+        for path in paths:
+            misplaced = [name for name in imports_of(path) for each in forbidden if f"{name}.".startswith(f"{each}.")]
+            assert misplaced == [], path
 
 
 def test_a_wheel_holds_every_file_and_registers_the_models_after_transformers_is_imported(tmp_path):
