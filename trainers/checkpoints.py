@@ -14,7 +14,7 @@ from transformers import Trainer
 from transformers.trainer_utils import rotate_checkpoints, sort_checkpoints
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.trainers.files import UNFINISHED, WriteError, discard, written_whole
+from fairdomain_hf.files import UNFINISHED, WriteError, discard, written_whole
 
 
 def scratch_array(shape: tuple[int, ...], dtype: Any) -> np.memmap:

@@ -12,6 +12,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from fairdomain_hf.data import load_dataset, names_a_side
 from fairdomain_hf.data.options import loader_keywords
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import write_whole, written_whole
 from fairdomain_hf.groups import parse_names
 from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers.assembly import make_model, make_processor, model_class_of, source_classes
@@ -19,7 +20,6 @@ from fairdomain_hf.trainers.auditing import audit_run
 from fairdomain_hf.trainers.base import FairTrainer
 from fairdomain_hf.trainers.defaults import complete_arguments, make_arguments, precision_note
 from fairdomain_hf.trainers.environments import APPEARANCE, DOMAINS, MAX_ENVIRONMENTS, Environments
-from fairdomain_hf.trainers.files import write_whole, written_whole
 from fairdomain_hf.trainers.methods import method_named
 from fairdomain_hf.trainers.objectives import TrainingGroups
 from fairdomain_hf.trainers.pool import Pool

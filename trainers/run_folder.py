@@ -9,8 +9,8 @@ import yaml
 
 from fairdomain_hf import __version__
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import write_whole
 from fairdomain_hf.flags import flag_of
-from fairdomain_hf.trainers.files import write_whole
 from fairdomain_hf.trainers.recipe import FORMAT_VERSION, RECORD, check_format, read_recipe_file
 
 RECIPE_FILE = "recipe.yaml"

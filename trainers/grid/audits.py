@@ -11,6 +11,7 @@ from datasets import DatasetDict
 from fairdomain_hf.data import describe, load_dataset
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import written_whole
 from fairdomain_hf.flags import add_settings, flag_of
 from fairdomain_hf.groups import columns_of
 from fairdomain_hf.models import FairProcessor
@@ -18,7 +19,6 @@ from fairdomain_hf.tables import plain_text
 from fairdomain_hf.trainers.auditing import EVERY_SPLIT, AuditPlan
 from fairdomain_hf.trainers.evaluating import evaluate_model
 from fairdomain_hf.trainers.evaluation_settings import EvaluationSettings, plan_evaluation, settings_from
-from fairdomain_hf.trainers.files import written_whole
 from fairdomain_hf.trainers.grid.definition import Grid, Row
 from fairdomain_hf.trainers.grid.identity import audit_name
 from fairdomain_hf.trainers.model_inputs import told_frame
