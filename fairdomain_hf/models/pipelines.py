@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from urllib.request import urlopen
 
 import numpy as np
+from datasets import Column, Dataset
 from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.pipelines.image_classification import ImageClassificationPipeline
 from transformers.pipelines.image_segmentation import ImageSegmentationPipeline
@@ -48,6 +49,7 @@ class FairPipeline:
     model_task: ClassVar[str]
     model: Any
     image_processor: Any
+    _load_video_processor = False  # looking for one would stop to ask whether to run the model's code
 
     def __new__(cls, model: Any = None, *args: Any, **kwargs: Any) -> Any:
         if model is None or isinstance(model, FairModel):
@@ -71,6 +73,7 @@ class FairPipeline:
     def __call__(self, inputs: Any = None, **kwargs: Any) -> Any:
         inputs = kwargs.pop("images", inputs)
         inputs = list(inputs) if isinstance(inputs, tuple) else inputs
+        inputs = (row for row in inputs) if isinstance(inputs, Dataset | Column) else inputs
         lists = {name: kwargs.pop(name) for name in TOLD if isinstance(kwargs.get(name), list | tuple)}
         for name, values in lists.items():
             if not isinstance(inputs, list) or len(values) != len(inputs):
@@ -89,6 +92,8 @@ class FairPipeline:
         if isinstance(item, _Paired):
             item, told = item.item, told | item.keywords
         attributes, text = told.get("attributes"), told.get("text")
+        if not isinstance(attributes, Mapping | None):
+            raise InputError(f'attributes is {attributes!r}. Give each value its name, as in {{"race": "Black"}}.')
         if isinstance(item, Mapping):
             if "image" not in item:
                 raise InputError(f"A row needs an `image`. This one has: {', '.join(map(str, item))}.")

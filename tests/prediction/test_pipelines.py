@@ -6,6 +6,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from datasets import Dataset
 from PIL import Image
 from transformers import (
     AutoModel,
@@ -91,9 +92,19 @@ def test_rows_keywords_and_streams_carry_attributes_and_text_alike(saved_model, 
     rows = [{"image": file, "attributes": patient, "text": "the left rim"}, {"image": file, **patient}]
     found = [pipe(file, attributes=patient, text="the left rim"), pipe(rows[0], text="another")]
     found += pipe((row for row in rows), text="the left rim", batch_size=2)
-    assert [np.array_equal(as_mask(segments), expected) for segments in found] == [True] * 4
+    dataset = Dataset.from_list(rows[:1])
+    found += [*pipe(dataset), *pipe(dataset["image"], attributes=patient, text="the left rim")]
+    assert [np.array_equal(as_mask(segments), expected) for segments in found] == [True] * 6
     assert not np.array_equal(as_mask(pipe(file, attributes=patient)), expected)
     assert type(copy.copy(pipe)) is type(pipe)
+
+
+@pytest.mark.parametrize("name", ["classifier", "lvit"])
+def test_a_pipeline_loads_without_asking_to_run_the_models_code(name, saved_model, monkeypatch):
+    questions = []
+    monkeypatch.setattr("builtins.input", lambda question: questions.append(question) or "n")
+    pipeline(f"image-{MODELS[name].task}", model=saved_model(name))
+    assert questions == []
 
 
 def test_bad_input_to_a_pipeline_is_refused(saved_model, table):
@@ -101,6 +112,7 @@ def test_bad_input_to_a_pipeline_is_refused(saved_model, table):
     for inputs, keywords, message in [
         (file, {"attributes": {"race": "Martian"}}, "It knows: asian, black, white"),
         (file, {"attributes": {"rase": "Black"}}, "reads gender, race"),
+        (file, {"attributes": "Black"}, "Give each value its name"),
         ([file], {"attributes": [{}, {}]}, "as many images"),
         ({"file": file}, {}, "needs an `image`"),
         ("missing.png", {}, "does not exist"),
