@@ -89,6 +89,7 @@ def test_a_grid_saved_on_windows_is_read(tmp_path, encoding):
         (ROWS, "the budget lacks max_steps"),
         (BUDGET, "there are no rows"),
         (BUDGET + ROWS + "  ERM: {method: irm}\n", "'ERM' stands twice"),
+        (BUDGET + "rows:\n  FIA: {fia: race,age}\n", "'age' has no value"),
         (BUDGET + "rows: [erm, irm]\n", "rows must hold `name: value` lines"),
         (BUDGET + ROWS + "seed: [1]\n", "Did you mean seeds?"),
         (BUDGET + ROWS + "seeds: [1, 1]\n", "different numbers"),

@@ -28,9 +28,12 @@ class _AsTyped(yaml.SafeLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         names = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
+        for position, (key, value) in enumerate(node.value):
             if key.value in names[:position]:  # YAML would keep the last, and lose a row without a word
                 raise yaml.MarkedYAMLError(problem=f"{key.value!r} stands twice", problem_mark=key.start_mark)
+            if node.flow_style and value.value == "" and not value.style:  # `{fia: race,age}` would lose age
+                problem = f"{key.value!r} has no value. Between braces, put quotes around a value that has commas,"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
 
