@@ -13,7 +13,6 @@ from fairdomain_hf.data import DatasetFacts
 from fairdomain_hf.groups import Bins, columns_of, parse_names
 from fairdomain_hf.models.prediction import Context, Predictor
 from fairdomain_hf.reports import WorstCases, print_audit, save_audit
-from fairdomain_hf.reports.gallery import GALLERY_FILE
 from fairdomain_hf.scoring import Audit, audit
 from fairdomain_hf.scoring.cases import columns_named
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
@@ -74,10 +73,8 @@ class AuditPlan:
 
 def save_with_gallery(result: Audit, scorer: Scorer, context: Context, folder: Path) -> None:
     """The worst cases are predicted once more, so that no process has to keep or send pictures."""
-    save_audit(result, folder)
-    (folder / GALLERY_FILE).unlink(missing_ok=True)  # an earlier audit's
     if not scorer.predictor.segments:
-        return
+        return save_audit(result, folder)
     gallery = WorstCases(scorer.classes.names)
     dice = result.cases[columns_named(result.cases, "dice")].mean(axis=1).to_numpy()
     worst = np.argsort(dice, kind="stable")[: gallery.keep].tolist()
@@ -85,7 +82,7 @@ def save_with_gallery(result: Audit, scorer: Scorer, context: Context, folder: P
         for _, case, (prediction,) in scorer.predicted(batch, [context]):
             scores = scorer.case_scores(case, prediction, distances=False)
             gallery.add(case["file_name"], np.asarray(case["image"]), case["mask"], prediction, scores)
-    gallery.save(folder)
+    save_audit(result, folder, gallery)
 
 
 def audit_run(run: "Run") -> Any:

@@ -13,19 +13,20 @@ from fairdomain_hf.data.cases import SPLITS
 from fairdomain_hf.data.options import LoaderOptions
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.flags import Checked, flag_of, setting
-from fairdomain_hf.groups import Bins, columns_of, parse_bins, parse_names
+from fairdomain_hf.groups import Bins, parse_bins, parse_names
 from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.prompts import SRCPSettings
 from fairdomain_hf.scoring.cases import check_attributes
 from fairdomain_hf.scoring.settings import MAX_RESAMPLES, MIN_RESAMPLES
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
-from fairdomain_hf.tables import parse_pairs, plain_text
+from fairdomain_hf.tables import parse_pairs
 from fairdomain_hf.trainers.auditing import EVERY_SPLIT, AuditPlan
 from fairdomain_hf.trainers.class_map import ClassMap
 from fairdomain_hf.trainers.model_inputs import checked_prompt_column
 from fairdomain_hf.trainers.pool import metadata
 from fairdomain_hf.trainers.protocols import parse_protocols
 from fairdomain_hf.trainers.recipe import as_flag_text
+from fairdomain_hf.trainers.selecting import is_labelled, named_domains, refuse_absent_attributes, sources_and_targets
 
 REWRITE_SEED = 104_729  # far from the seeds that people train with
 
@@ -91,25 +92,20 @@ def plan_evaluation(
     rows = concatenate_datasets(list(data.values())) if settings.split == EVERY_SPLIT else data[settings.split]
     domain_of = metadata(rows)["domain"]
     every_domain = sorted(set(domain_of))
-    domains = _domains("--domains", settings.domains, every_domain) or every_domain
-    sources, targets = _domains("--source", settings.source, domains), _domains("--target", settings.target, domains)
-    if both := set(sources) & set(targets):
-        raise InputError(f"{min(both)!r} is both a source and a target. Name it once.")
-    if not targets and facts.default_target in set(domains) - set(sources) and len(domains) > 1:
-        targets = [str(facts.default_target)]
-    if targets:
-        sources = sources or [domain for domain in domains if domain not in targets]
+    scored = f"{where}, under --split {settings.split},"
+    domains = named_domains("--domains", settings.domains, every_domain, scored) or every_domain
+    sources, targets = sources_and_targets(
+        settings.source, settings.target, domains, facts.default_target, "What is scored"
+    )
 
     label = "mask" if segments else "label"
     chosen = domain_of.isin(domains).to_numpy()
-    labelled = np.asarray(rows.with_format("arrow").select_columns(label)[:][label].is_valid())
+    labelled = is_labelled(rows, label)
     if not (chosen & labelled).any():
         raise InputError(f"{where} has no {label} to score in {', '.join(domains)} under --split {settings.split}.")
     rows = rows.select(np.flatnonzero(chosen & labelled))
     frame, attributes, bins = metadata(rows), parse_names(settings.attributes), settings.cuts()
-    if unknown := [column for column in columns_of(attributes) if column not in facts.attributes]:
-        listed = ", ".join(facts.attributes) or "none"
-        raise InputError(f"{where} has no attribute {unknown[0]!r}. Its attributes are: {listed}.")
+    refuse_absent_attributes(attributes, facts.attributes, where)
     named = frame.set_index("file_name", drop=False)
     named.attrs["path"] = where
     check_attributes(named, AuditSettings(attributes, {name: list(edges) for name, edges in bins.items()}))
@@ -129,13 +125,3 @@ def plan_evaluation(
         resamples=settings.resamples,
         seed=settings.seed,
     )
-
-
-def _domains(flag: str, names: str | None, domains: list[str]) -> list[str]:
-    spelling = {plain_text(domain): domain for domain in domains}
-    wanted = [plain_text(name) for name in ([names] if plain_text(names) in spelling else (names or "").split(","))]
-    if stray := [name for name in wanted if name and name not in spelling]:
-        raise InputError(
-            f"{flag} {stray[0]}: there is no such domain among these rows. They have: {', '.join(domains)}."
-        )
-    return sorted({spelling[name] for name in wanted if name})

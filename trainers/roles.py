@@ -8,12 +8,13 @@ from datasets import Dataset, DatasetDict
 
 from fairdomain_hf.data import DatasetFacts, describe
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import Bins, assign_groups, columns_of, parse_names
+from fairdomain_hf.groups import Bins, assign_groups, parse_names
 from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.scoring.cases import check_attributes
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.trainers.pool import metadata
 from fairdomain_hf.trainers.recipe import Recipe
+from fairdomain_hf.trainers.selecting import is_labelled, refuse_absent_attributes, sources_and_targets
 
 LABEL_COLUMNS = ("mask", "label")
 
@@ -49,9 +50,7 @@ def assign_roles(data: DatasetDict, recipe: Recipe, task: str, adapts: bool, bin
     frames = {split: metadata(rows) for split, rows in data.items()}
     sources, targets = _choose_domains(recipe, facts, sorted({name for f in frames.values() for name in f["domain"]}))
     for attribute in parse_names(recipe.attributes) + recipe.attributes_in_use:
-        if unknown := [column for column in columns_of([attribute]) if column not in facts.attributes]:
-            listed = ", ".join(facts.attributes) or "none"
-            raise InputError(f"{recipe.data} has no attribute {unknown[0]!r}. Its attributes are: {listed}.")
+        refuse_absent_attributes([attribute], facts.attributes, recipe.data)
         for frame in frames.values():
             groups_by_file(frame, attribute, bins)
     label = "mask" if task == SEGMENTATION else "label"
@@ -62,8 +61,7 @@ def assign_roles(data: DatasetDict, recipe: Recipe, task: str, adapts: bool, bin
     def labelled(split: str, domains: list[str]) -> Dataset | None:
         rows = rows_in(split, domains)
         if len(rows):
-            has_label = data[split].with_format("arrow").select_columns(label)[:][label].is_valid()
-            rows = rows[np.asarray(has_label)[rows]]
+            rows = rows[is_labelled(data[split], label)[rows]]
         return data[split].select(rows).remove_columns(list({*LABEL_COLUMNS} - {label})) if len(rows) else None
 
     source = labelled("train", sources)
@@ -96,19 +94,7 @@ def assign_roles(data: DatasetDict, recipe: Recipe, task: str, adapts: bool, bin
 
 
 def _choose_domains(recipe: Recipe, facts: DatasetFacts, domains: list[str]) -> tuple[list[str], list[str]]:
-    def named(flag: str, names: str | None) -> list[str]:
-        by_name = {domain.casefold(): domain for domain in domains} | {domain: domain for domain in domains}
-        chosen = []
-        for name in filter(None, map(str.strip, [names] if names in domains else (names or "").split(","))):
-            if (domain := by_name.get(name) or by_name.get(name.casefold())) is None:
-                raise InputError(f"{flag} {name}: there is no such domain. {recipe.data} has: {', '.join(domains)}.")
-            chosen.append(domain)
-        return sorted(set(chosen))
-
-    sources, targets = named("--source", recipe.source), named("--target", recipe.target)
-    if not targets and facts.default_target in domains and facts.default_target not in sources and len(domains) > 1:
-        targets = [str(facts.default_target)]
-    sources = sources or [domain for domain in domains if domain not in targets]
-    if not sources or set(sources) & set(targets):
+    sources, targets = sources_and_targets(recipe.source, recipe.target, domains, facts.default_target, recipe.data)
+    if targets and not sources:
         raise InputError(f"The target cannot also be a source. {recipe.data} has the domains: {', '.join(domains)}.")
-    return sources, targets
+    return sources or domains, targets

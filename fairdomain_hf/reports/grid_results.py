@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from statistics import fmean
 
 import pandas as pd
 
@@ -10,7 +9,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.groups import INTERSECTION
 from fairdomain_hf.scoring.equity import dispersion
 from fairdomain_hf.scoring.results import Record
-from fairdomain_hf.scoring.summaries import group_by
+from fairdomain_hf.scoring.summaries import group_by, mean_of_all, poolable
 
 POOLED, CLASS_MEAN = "(pooled)", "(mean)"
 FIGURES = ("disparity", "convergence", "tradeoff")
@@ -106,15 +105,15 @@ def figures_of(results: list[Record], attribute: str) -> Iterator[Record]:
     for shared, members in group_by(results, "domain", "metric", "class_name"):
         chosen = [each for each in members if each["attribute"] == attribute]
         if attribute == POOLED:
-            chosen = [each for each in members if each["attribute"] and INTERSECTION not in each["attribute"]]
+            chosen = poolable(members)
         groups = {
             f"{each['attribute']}: {name}" if attribute == POOLED else name: group
             for each in chosen
             for name, group in each["groups"].items()
         }
         values = [group["value"] for group in groups.values() if group["value"] is not None]
-        scaled = [each["equity_scaled"] for each in chosen if each["equity_scaled"] is not None]
-        figures = {"overall": members[0]["overall"], "equity_scaled": fmean(scaled) if scaled else None}
+        scaled = mean_of_all(each["equity_scaled"] for each in chosen) if chosen else None
+        figures = {"overall": members[0]["overall"], "equity_scaled": scaled}
         if len(values) > 1:
             worst = min(values) if members[0]["higher_is_better"] else max(values)
             figures |= {"worst": worst, "gap": max(values) - min(values), **dispersion(values)}

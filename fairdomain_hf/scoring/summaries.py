@@ -48,7 +48,8 @@ def group_by(records: Iterable[Record], *keys: str) -> Iterator[tuple[Record, li
     return ((dict(zip(keys, values, strict=True)), members) for values, members in found.items())
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def mean_of_all(values: Iterable[float | None]) -> float | None:
+    """A mean with an undefined part is undefined."""
     listed = list(values)
     return None if None in listed else fmean(value for value in listed if value is not None)
 
@@ -56,15 +57,20 @@ def _mean(values: Iterable[float | None]) -> float | None:
 def _class_means(results: list[Record]) -> Iterator[Record]:
     for shared, members in group_by((each for each in results if each["class_name"]), "domain", "metric", "attribute"):
         if len(members) > 1:
-            means = {key: _mean(each[key] for each in members) for key in ("overall", "equity_scaled")}
-            groups = {name: _mean(each["groups"][name]["value"] for each in members) for name in members[0]["groups"]}
+            means = {key: mean_of_all(each[key] for each in members) for key in ("overall", "equity_scaled")}
+            groups = {
+                name: mean_of_all(each["groups"][name]["value"] for each in members) for name in members[0]["groups"]
+            }
             yield {"kind": "class_mean", **shared, "class_name": None, **means, "groups": groups}
 
 
+def poolable(results: list[Record]) -> list[Record]:
+    """An intersection holds the same cases as its parts, so pooling it would count them twice."""
+    return [each for each in results if each["attribute"] and INTERSECTION not in each["attribute"]]
+
+
 def _pooled(results: list[Record], scaling: str) -> Iterator[Record]:
-    # An intersection holds the same cases as its parts, so pooling it would count them twice.
-    simple = (each for each in results if each["attribute"] and INTERSECTION not in each["attribute"])
-    for shared, members in group_by(simple, "domain", "metric", "class_name"):
+    for shared, members in group_by(poolable(results), "domain", "metric", "class_name"):
         values = {
             (each["attribute"], name): group["value"]
             for each in members
@@ -73,7 +79,7 @@ def _pooled(results: list[Record], scaling: str) -> Iterator[Record]:
         }
         if len(members) < 2 or not values:
             continue
-        overall, scaled = members[0]["overall"], _mean(each["equity_scaled"] for each in members)
+        overall, scaled = members[0]["overall"], mean_of_all(each["equity_scaled"] for each in members)
         fairvlm = None if scaled is None else equity_scaled(overall, list(values.values()), "fairvlm")
         worst = (min if members[0]["higher_is_better"] else max)(values, key=values.__getitem__)
         yield {

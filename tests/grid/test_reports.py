@@ -102,6 +102,11 @@ def test_pooled_figures_are_those_of_fairvlms_first_row():
     )
 
 
+def test_a_pooled_score_is_undefined_if_one_attributes_is():
+    audit = [audit_result(0.8, {"a": 0.7, "b": 0.9}), audit_result(0.8, {"c": None}, "language", scaled=None)]
+    assert {each["figure"]: each["value"] for each in figures_of(audit, POOLED)}["equity_scaled"] is None
+
+
 def test_the_pareto_front_keeps_ties_and_drops_what_is_beaten():
     gains = np.array([[1, 3], [2, 2], [2, 2], [2, 1], [3, 0], [0, 0]])
     assert grid_figures.pareto_front(gains).tolist() == [True, True, True, False, True, False]

@@ -106,7 +106,7 @@ def test_a_run_learns_and_a_new_process_reproduces_its_scores_offline(scans, cap
         (lambda scans: edit(scans, slice(0, 7), sex=""), ["--fia", "sex"], ["sex", "no training row"]),
         (lambda scans: edit(scans, 9, age="old"), ["--attributes", "age"], ["9.png", "not a number"]),
         (None, ["--target", "newer"], ["newer", "new, old"]),
-        (None, ["--source", "new"], ["cannot also be a source"]),
+        (None, ["--source", "new"], ["both a source and a target"]),
         (None, ["--target", "", "--method", "daformer"], ["--target"]),
         (None, ["--attributes", "race"], ["race", "sex"]),
         (None, ["--fia", "sex*race"], ["race", "sex"]),

@@ -12,7 +12,6 @@ from typing import Any
 from fairdomain_hf.data import describe
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.flags import flag_of
-from fairdomain_hf.groups import columns_of
 from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION
 from fairdomain_hf.models.prediction import Predictor
 from fairdomain_hf.reports.grid_results import METRICS, simple_attributes
@@ -25,6 +24,7 @@ from fairdomain_hf.trainers.grid.isolation import isolated, quick_collections
 from fairdomain_hf.trainers.protocols import protocols_for
 from fairdomain_hf.trainers.recipe import split_options
 from fairdomain_hf.trainers.run import Run
+from fairdomain_hf.trainers.selecting import refuse_absent_attributes
 
 DONE, FAILED, NOT_RUN = "done", "failed", "not run"
 CELLS, LOGS = "cells", "logs"
@@ -97,9 +97,7 @@ def plan_cells(grid: Grid, root: Path) -> tuple[Grid, list[Cell]]:
                     for seed in grid.seeds
                 ]
     with _about(grid):
-        if absent := [name for name in columns_of(grid.attributes) if name not in datasets.attributes()]:
-            listed = ", ".join(datasets.attributes()) or "none"
-            raise InputError(f"the data has no attribute {absent[0]!r}. Choose with --attributes from: {listed}.")
+        refuse_absent_attributes(grid.attributes, datasets.attributes(), "the data")
     return grid, cells
 
 
