@@ -9,6 +9,7 @@ from huggingface_hub.errors import HFValidationError
 from transformers import AutoModel, TrainingArguments
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import write_whole, written_whole
 from fairdomain_hf.flags import flag_of
 from fairdomain_hf.models import MODELS, FairProcessor
 from fairdomain_hf.models.adapters import save_adapter
@@ -16,7 +17,6 @@ from fairdomain_hf.models.card import Training, model_card
 from fairdomain_hf.models.card_results import Results, add_results, read_card
 from fairdomain_hf.models.hub import CARD_FILE, Destination
 from fairdomain_hf.models.lora import has_lora
-from fairdomain_hf.trainers.files import write_whole, written_whole
 
 if TYPE_CHECKING:
     from fairdomain_hf.trainers.recipe import Recipe
@@ -85,7 +85,7 @@ def push_run(args: TrainingArguments, commit_message: str | None = None, **optio
     # Saved afresh: what is published is known to load, has the shim however old it is, and holds no user's file.
     with tempfile.TemporaryDirectory(dir=args.output_dir, prefix=".publishing-") as name:
         stage = Path(name)
-        AutoModel.from_pretrained(folder).save_with_card(stage, tags=options.pop("tags", None) or ())
+        AutoModel.from_pretrained(folder).save_with_card(stage, tags=options.pop("tags", ()))
         FairProcessor.from_pretrained(folder).save_pretrained(stage)
         others = sorted(path.name for path in folder.iterdir() if not (stage / path.name).exists())
         commit = destination.upload(stage, commit_message, **options)

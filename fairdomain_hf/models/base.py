@@ -50,7 +50,6 @@ class FairModel(StoredModel):
             return cls(cls.config_class(**settings))
         pretrained = cls.load_backbone(backbone)
         config = copy.deepcopy(pretrained.config)
-        config._name_or_path = ""  # a local path must not reach a published config
         model = cls(cls.config_class(backbone_config=config, pretrained_backbone=True, **settings))
         model.start_from(pretrained)
         return model

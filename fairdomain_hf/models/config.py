@@ -68,6 +68,7 @@ class FairConfig(PreTrainedConfig):
             raise InputError(f"dafn_statistics is {self.dafn_statistics!r}. It takes own or shared.")
         check_rate("dafn_rate", self.dafn_rate)
         super().__post_init__(**kwargs)
+        _forget_paths(self)
 
     def small_backbone(self) -> PreTrainedConfig | None:
         """The encoder that is trained from scratch when no backbone is named."""
@@ -94,6 +95,14 @@ class FairConfig(PreTrainedConfig):
         """The fields that `--model-config` may set."""
         fixed = {*cls.derived, *(entry.name for entry in fields(PreTrainedConfig))}
         return [entry.name for entry in fields(cls) if entry.name not in fixed]
+
+
+def _forget_paths(config: PreTrainedConfig) -> None:
+    """transformers saves the folder that a nested config was read from, and a local path must not be published."""
+    for part in vars(config).values():
+        if isinstance(part, PreTrainedConfig):
+            part._name_or_path = ""
+            _forget_paths(part)
 
 
 def check_rate(name: str, rate: Any) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
@@ -15,12 +14,6 @@ from fairdomain_hf.models.shim import SHIM
 
 CARD_FILE, WEIGHTS_FILE = "README.md", "model.safetensors"
 PUBLISHED_FILES = (CARD_FILE, "config.json", WEIGHTS_FILE, SHIM.name, "preprocessor_config.json")
-PUSH_OPTIONS = ("repo_id", "private", "token", "revision", "commit_message", "commit_description", "create_pr")
-
-
-def take_push_options(folder: str | Path, keywords: dict[str, Any]) -> dict[str, Any]:
-    """For `save_pretrained(push_to_hub=True)`, which by itself would make a public repository."""
-    return {"repo_id": Path(folder).name} | {name: keywords.pop(name) for name in PUSH_OPTIONS if name in keywords}
 
 
 @dataclass(frozen=True)

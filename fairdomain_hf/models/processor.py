@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,26 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from huggingface_hub import CommitInfo
+from huggingface_hub import ModelCard
 from PIL import Image
 from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from transformers.utils import cached_file
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, group_of, intersect
 from fairdomain_hf.images import read_image
 from fairdomain_hf.models.fia import UNKNOWN
-from fairdomain_hf.models.hub import CARD_FILE, Destination, take_push_options
-from fairdomain_hf.models.shim import in_shim, write_shim
+from fairdomain_hf.models.publishable import Publishable
+from fairdomain_hf.models.shim import in_shim
 from fairdomain_hf.models.templates import filled, template_fields
 
 Attributes = Mapping[str, Any]
-TOKENIZER_FILE = "tokenizer.json"
-HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +40,7 @@ def _by_column(patient: Attributes | None) -> dict[str, Any]:
     return {str(name).strip().lower(): value for name, value in (patient or {}).items()}
 
 
-class FairProcessor(BaseImageProcessor):
+class FairProcessor(Publishable, BaseImageProcessor):
     """Prepares inputs for every fairdomain-hf model.
 
     Args:
@@ -56,6 +52,8 @@ class FairProcessor(BaseImageProcessor):
         prompt_template: the prompt of an image without text. `{age}` and the like stand for the patient's values.
         tokenizer: the text encoder's, or its JSON.
     """
+
+    replaces_card = False
 
     def __init__(
         self,
@@ -139,7 +137,7 @@ class FairProcessor(BaseImageProcessor):
 
     def _encoded(self, prompts: Sequence[str]) -> list[Any]:
         if self.tokenizer is None:
-            raise InputError("This processor was loaded without its tokenizer. Load it with AutoProcessor.")
+            raise InputError("This processor has no tokenizer. Load the one that was saved with the model.")
         self.tokenizer.enable_truncation(self.text_length)
         self.tokenizer.enable_padding(**self.tokenizer.padding | {"length": self.text_length})
         return [self.tokenizer.encode(prompt) for prompt in prompts]
@@ -197,42 +195,7 @@ class FairProcessor(BaseImageProcessor):
         tokenizer = {} if self.tokenizer is None else {"tokenizer": self.tokenizer.to_str()}
         Path(json_file_path).write_text(json.dumps(self.to_dict() | tokenizer, indent=2) + "\n")
 
-    @classmethod
-    def register_for_auto_class(cls, auto_class: Any = None) -> None:
-        """transformers calls this after loading through the shim, and would then save copies of our source files."""
-
-    def save_pretrained(self, save_directory: str | Path, push_to_hub: bool = False, **kwargs: Any) -> Any:
-        push_options = take_push_options(save_directory, kwargs) if push_to_hub else {}
-        written = super().save_pretrained(save_directory, **kwargs)
-        write_shim(save_directory)
-        if push_to_hub:
-            self.push_to_hub(**push_options)
-        return written
-
-    def push_to_hub(
-        self,
-        repo_id: str,
-        *,
-        private: bool | None = None,
-        token: str | bool | None = None,
-        revision: str | None = None,
-        **commit: Any,
-    ) -> CommitInfo:
-        """As the model's, but a card that the repository has is left as it is."""
+    def card_for(self, folder: Path, token: str | bool | None) -> ModelCard:
         from fairdomain_hf.models.card import processor_card  # slow to import, and prediction does not need it
 
-        destination = Destination(repo_id, private, token, revision)
-        with tempfile.TemporaryDirectory() as stage:
-            self.save_pretrained(stage)
-            processor_card().save(Path(stage) / CARD_FILE)
-            return destination.upload(Path(stage), replace_card=False, **commit)
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> Any:
-        options = {name: kwargs[name] for name in HUB_OPTIONS if name in kwargs}
-        loaded = super().from_pretrained(pretrained_model_name_or_path, **kwargs)
-        processor = loaded[0] if isinstance(loaded, tuple) else loaded
-        if processor.text_length and processor.tokenizer is None:  # it may also lie beside the settings
-            path = cached_file(pretrained_model_name_or_path, TOKENIZER_FILE, **options)
-            processor.tokenizer = Tokenizer.from_file(str(path))
-        return loaded
+        return processor_card()

@@ -71,7 +71,6 @@ class PromptedModel(FairModel):
         """`text_encoder` names a pretrained text encoder, as a Hub id or a folder."""
         pretrained = TextEncoder.load_backbone(text_encoder)
         config = copy.deepcopy(pretrained.config)
-        config._name_or_path = ""  # a local path must not reach a published config
         model = super().from_backbone(backbone, text_encoder_config=config, **settings)
         model.text_encoder.backbone.load_state_dict(pretrained.state_dict())
         return model

@@ -114,9 +114,7 @@ class TransUNet(FairModel):
             settings["cnn_config"], cnn_weights = load_cnn(cnn)
         if own_cnn is not None:
             settings["cnn_config"], cnn_weights = own_cnn.config, own_cnn.state_dict()
-            own_cnn.config._name_or_path = ""
         if vit is not None:
-            vit.config._name_or_path = ""  # a local path must not reach a published config
             settings |= {"backbone_config": vit.config, "pretrained_backbone": True}
         model = cls(TransUNetConfig(**settings))
         if cnn_weights is not None:

@@ -19,7 +19,6 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from fairdomain_hf import InputError, train
 from fairdomain_hf.cli import main
 from fairdomain_hf.models import Classifier, FairProcessor
-from fairdomain_hf.models.text import load_tokenizer
 from fairdomain_hf.trainers.base import FairTrainer
 from tests.hub.checkpoints import saved_backbone
 from tests.hub.stand_in import READ_TOKEN, TOKEN, Repo
@@ -127,9 +126,10 @@ def test_a_prompted_model_from_local_folders_loads_from_the_hub_without_them(hub
 
 def test_the_trainer_publishes_the_model_and_not_the_run(hub, finished, scans, tmp_path):
     assert (finished.folder / "checkpoint-2").is_dir()
-    finished.trainer.push_to_hub("First", repo_id="org/name", revision="draft")
+    finished.trainer.push_to_hub("First", repo_id="org/name", revision="draft", tags="eyes")
     repo = hub.repos["org/name"]
     assert (repo.private, set(repo.files), repo.revisions) == (True, FILES, ["draft"])
+    assert "eyes" in ModelCard(repo.files["README.md"].decode()).data.tags
     assert_nothing_private_was_sent(hub, scans)
     with pytest.raises(InputError, match="repo_id="):
         finished.trainer.push_to_hub()
@@ -243,12 +243,12 @@ def test_a_processor_saved_alone_loads_without_a_question(tmp_path):
     assert [auto.from_pretrained(tmp_path).image_size for auto in (AutoProcessor, AutoImageProcessor)] == [48, 48]
 
 
-def test_a_tokenizer_may_lie_beside_the_processors_settings(tmp_path):
-    FairProcessor(text_length=4).save_pretrained(tmp_path)
-    tokenizer = load_tokenizer(text_encoder())
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    found = AutoProcessor.from_pretrained(tmp_path)([IMAGE], text="the cup").input_ids
-    assert found.tolist() == [[tokenizer.token_to_id(token) for token in ("[CLS]", "the", "cup", "[SEP]")]]
+def test_how_a_model_was_loaded_is_not_published_with_it(hub, finished, tmp_path):
+    how = {"token": TOKEN, "cache_dir": tmp_path / "secret-cache"}
+    for auto in (AutoModel, AutoProcessor, AutoImageProcessor):
+        auto.from_pretrained(finished.folder / "model", **how).push_to_hub("org/name", tags="eyes")
+        files = hub.repos["org/name"].files
+        assert not any(word in content for content in files.values() for word in (b"secret", TOKEN.encode()))
 
 
 WITHOUT_OUR_IMPORT = """
