@@ -1,9 +1,12 @@
 """The model and the processor that a recipe describes, made from the rows that its method may see."""
 
+import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub.dataclasses import type_validator
 from torch import nn
 from transformers import AutoConfig, AutoModel, PreTrainedConfig
 from transformers.image_processing_base import ImageProcessingMixin
@@ -143,11 +146,30 @@ def _groups_of(attributes: list[str], processor: FairProcessor) -> dict[str, lis
     return {name: processor.attribute_groups[name] for name in attributes}
 
 
+def _check_model_settings(settings: dict[str, Any], model: str) -> None:
+    """A config takes whatever it is given, so that "false" in quotes would switch a part on."""
+    config_class = MODELS[model].config_class
+    adjustable, kinds = config_class.adjustable(), {entry.name: entry.type for entry in fields(config_class)}
+    for name, value in settings.items():
+        if name not in adjustable:
+            raise InputError(f"--model-config: {model} has no {name!r}. It has: {', '.join(adjustable)}.")
+        kind = kinds.get(name, str | None)  # what is no field names a checkpoint
+        found = f"--model-config: {name} is {json.dumps(value)}."
+        if kind is float:  # each is a chance or a weight
+            if type(value) not in (int, float) or not 0 <= value <= 1:
+                raise InputError(f"{found} It takes a number from 0 to 1.")
+            continue
+        try:
+            type_validator(name, value, kind)
+        except TypeError:
+            wanted = kind.__name__ if isinstance(kind, type) else str(kind).replace("collections.abc.Sequence", "list")
+            raise InputError(f"{found} It takes {wanted.removesuffix(' | None')}, written as JSON.") from None
+
+
 def _new_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
     model_class = MODELS[recipe.model]
-    settings, adjustable = defaults | recipe.model_settings(), model_class.config_class.adjustable()
-    if unknown := sorted(settings.keys() - set(adjustable)):
-        raise InputError(f"--model-config: {recipe.model} has no {unknown[0]!r}. It has: {', '.join(adjustable)}.")
+    settings = defaults | recipe.model_settings()
+    _check_model_settings(settings, recipe.model)
     if model_class.prompted:
         settings |= {"text_encoder": recipe.text_encoder, "text_length": processor.text_length}
     return model_class.from_backbone(
@@ -176,7 +198,6 @@ def _trained_model(recipe: Recipe, processor: FairProcessor, classes: list[str],
                 f"--method {recipe.method} needs a model with {name} = {value}, which {recipe.model} is not."
             )
     model.config.pretrained_backbone = True
-    model.config._name_or_path = ""
     if recipe.fia and not model.config.fia_groups:
         model = model.with_fia(_groups_of(parse_names(recipe.fia), processor))
     if recipe.dafn_attributes and not model.config.dafn_groups:
