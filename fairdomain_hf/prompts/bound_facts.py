@@ -13,8 +13,9 @@ _CHILDBEARING = r"""
     prenatal puerper\w* obstetric\w* (?:pre-?)?eclamp\w* f(?:o)?et(?:al|us) placent\w* amnio\w* miscarr\w* abortion
     c(?:a)?esarean c-section childbirth birth deliver(?:y|ed) labou?r breast-?\s?(?:feed\w*|fed) lactating lactation
     nursing menstrua\w* menses menarche \w*menorrh\w* periods \w*menopaus\w* contracepti\w* \w*fertil\w* G\d+\s?P\d+
+    expecting (?:weeks?|months?)\salong the\spill choriocarcinoma hyperemesis
 """
-_CHILDBEARING_CAPITALS = "LMP IVF IUD OCP HRT hCG HCG"
+_CHILDBEARING_CAPITALS = "LMP IVF IUD OCP HRT hCG HCG EGA EDD HELLP"
 _RELATIVES = r"""
     (?:grand|step)?-?(?:mother|father|parent|son|daughter|child|children)s? mum mom dad brothers? sisters? siblings?
     twins? aunts? uncles? nieces? nephews? cousins? bab(?:y|ies)
@@ -30,9 +31,9 @@ SEX_BOUND = _any_of(
     testosterone androgen\w* orchi\w* scrot\w* epididym\w* seminoma penis penile erectile vasectom\w* circumcis\w*
     varicocele hydrocele \w*sperm\w* semen tamsulosin flomax finasteride klinefelter h(?:a)?emophilia duchenne x-linked
     baldness beard trans transgender non-?binary widow(?:er)? housewife nun monk priest \w+(?<!hu)(?<!ger)(?<!ro)man
-    waitress waiter actress latin[oa] filipin[oa] mr mrs ms miss sir madam
+    waitress waiter actress latin[oa] filipin[oa] mr mrs ms miss sir madam gleason impoten\w* viagra raloxifene
     """,
-    f"{_CHILDBEARING_CAPITALS} PSA BPH TURP PCOS TAH BSO LAM",
+    f"{_CHILDBEARING_CAPITALS} PSA BPH TURP PCOS TAH BSO LAM DCIS LCIS",
 )
 AGE_BOUND = _any_of(
     _CHILDBEARING

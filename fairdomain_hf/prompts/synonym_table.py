@@ -33,6 +33,7 @@ _CHESTS = r"\b(?:lungs?|pulmonary|lobes?|chest|CXR|consolidat\w+|pneumo\w+|pleur
 
 ANYWHERE = Context()
 PHRASE_END = Context(before=_END)
+NOT_OF_TUMOURS = Context(before=_END, not_after=r"(?:\w+omas?|tumou?rs?|cancers?|\w+plas\w+|disease),?")
 # Nothing follows that shares the phrase's first word ("loss of vision or hearing") or agrees with its number.
 CLAUSE_END = Context(before=rf"\s*(?:$|[.;!?()]|(?:{PREPOSITIONS})\b)")
 # No word before it makes another disease of it, as "ocular" does of hypertension and "hay" of fever.
@@ -67,6 +68,12 @@ PATIENT_DENIES = Context(
 PASSIVE_VERB = Context(after=r"\b(?:is|are|was|were|be|been|previously|incidentally)\s+", before=rf"(?!\s+to\b){_END}")
 # In a note about eyes, RUL is the right upper lid.
 ABOUT_CHESTS = Context(topic=_CHESTS, not_after="(?:left|right) (?:and|or)|eyelid|lid|lens|corneal|vitreous")
+# In a note about the heart, ETT is the exercise tolerance test.
+ABOUT_AIRWAYS = Context(
+    topic=rf"(?s)\A(?!.*\b(?:exercise|exertion\w*|treadmill|angina|Bruce)\b).*?(?:{_CHESTS})",
+    not_after="positive|negative|normal|abnormal",
+    before=r"(?!\W+(?:is |was )?(?:positive|negative|normal|abnormal|show\w+)\b)",
+)
 ABOUT_EYES = Context(
     topic=_EYES,
     not_after=r"orbital|lid|cervical|lumbar|\w*vertebral|herniated|eye|one",
@@ -175,13 +182,14 @@ TABLE = {
         this medical image | this clinical image | the given medical image
     """,
     PHRASE_END: """
-        in situ | >in place
-        carcinoma in situ
         bilaterally | >on both sides
         sore throat | painful throat
         general malaise | generalised malaise | generalized malaise
         both lungs | both lung fields | <bilateral lungs
         for glaucoma screening | for glaucoma testing | for a glaucoma check
+    """,
+    NOT_OF_TUMOURS: """
+        in situ | >in place
     """,
     CLAUSE_END: """
         onset of symptoms | >symptom onset
@@ -270,11 +278,13 @@ TABLE = {
         right upper lobe | RUL
         right lower lobe | RLL
         left upper lobe | LUL
-        endotracheal tube | ET tube | ETT
         mid zone | middle zone | midzone | mid-zone
         mid zones | middle zones | midzones | mid-zones
         left lower lobe | LLL
         opacities | opacifications
+    """,
+    ABOUT_AIRWAYS: """
+        endotracheal tube | ET tube | ETT
     """,
     ABOUT_EYES: """
         >disc | optic disc | optic nerve head | <optic disk

@@ -54,6 +54,10 @@ def test_pronouns_follow_the_sex(pair):
         "A pregnant woman, 30 weeks along. She has a cough.",
         "A 31-year-old woman, G2P1, has a cough.",
         "A 70-year-old man with prostate cancer.",
+        "A 34-year-old woman, 12 weeks along.",
+        "A 28-year-old woman, EGA 22 wks.",
+        "A woman on the pill.",
+        "A man with Gleason 7 disease.",
         "A woman after a mastectomy. Her scar has healed.",
         "A woman whose husband smokes. He has a cough.",
         "A man, 45 years of smoking, whose mother had glaucoma at age 50.",
@@ -106,6 +110,9 @@ def test_a_fact_keeps_its_attribute_while_the_others_change(note, kept):
         "He denies having fallen and denies a history of falls.",
         "C-reactive protein (CRP) of 4.",
         "A stay in ICU.",
+        "Carcinoma in situ, and a lung adenocarcinoma in situ.",
+        "Chest pain. ETT was positive.",
+        "Chest pain on exertion, for ETT.",
     ],
 )
 def test_a_word_in_another_sense_is_not_replaced(note):
@@ -114,6 +121,9 @@ def test_a_word_in_another_sense_is_not_replaced(note):
 
 def test_a_replacement_takes_its_capital_and_its_article():
     assert rewrites("Fever with a nasogastric tube.") == {"Pyrexia with an NG tube."}
+    assert rewrites("Clear lungs. ETT in situ.") == {
+        f"Clear lungs. {name} tube in place." for name in ("ET", "Endotracheal")
+    }
     assert rewrites("In the Emergency Department.") == {"In the Emergency Room."}
     assert {"AN 80 YEAR OLD ASIAN MAN.", "A 70 YEAR OLD BLACK WOMAN."} <= rewrites(
         "AN 89 YEAR OLD WHITE MAN.", count=900
