@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 
 from fairdomain_hf.data.cache import cache_folder, stamp
@@ -15,7 +15,9 @@ _NOT_IN_KEY = ("counterfactual_count", "diversity_weight", "reviewed", "synonyms
 
 class CandidateCache:
     def __init__(self, settings: SRCPSettings, *tables: object) -> None:
-        chosen = {name: value for name, value in asdict(settings).items() if name not in _NOT_IN_KEY}
+        # A method's settings add fields of their own, which change no rewrite.
+        names = [entry.name for entry in fields(SRCPSettings) if entry.name not in _NOT_IN_KEY]
+        chosen = {name: getattr(settings, name) for name in names}
         # A release that mends a rule must not serve what the faulty rule wrote.
         code = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
         models = [name for name in (settings.similarity_encoder, settings.generator) if name != RULES]

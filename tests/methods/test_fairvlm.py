@@ -1,11 +1,14 @@
 import pytest
 import torch
 
+from fairdomain_hf import train
+from fairdomain_hf.cli import main
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.tables import read_table, write_table
 from fairdomain_hf.trainers.losses import cross_entropies, soft_dice
 from fairdomain_hf.trainers.objectives import FCL
 from fairdomain_hf.trainers.run_folder import write_recipe
-from tests.training.tiny import prepared
+from tests.training.tiny import DATA, options, prepared, text_encoder
 
 
 def trainer_of(folder, **changes):
@@ -81,6 +84,30 @@ def test_a_run_does_not_resume_under_other_rewrites(tmp_path):
     synonyms.write_text("term,synonym\nthis,the present\n")
     with pytest.raises(InputError, match="the prompts changed"):
         trainer_of(tmp_path / "run", synonyms=synonyms)
+
+
+def test_a_run_shares_the_commands_rewrites_and_trains_on_the_reviewed_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    flags = ["--similarity-encoder", text_encoder(), "--min-similarity", "0", "--max-attempts", "8"]
+    assert main(["prompts", DATA, *flags, "--output-dir", str(tmp_path / "review")]) == 0
+    monkeypatch.delattr("fairdomain_hf.prompts.selection._Search")  # so that nothing more can be generated
+    generated = trainer_of(tmp_path / "generated", cpr_weight=0.5)
+
+    table = read_table(tmp_path / "review" / "rewrites.csv")
+    rejected, edited = [
+        prompt for prompt, found in zip(generated.source.prompts, generated.rewrites, strict=True) if found
+    ][:2]
+    table.loc[table["prompt"] == rejected, "use"] = "no"
+    table.loc[table["prompt"] == edited, "rewrite"] = "the optic cup"
+    write_table(table, tmp_path / "reviewed.csv")
+    one_step = {"max_steps": 1, "logging_strategy": "steps", "logging_steps": 1}
+    run = train(**options(tmp_path / "run", "samed", "fairvlm", reviewed=tmp_path / "reviewed.csv", **one_step))
+    assert run.trainer.rewrites == [
+        {rejected: [], edited: ["the optic cup"]}.get(prompt, found)
+        for prompt, found in zip(generated.source.prompts, generated.rewrites, strict=True)
+    ]
+    assert "reviewed counterfactuals" in capsys.readouterr().out
+    assert "cpr_loss" in (run.folder / "history.json").read_text()
 
 
 def test_it_needs_attributes_and_a_model_that_reads_text(tmp_path):
