@@ -13,6 +13,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.dafn import DAFN, Moments
 from fairdomain_hf.models.fia import FairIdentityAttention, withhold
+from fairdomain_hf.models.layers import keep_narrow_shortcuts_channels_first
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.stored import StoredModel
 
@@ -176,6 +177,10 @@ class FairModel(StoredModel):
         """Everything before the head. FIA belongs here: at the head's rate it would unsettle a pretrained encoder."""
         head = set(self.head_parameters())
         return (parameter for parameter in self.parameters() if parameter not in head)
+
+    def post_init(self) -> None:
+        super().post_init()
+        keep_narrow_shortcuts_channels_first(self)
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:

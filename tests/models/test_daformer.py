@@ -64,6 +64,18 @@ def test_fia_feeds_the_next_stage():
     assert [torch.equal(*pair) for pair in zip(first, second, strict=True)] == [True, False, False, False]
 
 
+def test_a_very_narrow_resnet_gets_the_gradients_that_float64_gives():
+    narrow = {"model_type": "resnet", "embedding_size": 4, "hidden_sizes": [4, 8], "depths": [1, 1]}
+    torch.manual_seed(0)
+    model, images = DAFormer.from_backbone(backbone_config=narrow).eval(), torch.randn(8, 3, 32, 32)
+    shortcut = model.encoder.backbone.encoder.stages[1].layers[0].shortcut.convolution
+    single, double = (
+        torch.autograd.grad(model.to(dtype)(images.to(dtype)).pooled.sum(), shortcut.weight)[0].float()
+        for dtype in (torch.float32, torch.float64)
+    )
+    torch.testing.assert_close(single, double, atol=1e-4, rtol=1e-3)
+
+
 def test_adding_fia_to_a_model_changes_no_prediction():
     model, images = DAFormer(DAFormerConfig()).eval(), torch.randn(1, 3, 64, 64)
     extended = model.with_fia(GROUPS)
