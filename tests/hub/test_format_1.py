@@ -1,16 +1,19 @@
 """What format 1 wrote keeps working. See tests/fixtures/format-1/README.md; those files are never written again."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoModelForSemanticSegmentation, AutoProcessor
 
-from fairdomain_hf import InputError, compare
+from fairdomain_hf import InputError, compare, load_dataset
 from fairdomain_hf.cli import main
+from fairdomain_hf.data import describe
 from fairdomain_hf.trainers import Run, read_flags
 from tests.training.tiny import Interrupt, differing, state_of
 
@@ -20,6 +23,15 @@ STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 @pytest.fixture
 def run(tmp_path):
     return shutil.copytree(STORED / "run", tmp_path / "run")
+
+
+@pytest.fixture
+def own_run(run):
+    """The run as if its cohort had been simulated here. A pixel may round otherwise on another processor."""
+    recipe = (run / "recipe.yaml").read_text()
+    data = load_dataset(re.search(r"(?m)^data: (.*)", recipe)[1], task="segmentation")
+    (run / "recipe.yaml").write_text(re.sub(r"(?<=data_fingerprint: )\w+", repr(describe(data).fingerprint), recipe))
+    return run
 
 
 def flags(run):
@@ -47,7 +59,18 @@ def test_the_audit_opens_in_compare(run):
     assert all(0 < change["before"] == change["after"] for change in dice)
 
 
-def test_the_half_finished_run_resumes(run):
+def test_files_keep_the_fingerprint_by_which_a_run_knows_its_data(tmp_path):
+    shutil.copy(STORED / "image.png", tmp_path)
+    Image.fromarray(np.eye(32, dtype=np.uint8)).save(tmp_path / "mask.png")
+    (tmp_path / "metadata.csv").write_text(
+        "file_name,mask_file_name,patient_id,split,text,sex\nimage.png,mask.png,p1,train,The cup.,F\n"
+    )
+    released = "de7588073493ed0421e5d525660d01c5"  # what the code of commit b119a41 gives
+    assert describe(load_dataset(tmp_path)).fingerprint == released
+
+
+def test_the_half_finished_run_resumes(own_run):
+    run = own_run
     shutil.rmtree(run / "model")
     stopped = Run.prepare(**read_flags(flags(run)))
     stopped.trainer.add_callback(Interrupt(40))
@@ -63,8 +86,8 @@ def test_the_half_finished_run_resumes(run):
     assert AutoModel.from_pretrained(run / "model").config.fia_groups == {"race": ["asian", "black", "white"]}
 
 
-def test_the_finished_run_is_published_with_results_and_the_shim(hub, run):
-    assert main(["train", *flags(run), "--push-to-hub", "--hub-model-id", "org/name"]) == 0
+def test_the_finished_run_is_published_with_results_and_the_shim(hub, own_run):
+    assert main(["train", *flags(own_run), "--push-to-hub", "--hub-model-id", "org/name"]) == 0
     files = hub.repos["org/name"].files
     assert b"modeling_fairdomain.DAFormer" in files["config.json"]
     assert all(
