@@ -140,11 +140,11 @@ def test_equity_scaling():
 
 @pytest.mark.parametrize(
     ("overall", "groups", "expected"),
-    [  # FairVLM's SAMed rows, in percent: STD, DI, RPG and the equity-scaled score
-        (78.13, "77.83 78.55; 77.90 81.00; 76.88 79.05 78.08; 77.91 83.38 80.01", (1.93, 1.44, 7.80, 75.64)),
-        (72.17, "72.52 71.69; 72.03 73.07; 67.43 65.87 73.99; 72.34 74.68 68.71", (2.91, 2.34, 11.80, 68.74)),
-        (86.71, "86.47 87.03; 86.53 89.04; 85.68 87.30 86.70; 86.52 90.77 88.38", (1.53, 1.17, 5.61, 84.50)),
-        (82.91, "83.19 82.52; 82.77 83.97; 78.90 77.58 84.44; 83.05 85.34 79.89", (2.53, 2.03, 9.09, 79.40)),
+    [  # FairVLM's SAMed rows, in percent: STD, DI, RPG, and the equity-scaled score pooled and by race
+        (78.13, "77.83 78.55; 77.90 81.00; 76.88 79.05 78.08; 77.91 83.38 80.01", (1.93, 1.44, 7.80, 75.64, 76.43)),
+        (72.17, "72.52 71.69; 72.03 73.07; 67.43 65.87 73.99; 72.34 74.68 68.71", (2.91, 2.34, 11.80, 68.74, 63.95)),
+        (86.71, "86.47 87.03; 86.53 89.04; 85.68 87.30 86.70; 86.52 90.77 88.38", (1.53, 1.17, 5.61, 84.50, 85.32)),
+        (82.91, "83.19 82.52; 82.77 83.97; 78.90 77.58 84.44; 83.05 85.34 79.89", (2.53, 2.03, 9.09, 79.40, 74.78)),
     ],
 )
 def test_attributes_are_pooled_as_in_fairvlm(overall, groups, expected):
@@ -159,4 +159,5 @@ def test_attributes_are_pooled_as_in_fairvlm(overall, groups, expected):
             shared | figures | {"attribute": attribute, "groups": dict(enumerate({"value": v} for v in values))}
         )
     (pooled,) = summarise(results, "fairdomain")
-    assert [100 * pooled[key] for key in ("std", "di", "rpg", "equity_scaled")] == pytest.approx(expected, abs=0.01)
+    found = [*(pooled[key] for key in ("std", "di", "rpg", "equity_scaled")), results[2]["equity_scaled"]]
+    assert [100 * value for value in found] == pytest.approx(expected, abs=0.01)

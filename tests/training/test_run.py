@@ -103,7 +103,7 @@ def test_a_run_learns_and_a_new_process_reproduces_its_scores_offline(scans, cap
         (lambda scans: Image.new("L", (9, 9)).save(scans / "2-mask.png"), [], ["2.png", "9 x 9"]),
         (lambda scans: edit(scans, 8, patient_id="patient-0"), [], ["patient-0", "train", "test"]),
         (lambda scans: edit(scans, 2, mask_file_name=""), [], ["2.png", "no mask"]),
-        (lambda scans: edit(scans, slice(0, 7), sex=""), ["--fia", "sex"], ["sex", "no training row"]),
+        (lambda scans: edit(scans, slice(0, 7), sex=""), ["--fia", "sex"], ["sex", "No training row"]),
         (lambda scans: edit(scans, 9, age="old"), ["--attributes", "age"], ["9.png", "not a number"]),
         (None, ["--target", "newer"], ["newer", "new, old"]),
         (None, ["--source", "new"], ["both a source and a target"]),
