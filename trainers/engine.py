@@ -52,7 +52,7 @@ class TrainingModule(nn.Module):
 
     def gradient_checkpointing_enable(self, every_n_layers: int = 1, offload: bool = False, **_: Any) -> None:
         name = "activation_checkpointing_enable"  # its name in later releases of transformers
-        enable = getattr(self.network, name, self.network.gradient_checkpointing_enable)
+        enable: Any = getattr(self.network, name, self.network.gradient_checkpointing_enable)
         # The re-entrant kind would give no gradient to adapters that follow frozen layers.
         enable({"use_reentrant": False}, every_n_layers=every_n_layers, offload=offload)
 

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import sys
 from pathlib import Path
+from typing import Any
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.trainers.grid import benchmark, shipped_grids
@@ -37,7 +38,7 @@ def main(argv: list[str]) -> None:
     if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help"):
         parser.error("name the grid first")  # or the value of a flag that only the grid knows could be taken for it
     known, others = parser.parse_known_args(argv)
-    options = _other_flags(others) | vars(known)
+    options: dict[str, Any] = _other_flags(others) | vars(known)
     for path in options.pop("method_file"):
         _add_methods(path)
     try:

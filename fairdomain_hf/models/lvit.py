@@ -139,8 +139,8 @@ class LViTHead(nn.Module):
         descended = [tokens := level.descend(skip, tokens) for level, skip in zip(self.levels, skips, strict=True)]  # type: ignore[operator]
         stages = list(zip(self.levels, self.gates, self.blocks, skips, descended, strict=True))
         for level, gate, block, skip, own in reversed(stages):
-            tokens = level.ascend(own, tokens)  # type: ignore[operator]
-            gated = gate(level.skip(skip, tokens))  # type: ignore[operator]
+            tokens = level.ascend(own, tokens)
+            gated = gate(level.skip(skip, tokens))
             features = block(torch.cat([gated, F.interpolate(features, scale_factor=2.0)], 1))
         return self.classifier(features)
 

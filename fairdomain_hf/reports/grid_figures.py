@@ -49,7 +49,8 @@ def save_figures(results: GridResults, folder: Path) -> None:
 def pareto_front(gains: np.ndarray) -> np.ndarray:
     """Which rows no other row matches in every column and beats in one. Higher is better."""
     others, own = gains[None], gains[:, None]
-    return ~((others >= own).all(axis=2) & (others > own).any(axis=2)).any(axis=1)
+    beaten = np.all(others >= own, axis=2) & np.any(others > own, axis=2)
+    return ~np.any(beaten, axis=1)
 
 
 class _Scores:
@@ -171,7 +172,7 @@ def _scatter(
             axes.errorbar(x, y, up, across, fmt="none", ecolor=colour, elinewidth=0.7, alpha=0.5)
         axes.plot(x, y, marker, color=colour, label=printable(label))
     front = means[pareto_front(means * directions)]
-    ring = {"marker": "o", "markersize": 12, "markerfacecolor": "none", "linestyle": "--", "linewidth": 1}
+    ring: dict[str, Any] = {"marker": "o", "markersize": 12, "markerfacecolor": "none", "linestyle": "--", "linewidth": 1}
     axes.plot(*front[front[:, 0].argsort()].T, color="grey", label="Pareto front", zorder=1, **ring)
     axes.margins(0.08)
     axes.xaxis.set_major_locator(MaxNLocator(5))

@@ -35,7 +35,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         for name, chosen, choices in (
-            ("columns", self.columns or [None], (*OF_A_METRIC, *OF_A_RUN)),
+            ("columns", self.columns or [""], (*OF_A_METRIC, *OF_A_RUN)),
             ("attributes", [self.attributes], ("each", "pooled")),
             ("classes", [self.classes], ("each", "mean")),
             ("unit", [self.unit], ("fraction", "percent")),

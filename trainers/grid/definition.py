@@ -192,9 +192,8 @@ def _typed(value: Any) -> Any:
 
 def _layout(table: Any) -> Layout:
     given = named_values(table, "a table", [entry.name for entry in fields(Layout)])
-    return Layout(
-        **{name: _listed(value) if name in ("metrics", "columns") else value for name, value in given.items()}
-    )
+    lists: Document = {name: _listed(given[name]) for name in ("metrics", "columns") if name in given}
+    return Layout(**given | lists)
 
 
 def _one_or_many(value: Any) -> list[Any]:

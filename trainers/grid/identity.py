@@ -31,7 +31,7 @@ def run_identity(resolved: Mapping[str, Any]) -> dict[str, Any]:
     local = [name for name in _WEIGHTS if (value := identity.get(name)) and value not in MODELS]
     identity["contents"] = {name: _content_digest(Path(identity[name])) for name in local}
     identity |= {name: value for name, value in resolved[RECORD].items() if name.endswith("_fingerprint")}
-    parts = (method_named(resolved["method"]), objective_named(resolved.get("objective")))
+    parts: tuple[Any, ...] = (method_named(resolved["method"]), objective_named(resolved.get("objective")))
     return identity | {"code": [digest for part in parts if part for digest in _code_digests(part)]}
 
 
