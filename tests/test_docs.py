@@ -12,6 +12,7 @@ from fairdomain_hf.trainers import METHODS, Run, read_flags
 from fairdomain_hf.trainers.recipe import split_options
 from tests.training.tiny import DATA, TINY_CONFIGS, text_encoder
 
+EVERY_GROUP = "simulated:patients=100,size=64"  # fewer patients would all be of one ethnicity
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((ROOT / "metrics").rglob("*.md"))]
 
@@ -62,7 +63,7 @@ def test_a_recipe_is_accepted(recipe, tmp_path):
     architecture = split_options(options)[0]
     stand_ins = {"data": DATA, "backbone": None, "image_size": 64, "output_dir": tmp_path, "use_cpu": True}
     if MODELS[architecture.model].prompted:
-        stand_ins |= {"text_encoder": text_encoder(), "srcp": False}
+        stand_ins |= {"text_encoder": text_encoder(), "srcp": False, "data": EVERY_GROUP}
     model_config = architecture.model_settings() | TINY_CONFIGS[architecture.model]
     run = Run.prepare(**options | stand_ins | {"model_config": model_config})
     assert run.resolved["method"] == architecture.method

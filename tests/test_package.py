@@ -75,7 +75,7 @@ def test_a_wheel_holds_every_file_and_registers_the_models_after_transformers_is
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_trains_with_its_own_defaults_and_exits_cleanly_on_bad_input(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [script.name, "--data", "simulated:patients=40,size=64", "--max_steps", "2"])
+    monkeypatch.setattr(sys, "argv", [script.name, "--data", "simulated:patients=20,size=64", "--max_steps", "2"])
     runpy.run_path(script, run_name="__main__")
     assert len(list(tmp_path.glob("runs/*/audit/report.html"))) == 1
     monkeypatch.setattr(sys, "argv", [script.name, "--data", "./missing"])

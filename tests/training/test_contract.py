@@ -8,7 +8,7 @@ from PIL import Image
 from transformers import AutoModel, AutoProcessor
 
 from fairdomain_hf import load_dataset
-from fairdomain_hf.models import MODELS
+from fairdomain_hf.models import MODELS, SEGMENTATION
 from fairdomain_hf.trainers import METHODS
 from fairdomain_hf.trainers.objectives import OBJECTIVES
 from tests.training.tiny import DATA, PAIRS, Interrupt, differing, prepared, state_of, trained
@@ -66,7 +66,10 @@ def cohorts(tmp_path_factory):
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join([*case[:2], *case[2].values()]))
 def case(request):
     model, method, extras = request.param
-    return {"model": model, "method": method} | SETTINGS | extras
+    small = {"per_device_train_batch_size": 3, "per_device_eval_batch_size": 10}
+    return (
+        {"model": model, "method": method} | SETTINGS | extras | (small if MODELS[model].task == SEGMENTATION else {})
+    )
 
 
 @pytest.fixture(scope="module")

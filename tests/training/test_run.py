@@ -141,7 +141,7 @@ def test_a_folder_with_another_run_or_other_files_is_left_as_it_is(scans, capsys
     assert "--learning-rate was 0.002 and is now 0.5" in capsys.readouterr().err
     Image.new("L", (48, 40)).save(scans / "0.png")
     assert main(command(scans)) == 2
-    assert "the data has changed" in capsys.readouterr().err
+    assert "the data changed" in capsys.readouterr().err
     assert contents(scans.parent / "run") == before
     assert main(command(scans, "--output-dir", str(scans))) == 2
     assert "holds no run" in capsys.readouterr().err
