@@ -24,7 +24,8 @@ rows:
   irm: {method: irm}
   group-dro: {method: group-dro}
   g2dm: {method: g2dm}
-  erm with lvit: {method: erm, model: lvit, domain: [source, target], baseline: null}
-  fairvlm with lvit: {method: fairvlm, model: lvit, domain: [source, target], baseline: erm with lvit}
+  # The notes' short form takes a CPU half as long to read.
+  erm with lvit: {method: erm, model: lvit, columns: text=summary, domain: [source, target], baseline: null}
+  fairvlm with lvit: {method: fairvlm, model: lvit, columns: text=summary, domain: [source, target], baseline: erm with lvit}
 tables:
   - {metrics: [dice]}
