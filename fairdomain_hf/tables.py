@@ -128,6 +128,16 @@ def read_numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
     return numbers
 
 
+def read_spacings(frame: pd.DataFrame) -> list[tuple[float, float] | None]:
+    """Each row's millimetres between rows and between columns of pixels, where the column `spacing` states them."""
+    steps = read_numbers(frame, "spacing").tolist() if "spacing" in frame.columns else [np.nan] * len(frame)
+    for row, step in zip(frame.index, steps, strict=True):
+        if step <= 0:
+            cure = "Write the millimetres between pixels, or nothing."
+            raise InputError(f"{locate(frame, row)}: spacing is {step:g}. {cure}")
+    return [None if np.isnan(step) else (step, step) for step in steps]
+
+
 def resolve_path(folder: Path, cell: str) -> Path:
     """The file that a cell names, relative to the table's folder, with either kind of separator."""
     return folder / cell.strip().replace("\\", "/")

@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("segmentation").add_argument
     add("--mask-values", metavar="0=background,1=rim,2=cup", help="what the masks' values mean")
     add("--prediction-values", metavar="CODING", help="the same for the predictions, if they differ")
-    add("--spacing", type=_spacing, metavar="MM[,MM]", help="between rows and columns, if no header gives it")
+    add("--spacing", type=_spacing, metavar="MM[,MM]", help="between rows and columns, for every mask")
 
     add = parser.add_argument_group("per-case numbers").add_argument
     add("--values", metavar="COLUMNS", help="audit the means of these columns")

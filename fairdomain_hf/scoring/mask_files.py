@@ -1,6 +1,6 @@
 """Score the pairs of mask files that a table names, one pair in memory at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from fairdomain_hf.images import MaskCoding, read_image, read_mask, read_spacing
 from fairdomain_hf.masks import PaletteWatch, values_in
 from fairdomain_hf.scoring.cases import MASK_METRICS, columns_named
 from fairdomain_hf.scoring.masks import Spacing, score_masks
-from fairdomain_hf.tables import cell_text, locate, resolve_path
+from fairdomain_hf.tables import cell_text, locate, read_spacings, resolve_path
 
 MASK_COLUMNS = ["mask_file_name", "prediction_file_name"]
 
@@ -32,13 +32,14 @@ def score_mask_files(
     """The table with the columns of `score_masks` added. A row that names no file gets no scores."""
     if spacing is not None and not (len(spacing) == 2 and all(0 < step < np.inf for step in spacing)):
         raise InputError("--spacing is the millimetres between rows and between columns, both above zero.")
+    spacings: Sequence[Spacing] = [spacing] * len(frame) if spacing else read_spacings(frame)
     paths = {column: _paths(frame, column, folder) for column in ("file_name", *MASK_COLUMNS)}
     reference_coding, prediction_coding = _codings(frame, paths, mask_values, prediction_values)
     class_names = reference_coding.class_names
     to_reference_index = np.array([class_names.index(name) for name in prediction_coding.class_names], dtype=np.uint8)
     references, predictions = PaletteWatch(), PaletteWatch()
     rows: list[dict[str, float]] = []
-    for row, image, reference_path, prediction_path in zip(frame.index, *paths.values(), strict=True):
+    for row, stated, image, reference_path, prediction_path in zip(frame.index, spacings, *paths.values(), strict=True):
         if reference_path is None or prediction_path is None:
             rows.append({})
             continue
@@ -47,7 +48,7 @@ def score_mask_files(
             prediction = prediction_coding.to_indices(predictions.read_mask(prediction_path), prediction_path)
             prediction = to_reference_index[prediction]
             image = image if image is not None and image.is_file() else None
-            step = spacing or read_spacing(reference_path)
+            step = stated or read_spacing(reference_path)
             rows.append(score_masks(reference, prediction, class_names, step or _image_spacing(image, reference)))
             if on_case is not None:
                 on_case((image or reference_path).name, image, reference, prediction, rows[-1], class_names)

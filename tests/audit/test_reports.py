@@ -49,6 +49,22 @@ def test_cases_csv_audits_to_the_same_result(tmp_path):
     assert "private" not in (tmp_path / "first" / "cases.csv").read_text("utf-8")
 
 
+def test_a_spacing_column_gives_each_row_its_millimetres_unless_the_flag_overrides_it(tmp_path, capsys):
+    frame = pd.read_csv(write_masks(tmp_path)).assign(prediction_file_name="p3.png")
+
+    def distances(name, steps, *flags):
+        frame.assign(Spacing=steps).to_csv(tmp_path / "masks.csv", index=False, sep=";", decimal=",")
+        run(tmp_path / "masks.csv", tmp_path / name, *flags)
+        return pd.read_csv(tmp_path / name / "cases.csv")["hd95:class_2"].tolist()
+
+    steps = [0.5, 0.25, 2.0] * 2  # every prediction is three pixels to the side
+    assert distances("column", steps) == pytest.approx([1.5, 0.75, 6] * 2)
+    assert distances("flag", steps, "--spacing", "0.1") == pytest.approx([0.3] * 6)
+    frame.assign(spacing=[1, 0, 1, 1, 1, 1]).to_csv(tmp_path / "masks.csv", index=False)
+    assert main(["audit", str(tmp_path / "masks.csv"), "--output-dir", str(tmp_path / "zero")]) == 2
+    assert "row 3: spacing is 0" in capsys.readouterr().err
+
+
 def test_mask_files(tmp_path):
     table, out = write_masks(tmp_path, stored=(255, 128, 0)), tmp_path / "out"
     found = run(table, out, "--attributes", "race", "--mask-values", "255=background,128=rim,0=Cup", "--spacing", "0.5")

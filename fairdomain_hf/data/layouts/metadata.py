@@ -1,6 +1,5 @@
 """A table with a row for each image: `metadata.csv`."""
 
-import math
 import os
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -10,7 +9,7 @@ from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import read_image, read_spacing
 from fairdomain_hf.masks import PaletteWatch
-from fairdomain_hf.tables import MISSING, label_name, locate, read_numbers, read_table, resolve_path
+from fairdomain_hf.tables import MISSING, label_name, locate, read_spacings, read_table, resolve_path
 
 KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain", "split", "text", "spacing")
 # Rows hold the decoded files under these names, so no attribute can have them.
@@ -45,9 +44,9 @@ class MetadataLayout(Layout):
         return [self.path, *(resolve_path(self.path.parent, cell) for cell in cells if cell)]
 
     def cases(self, problems: Problems) -> list[Case]:
-        spacings = [math.nan] * len(self.table)
+        spacings: list[tuple[float, float] | None] = [None] * len(self.table)
         with problems.noting():
-            spacings = read_numbers(self.table, "spacing").tolist()
+            spacings = read_spacings(self.table)
         # `PA` and `pa` are one domain, spelled as it first appears.
         domains = {cell.casefold(): cell for cell in reversed(self.table["domain"].tolist()) if cell}
         cases = []
@@ -64,22 +63,20 @@ class MetadataLayout(Layout):
                 cases.append(case)
         return cases
 
-    def _case(self, where: str, row: dict[str, str], spacing: float, problems: Problems) -> Case:
+    def _case(self, where: str, row: dict[str, str], spacing: tuple[float, float] | None, problems: Problems) -> Case:
         split, mask_reader = "", None
         with problems.noting(where):
             split = split_name(row["split"])
         if row["mask_file_name"]:
             with problems.noting(where):
                 mask_reader = partial(self._palettes.read_mask, self._existing(row["mask_file_name"], "mask"))
-        if spacing <= 0:
-            problems.append(f"{where}: spacing is {spacing:g}. Write the millimetres between pixels, or nothing.")
         image = self._existing(row["file_name"], "image")
         return Case(
             where=where,
             file_name=Path(os.path.relpath(image, self.path.parent)).as_posix(),
             read_image=partial(read_image, image),
             read_mask=mask_reader,
-            read_spacing=partial(read_spacing, image) if math.isnan(spacing) else lambda: (spacing, spacing),
+            read_spacing=partial(read_spacing, image) if spacing is None else lambda: spacing,
             label=label_name(row["label"]),
             patient_id=row["patient_id"],
             split=split,
