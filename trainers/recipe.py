@@ -148,6 +148,13 @@ def split_options(options: Mapping[str, Any]) -> Options:
     return Options(recipe, settings, given, objective_settings)
 
 
+def all_setting_names() -> set[str]:
+    """Those of every method and objective, whichever are chosen."""
+    methods = [method.settings_class for method in METHODS.values()]
+    objectives = [objective.settings_class for objective in OBJECTIVES.values()]
+    return {name for settings in (Recipe, TrainingArguments, *methods, *objectives) for name in _names(settings)}
+
+
 def unknown_setting(name: str, method: str) -> InputError:
     if owners := [objective for objective in OBJECTIVES if name in _names(OBJECTIVES[objective].settings_class)]:
         return InputError(f"{flag_of(name)} is a setting of --objective {' or '.join(owners)}.")

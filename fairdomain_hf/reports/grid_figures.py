@@ -117,7 +117,7 @@ def convergence_figure(results: GridResults) -> Figure | None:
             by_step = curve.dropna(subset=quantity).groupby("step")[quantity].agg(["mean", "min", "max"])
             dashes, colour = _DASHES[index // len(_COLOURS) % len(_DASHES)], _COLOURS[index % len(_COLOURS)]
             marker = "." if len(by_step) < 3 else ""
-            axes.plot(by_step["mean"], dashes, color=colour, marker=marker, linewidth=1.3, label=printable(label))
+            axes.plot(by_step["mean"], dashes, color=colour, marker=marker, linewidth=1.3, label=_entry(label))
             axes.fill_between(by_step.index, by_step["min"], by_step["max"], color=colour, alpha=0.12, linewidth=0)
         axes.set(xlabel="Step", ylabel=titles[quantity])
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -170,9 +170,15 @@ def _scatter(
         across, up = (pd.Series(values).std() for values in point)
         if len(point[0]) > 1:
             axes.errorbar(x, y, up, across, fmt="none", ecolor=colour, elinewidth=0.7, alpha=0.5)
-        axes.plot(x, y, marker, color=colour, label=printable(label))
+        axes.plot(x, y, marker, color=colour, label=_entry(label))
     front = means[pareto_front(means * directions)]
-    ring: dict[str, Any] = {"marker": "o", "markersize": 12, "markerfacecolor": "none", "linestyle": "--", "linewidth": 1}
+    ring: dict[str, Any] = {
+        "marker": "o",
+        "markersize": 12,
+        "markerfacecolor": "none",
+        "linestyle": "--",
+        "linewidth": 1,
+    }
     axes.plot(*front[front[:, 0].argsort()].T, color="grey", label="Pareto front", zorder=1, **ring)
     axes.margins(0.08)
     axes.xaxis.set_major_locator(MaxNLocator(5))
@@ -182,6 +188,11 @@ def _figure(title: str, width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
     figure.suptitle(fill(printable(title), int(width * 11)))
     return figure
+
+
+def _entry(label: str) -> str:
+    """Matplotlib leaves a label that begins with an underscore out of the legend."""
+    return (" " if label.startswith("_") else "") + printable(label)
 
 
 def _legend(figure: Figure, place: Any, columns: int = 1) -> None:

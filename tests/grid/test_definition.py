@@ -18,10 +18,10 @@ def read(folder, text, preset=None, **given):
 
 def test_a_row_wins_over_flags_those_over_settings_and_those_over_the_recipe(tmp_path):
     (tmp_path / "recipe.yaml").write_text(
-        "a: recipe\nb: recipe\nc: recipe\nd: recipe\ne: recipe\nseed: 7\nattributes: age\n"
+        "a: recipe\nb: recipe\nc: recipe\nd: recipe\nfia: recipe\nseed: 7\nattributes: age\n"
         "max_steps: 999\nnum_train_epochs: 5\ngradient_accumulation_steps: 4\nrecord: {format_version: 1}\n"
     )
-    text = "settings: {b: grid, c: grid, d: grid, e: null}\nrows:\n  One: {recipe: recipe.yaml, d: row}\n"
+    text = "settings: {b: grid, c: grid, d: grid, fia: null}\nrows:\n  One: {recipe: recipe.yaml, d: row}\n"
     (row,) = read(tmp_path, BUDGET + text, c="flag", d="flag", image_size=32).rows
     budget = {"max_steps": "10", "per_device_train_batch_size": "6", "image_size": "32"}
     assert row.training == {"": {"a": "recipe", "b": "grid", "c": "flag", "d": "row"} | budget}
@@ -90,6 +90,8 @@ def test_a_grid_saved_on_windows_is_read(tmp_path, encoding):
         (BUDGET, "there are no rows"),
         (BUDGET + ROWS + "  ERM: {method: irm}\n", "'ERM' stands twice"),
         (BUDGET + "rows:\n  FIA: {fia: race,age}\n", "'age' has no value"),
+        (BUDGET + "rows:\n  Plain: {back_bone: null}\n", "Did you mean backbone?"),
+        (BUDGET + ROWS + "settings: {objectve: null}\n", "Did you mean objective?"),
         (BUDGET + "rows: [erm, irm]\n", "rows must hold `name: value` lines"),
         (BUDGET + ROWS + "seed: [1]\n", "Did you mean seeds?"),
         (BUDGET + ROWS + "seeds: [1, 1]\n", "different numbers"),

@@ -125,6 +125,11 @@ def test_the_figures_show_the_scores_and_say_that_they_are_simulated(results):
     assert fronts[1].get_xydata() == pytest.approx(np.array([[0.65, 0.75], [0.695, 0.71]]))
 
 
+def test_a_row_whose_name_begins_with_an_underscore_is_in_the_legend(results):
+    figure = grid_figures.convergence_figure(replace(results, curves=results.curves.assign(label="_mine")))
+    assert [text.get_text().strip() for text in figure.legends[0].get_texts()] == ["_mine"]
+
+
 def test_saved_files_keep_names_as_text_and_no_figure_outlives_its_results(results, tmp_path):
     save_grid(results, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == set(GRID_FILES)

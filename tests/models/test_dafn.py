@@ -14,7 +14,7 @@ def learn(layer, features, ids, mask=None):
 
 
 def two_groups():
-    """One channel: 0 and 2 in the first group, 6 and 14 in the second. Together they have mean 5.5 and variance 28.75."""
+    """One channel: 0 and 2 in the first group, 6 and 14 in the second. Together, mean 5.5 and variance 28.75."""
     return torch.tensor([[0.0, 2.0]] * 4 + [[6.0, 14.0]] * 4)[:, :, None]
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -15,7 +16,7 @@ from fairdomain_hf.groups import parse_names
 from fairdomain_hf.reports.grid_results import FIGURES, Layout
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.trainers.grid.documents import GRIDS, Document, find_file, named_values, read_document, read_recipe
-from fairdomain_hf.trainers.recipe import as_flag_text
+from fairdomain_hf.trainers.recipe import all_setting_names, as_flag_text
 
 REQUIRED_BUDGET = ("max_steps", "per_device_train_batch_size", "image_size")
 BUDGET = (*REQUIRED_BUDGET, "gradient_accumulation_steps")
@@ -115,6 +116,7 @@ def _shared_settings(document: Document, given: Document) -> Document:
     """What every row lays over its recipe. A recipe's own length and batch give way to the budget."""
     budget = named_values(document["budget"], "budget", BUDGET)
     _refuse_fixed(document["settings"], "settings")
+    _refuse_misspelt_nulls(document["settings"], "settings")
     _refuse_fixed({name: value for name, value in given.items() if name not in BUDGET}, "the command")
     shared = dict.fromkeys([*BUDGET, *_SET_BY_THE_GRID, "attributes"]) | document["settings"] | budget
     # A flag's value is the user's own text, in which `$` stands for itself.
@@ -132,10 +134,20 @@ def _refuse_fixed(settings: Document, where: str) -> None:
             raise InputError(f"{where} sets {name}, which a grid does not take. {_SET_BY_THE_GRID[name]}.")
 
 
+def _refuse_misspelt_nulls(settings: Document, where: str) -> None:
+    """Training never sees a null, so a misspelt one would leave on what it was meant to switch off."""
+    known = all_setting_names()
+    for name, value in settings.items():
+        if value is None and name not in known:
+            guesses = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, known, 1))
+            raise InputError(f"{where} takes away {name}, which is no setting.{guesses}")
+
+
 def _row(name: str, document: Document, shared: Document, inputs: Flags, attributes: list[str]) -> Row:
     row, where = document["rows"][name], f"the row {name!r}"
     own = {key: value for key, value in row.items() if key not in _ROW_WORDS}
     _refuse_fixed(own, where)
+    _refuse_misspelt_nulls(own, where)
     recipe = read_recipe(row["recipe"]) if row.get("recipe") else {}
     from_recipe = {key: _flag_text(key, value) for key, value in recipe.items()}
     evaluate = document["evaluate"] | named_values(row.get("evaluate"), f"`evaluate` in {where}")
