@@ -34,7 +34,7 @@ def test_k_copies_of_the_prompt_give_k_times_the_supervised_loss(changes, factor
 
 def test_a_missing_counterfactual_adds_nothing_and_each_is_scored_on_its_own_images_mask(tmp_path):
     trainer = trainer_of(tmp_path)
-    assert "cpr" not in losses_with(trainer, lambda *_: [])[1]
+    assert losses_with(trainer, lambda *_: [])[1]["cpr"] == 0
     chosen = trainer.source_rows()[5]
     batch, losses = losses_with(trainer, lambda row, _: ["the optic cup"] * int(row == chosen))
     lone = batch.source[5:6]

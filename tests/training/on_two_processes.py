@@ -60,7 +60,7 @@ def train_lora_with_unequal_counterfactuals(folder, rank):
     # Rank 0 has none at all, so its step never reaches CPR.
     trainer.rewrites = [[prompt.upper()] * (rank * (1 + row % 3)) for row, prompt in enumerate(trainer.source.prompts)]
     trainer.train()
-    return {"lora": state_with_arrays(trainer), "lora terms": list(trainer._loss_log.take_means())}
+    return {"lora": state_with_arrays(trainer), "lora terms": trainer._loss_log.take_means()}
 
 
 def train_on_halves(folder, rank):

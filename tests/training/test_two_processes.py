@@ -52,7 +52,7 @@ def test_in_those_runs_a_rank_lacked_a_group_that_the_other_had(ranks, method):
 
 
 def test_lora_stays_the_same_when_only_one_rank_has_counterfactuals(ranks):
-    assert ["cpr_loss" in rank["lora terms"] for rank in ranks] == [False, True]
+    assert [rank["lora terms"]["cpr_loss"] > 0 for rank in ranks] == [False, True]
     assert any("lora_B" in name and weight.any() for name, weight in ranks[0]["lora"].items())
     assert differing(ranks[0]["lora"], ranks[1]["lora"]) == []
 
