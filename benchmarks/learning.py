@@ -11,6 +11,8 @@ import json
 import time
 from pathlib import Path
 
+from reports import keep
+
 from fairdomain_hf import exit_on_bad_input
 from fairdomain_hf.trainers import Run, evaluate_model, read_flags
 
@@ -68,8 +70,7 @@ def measure(task: str, method: str, seed: int, options: argparse.Namespace, extr
     print(name, json.dumps(scores))
     if options.split == "test":
         record = {"command": " ".join(["fairdomain train", *flags]), "seed": seed, "scores": scores}
-        (RESULTS / task).mkdir(parents=True, exist_ok=True)
-        (RESULTS / task / f"{name}.json").write_text(json.dumps(record, indent=2) + "\n")
+        keep(record, RESULTS / task / f"{name}.json")
 
 
 if __name__ == "__main__":

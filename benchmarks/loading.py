@@ -19,6 +19,7 @@ from pathlib import Path
 
 import datasets
 import numpy as np
+from reports import keep
 
 from fairdomain_hf.data import load_dataset
 from fairdomain_hf.data.simulator import Cohort
@@ -80,11 +81,8 @@ def main() -> None:
         "versions": {"python": platform.python_version(), "datasets": datasets.__version__, "numpy": np.__version__},
         "results": [measure(files) for files in arguments.files],
     }
-    text = json.dumps(report, indent=2) + "\n"
-    print(text, end="")
-    if arguments.output:
-        arguments.output.parent.mkdir(parents=True, exist_ok=True)
-        arguments.output.write_text(text)
+    print(json.dumps(report, indent=2))
+    keep(report, arguments.output)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
+from reports import keep
+
 IMAGE_SIZE, IMAGES_PER_PATIENT = 64, 2
 TRAINING = ["--max-steps", "20", "--rounds", "1", "--save-steps", "15", "--fia", "race", "--use-cpu"]
 
@@ -68,11 +70,8 @@ def main() -> None:
             for name in few
         },
     }
-    text = json.dumps(report, indent=2) + "\n"
-    print(text, end="")
-    if arguments.output:
-        arguments.output.parent.mkdir(parents=True, exist_ok=True)
-        arguments.output.write_text(text)
+    print(json.dumps(report, indent=2))
+    keep(report, arguments.output)
 
 
 if __name__ == "__main__":

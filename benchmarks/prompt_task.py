@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from learning import RESULTS
 from PIL import Image
+from reports import keep
 
 from fairdomain_hf import exit_on_bad_input, load_dataset
 from fairdomain_hf.trainers import Run, evaluate_model, read_flags
@@ -76,8 +77,7 @@ def measure(options: argparse.Namespace, extra: list[str]) -> None:
     print(name, json.dumps(scores))
     if options.split == "test":
         record = {"command": " ".join(["fairdomain train --data TASK", *flags]), "seed": options.seed, "scores": scores}
-        (RESULTS / "prompt-task").mkdir(parents=True, exist_ok=True)
-        (RESULTS / "prompt-task" / f"{name}.json").write_text(json.dumps(record, indent=2) + "\n")
+        keep(record, RESULTS / "prompt-task" / f"{name}.json")
 
 
 if __name__ == "__main__":

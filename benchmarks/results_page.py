@@ -42,7 +42,7 @@ def task_table(task: str) -> str:
 
 def grid_table(grid: str) -> str:
     """From the `scores.csv` of `fairdomain benchmark`. A segmenter's figures are means over its classes."""
-    scores = pd.read_csv(RESULTS / "grids" / grid / "scores.csv").dropna(subset="metric")
+    scores = pd.read_csv(RESULTS / "grids" / grid / "scores.csv", dtype={"class_name": str}).dropna(subset="metric")
     scores = scores[scores["class_name"].fillna("(mean)") == "(mean)"]
     metric, rows = METRIC_NAMES[scores["metric"].iloc[0]], []
     for name, own in scores.groupby("row", sort=False):

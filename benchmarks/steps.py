@@ -27,6 +27,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from reports import keep
 from step_workloads import FULL, PLAIN, SEPARATE_PASSES, SMALL, make_trainer
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -233,9 +234,7 @@ def main() -> None:
         "plan": asdict(plan),
         "results": results,
     }
-    if arguments.output:
-        arguments.output.parent.mkdir(parents=True, exist_ok=True)
-        arguments.output.write_text(json.dumps(report, indent=2) + "\n")
+    keep(report, arguments.output)
     if any("error" in path for case in WORKLOADS for path in results.get(case, {}).values()):
         raise SystemExit(1)
 
