@@ -69,11 +69,13 @@ class FairVLMTrainer(FairTrainer):
 
     def losses(self, batch: Batch, phase: str) -> Losses:
         source, settings = batch.source, self.settings
-        if not (settings.srcp and settings.cpr and settings.cpr_weight):
+        if not (settings.cpr and settings.cpr_weight):
             return super().losses(batch, phase)
         places = [place for place, row in enumerate(batch.source_rows) for _ in self.rewrites[row]]
-        if not places:  # the step still counts towards the logged mean
-            return super().losses(batch, phase) | {"cpr": torch.zeros((), device=self.args.device)}
+        if not places:
+            # Under SRCP, such a step still counts towards the logged mean.
+            idle = {"cpr": torch.zeros((), device=self.args.device)} if settings.srcp else {}
+            return super().losses(batch, phase) | idle
         texts = [text for row in batch.source_rows for text in self.rewrites[row]]
         extra = ExtraPrompts(**self._tokens(texts), images=to_device(np.array(places), self.args.device))
         outputs = self.run(source, extra_prompts=extra)
