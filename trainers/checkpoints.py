@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from accelerate.utils import gather_object
 from safetensors.torch import save_file
 from torch import nn
 from transformers import Trainer
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 from transformers.trainer_utils import rotate_checkpoints, sort_checkpoints
 
 from fairdomain_hf.errors import InputError
@@ -82,6 +84,13 @@ class CheckpointingTrainer(Trainer):
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         for name, array in self._disk_arrays.items():
             array[:] = np.load(Path(resume_from_checkpoint) / f"{name}.npy", mmap_mode="r")
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        if checkpoint is None or str(self.args.device) != "cpu:0":
+            return super()._load_optimizer_and_scheduler(checkpoint)
+        # With several CPU processes, transformers 5.17 loads to "cpu:0", which torch refuses.
+        for part, name in ((self.optimizer, OPTIMIZER_NAME), (self.lr_scheduler, SCHEDULER_NAME)):
+            part.load_state_dict(torch.load(Path(checkpoint) / name, map_location="cpu", weights_only=True))
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         if misfits := load_result.missing_keys + load_result.unexpected_keys:
