@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
+from fairdomain_hf.files import write_whole
+
 
 def keep(report: dict, path: Path | None) -> None:
     if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(report, indent=2) + "\n")
+        write_whole(path, json.dumps(report, indent=2) + "\n")

@@ -1,12 +1,18 @@
 """The one error that users are meant to read."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Bad input. The message names the file, the row and the cure; the command prints it and exits with status 2."""
+
+
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6, spell: Callable[[str], str] = str) -> str:
+    """A sentence to add to a refusal, or nothing if no known name is close."""
+    return "".join(f" Did you mean {spell(guess)}?" for guess in get_close_matches(name, known, 1, cutoff))
 
 
 @contextmanager

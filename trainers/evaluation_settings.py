@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from datasets import DatasetDict, concatenate_datasets
 from fairdomain_hf.data import describe
 from fairdomain_hf.data.cases import SPLITS
 from fairdomain_hf.data.options import LoaderOptions
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.flags import Checked, flag_of, setting
 from fairdomain_hf.groups import Bins, parse_bins, parse_names
 from fairdomain_hf.models import SEGMENTATION
@@ -75,8 +74,7 @@ def settings_from(settings_class: Any, keywords: Mapping[str, Any]) -> Any:
     given = {name: value for name, value in keywords.items() if value is not None}
     for name, value in given.items():
         if name not in types:
-            guesses = "".join(f" Did you mean {flag_of(guess)}?" for guess in get_close_matches(name, types, 1, 0.75))
-            raise InputError(f"There is no setting {flag_of(name)}.{guesses}")
+            raise InputError(f"There is no setting {flag_of(name)}.{did_you_mean(name, types, 0.75, flag_of)}")
         if types[name] in (str, str | None):
             given[name] = as_flag_text("columns" if name in ("label_map", "patient") else name, value)
     return settings_class(**given)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import yaml
 from transformers import TrainingArguments
 
 from fairdomain_hf.data.options import LoaderOptions
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.flags import flag_of, setting
 from fairdomain_hf.groups import Bins, parse_bins, parse_names
 from fairdomain_hf.trainers.methods import METHODS, method_named
@@ -159,8 +158,7 @@ def unknown_setting(name: str, method: str) -> InputError:
     if owners := [objective for objective in OBJECTIVES if name in _names(OBJECTIVES[objective].settings_class)]:
         return InputError(f"{flag_of(name)} is a setting of --objective {' or '.join(owners)}.")
     known = [*_names(Recipe), *_names(method_named(method).settings_class), *_names(TrainingArguments)]
-    guesses = "".join(f" Did you mean {flag_of(guess)}?" for guess in get_close_matches(name, known, 1, 0.75))
-    return InputError(f"{flag_of(name)} is no setting of --method {method}.{guesses}")
+    return InputError(f"{flag_of(name)} is no setting of --method {method}.{did_you_mean(name, known, 0.75, flag_of)}")
 
 
 def read_recipe_file(path: str | Path, as_text: bool = False) -> dict[str, Any]:

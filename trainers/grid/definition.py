@@ -3,14 +3,13 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import yaml
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.flags import flag_of
 from fairdomain_hf.groups import parse_names
 from fairdomain_hf.reports.grid_results import FIGURES, Layout
@@ -139,8 +138,7 @@ def _refuse_misspelt_nulls(settings: Document, where: str) -> None:
     known = all_setting_names()
     for name, value in settings.items():
         if value is None and name not in known:
-            guesses = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, known, 1))
-            raise InputError(f"{where} takes away {name}, which is no setting.{guesses}")
+            raise InputError(f"{where} takes away {name}, which is no setting.{did_you_mean(name, known)}")
 
 
 def _row(name: str, document: Document, shared: Document, inputs: Flags, attributes: list[str]) -> Row:

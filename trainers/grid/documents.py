@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Collection
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.trainers.recipe import RECORD, check_format, read_recipe_file
 
 GRIDS, RECIPES = Path(__file__).parent / "grids", Path(__file__).parent / "recipes"
@@ -78,8 +77,7 @@ def named_values(value: Any, what: str, known: Collection[str] | None = None) ->
     for typed, item in mapping(value, what).items():
         name = typed.replace("-", "_")
         if known is not None and name not in known:
-            guesses = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, known, 1))
-            raise InputError(f"{what} has no {typed!r}.{guesses} It takes: {', '.join(known)}.")
+            raise InputError(f"{what} has no {typed!r}.{did_you_mean(name, known)} It takes: {', '.join(known)}.")
         if name in found:
             raise InputError(f"{what} has {name} twice. Keep one.")
         found[name] = item
