@@ -45,7 +45,7 @@ def test_a_missing_counterfactual_adds_nothing_and_each_is_scored_on_its_own_ima
 def test_dafn_counts_the_original_prompts_alone(tmp_path):
     trainer = trainer_of(tmp_path, per_device_train_batch_size=2)
     batch = trainer.next_batch()
-    assert "cpr" in trainer.losses(batch, "main")
+    assert trainer.losses(batch, "main")["cpr"] > 0
     assert trainer.network.dafn[-1].pending_sums[-1, 0, 0] == batch.source.attention_mask.sum()
 
 
@@ -61,13 +61,15 @@ def test_dafn_counts_the_original_prompts_alone(tmp_path):
 )
 def test_each_part_can_be_switched_off_alone(changes, expected, tmp_path):
     trainer = trainer_of(tmp_path, attributes="race,gender", **changes)
+    losses = trainer.losses(trainer.next_batch(), "main")
     parts = {
         "srcp": any(trainer.rewrites),
-        "cpr": "cpr" in trainer.losses(trainer.next_batch(), "main"),
+        "cpr": "cpr" in losses,
         "dafn": list(trainer.network.config.dafn_groups) == ["gender", "race"],
         "fcl": isinstance(getattr(trainer.memory, "objective", None), FCL),
     }
     assert {part for part, is_on in parts.items() if is_on} == expected
+    assert (losses.get("cpr", 0) > 0) == ("cpr" in expected)
 
 
 def test_without_cpr_the_rewrites_take_turns_with_the_prompt(tmp_path):
