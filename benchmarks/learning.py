@@ -3,7 +3,7 @@
     python benchmarks/learning.py drishti daformer --seeds 0 1 2 --split validation --real-data FOLDER
 
 Settings are chosen with `--split validation`, which keeps nothing. The same command without it then scores the same
-trained models on the test split. `FOLDER` holds the three public sets that docs/results.md describes.
+trained models on the test split. `FOLDER` holds the three public sets that docs/reference/results.md describes.
 """
 
 import argparse
@@ -14,7 +14,8 @@ from pathlib import Path
 from reports import keep
 
 from fairdomain_hf import exit_on_bad_input
-from fairdomain_hf.trainers import Run, evaluate_model, read_flags
+from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.trainers import Run, read_flags
 
 RESULTS = Path(__file__).parent / "results" / "learning"
 RESNET = "--backbone microsoft/resnet-18 --image-size 128 --max-steps 300"

@@ -17,7 +17,8 @@ from PIL import Image
 from reports import keep
 
 from fairdomain_hf import exit_on_bad_input, load_dataset
-from fairdomain_hf.trainers import Run, evaluate_model, read_flags
+from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.trainers import Run, read_flags
 
 NAMES = {1: "neuroretinal rim", 2: "optic cup"}
 SEEN = (

@@ -16,7 +16,7 @@ import datasets
 from fairdomain_hf.data.simulator import Cohort
 from fairdomain_hf.prompts import SRCPSettings, candidates, counterfactuals, describe_yield
 from fairdomain_hf.prompts.similarity import load_encoder
-from fairdomain_hf.tables import read_table
+from fairdomain_hf.tables.rows import read_table
 
 
 def measure(name: str, texts: list[str], show: int) -> None:

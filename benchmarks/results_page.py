@@ -1,4 +1,4 @@
-"""Write the tables of docs/results.md from the scores in `benchmarks/results/`."""
+"""Write the tables of docs/reference/results.md from the scores in `benchmarks/results/`."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "results.md"
 METRIC_NAMES = {"dice": "Dice", "auc": "AUC"}
 GRID_COLUMNS = [("en-face", "overall"), ("slo", "overall"), ("slo", "worst"), ("slo", "gap")]
 FIGURE_NAMES = {"worst": "worst group", "gap": "gap"}

@@ -8,7 +8,7 @@ from typing import Any
 from transformers import AutoConfig, AutoModel, BertTokenizer
 
 from fairdomain_hf.trainers import METHODS, Batch, FairTrainer, Losses, Run
-from fairdomain_hf.trainers.fairvlm import FairVLMTrainer, prompt_regularisation
+from fairdomain_hf.trainers.methods.fairvlm import FairVLMTrainer, prompt_regularisation
 
 COUNTERFACTUALS = 3
 

@@ -4,7 +4,7 @@
     python benchmarks/steps.py --small                               the same on narrow networks, for a CPU
     python benchmarks/steps.py overhead counterfactuals              two comparisons that a CPU can make at full size
 
-A GPU is timed by the clock, and a CPU by the process's CPU time. docs/performance.md describes the cases.
+A GPU is timed by the clock, and a CPU by the process's CPU time. docs/reference/performance.md describes the cases.
 """
 
 import argparse

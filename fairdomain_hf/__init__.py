@@ -16,9 +16,9 @@ _PUBLIC_NAMES = {
     "audit": "scoring",
     "benchmark": "trainers.grid",
     "compare": "scoring",
-    "evaluate_model": "trainers",
+    "evaluate_model": "inference",
     "load_dataset": "data",
-    "predict": "trainers",
+    "predict": "inference",
     "train": "trainers",
     "FairIdentityAttention": "models",
 }
@@ -34,3 +34,4 @@ def __getattr__(name: str) -> Any:
 # Each hook runs when its library is imported, or now if it already has been.
 register_post_import_hook(lambda _: import_module(f"{__name__}.models"), "transformers")
 register_post_import_hook(lambda _: import_module(f"{__name__}.metrics").place_modules(), "evaluate")
+register_post_import_hook(lambda _: import_module(f"{__name__}.inference.pipelines"), "transformers.pipelines")

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.masks import values_in
+from fairdomain_hf.images.masks import values_in
 from fairdomain_hf.scoring import audit
 from fairdomain_hf.scoring.masks import dice_and_iou
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import adjust_p_values
-from fairdomain_hf.tables import cell_text, label_name
+from fairdomain_hf.tables.cells import cell_text, label_name
 
 IGNORED_PIXEL = -100  # torch's mark for pixels that take no part in the loss, with which Trainer also pads
 _MAX_CLASSES = 256

@@ -9,8 +9,8 @@ import pytest
 
 from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers import METHODS, Run, read_flags
-from fairdomain_hf.trainers.recipe import split_options
-from tests.training.tiny import DATA, TINY_CONFIGS, text_encoder
+from fairdomain_hf.trainers.runs.recipe import split_options
+from tests.trainers.tiny import DATA, TINY_CONFIGS, text_encoder
 
 EVERY_GROUP = "simulated:patients=100,size=64"  # fewer patients would all be of one ethnicity
 ROOT = Path(__file__).parents[1]
@@ -70,6 +70,6 @@ def test_a_recipe_is_accepted(recipe, tmp_path):
 
 
 def test_the_results_page_shows_the_committed_scores():
-    page = (ROOT / "docs" / "results.md").read_text()
+    page = (ROOT / "docs" / "reference" / "results.md").read_text()
     assert "| `erm` |" in page
     assert runpy.run_path(ROOT / "benchmarks" / "results_page.py")["with_tables"](page) == page

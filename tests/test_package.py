@@ -16,8 +16,9 @@ import fairdomain_hf
 
 ROOT = Path(__file__).parents[1]
 # "" stands for the modules that lie directly in the package.
-LAYERS = ["", "scoring", "reports", "data", "prompts", "models", "metrics", "trainers", "cli"]
-TORCH_FREE = {"", "scoring", "reports", "data", "metrics"}
+TORCH_FREE = ["", "tables", "images", "scoring", "reports", "data"]
+TRAINERS = [f"trainers.{name}" for name in ("objectives", "engine", "methods", "runs", "grid")]
+LAYERS = [*TORCH_FREE, "prompts", "models", "inference", "metrics", *TRAINERS, "cli"]
 NEED_TORCH = {"torch", "transformers", "accelerate", "peft", "sentence_transformers"}
 
 
@@ -35,12 +36,16 @@ def imports_of(path):
 
 def test_each_layer_imports_only_those_below_it():
     package = ROOT / "fairdomain_hf"
-    assert {path.parent.name for path in package.glob("*/__init__.py")} == set(LAYERS[1:])
+    folders = [*package.glob("*/__init__.py"), *package.glob("trainers/*/__init__.py")]
+    assert {".".join(path.parent.relative_to(package).parts) for path in folders} == {*LAYERS[1:], "trainers"}
     for level, layer in enumerate(LAYERS):
         forbidden = {f"fairdomain_hf.{name}" for name in LAYERS[level + 1 :]} | {"trainers", "metrics", "tests"}
-        if layer in TORCH_FREE:
-            forbidden |= NEED_TORCH | {"fairdomain_hf.prompts", "fairdomain_hf.models"}
-        paths = (package / layer).rglob("*.py") if layer else set(package.glob("*.py")) - {package / "__main__.py"}
+        if level < LAYERS.index(TRAINERS[0]):
+            forbidden.add("fairdomain_hf.trainers")
+        if layer in (*TORCH_FREE, "metrics"):
+            forbidden |= NEED_TORCH | {f"fairdomain_hf.{name}" for name in ("prompts", "models", "inference")}
+        folder = package / layer.replace(".", "/")
+        paths = folder.rglob("*.py") if layer else set(package.glob("*.py")) - {package / "__main__.py"}
         for path in paths:
             misplaced = [name for name in imports_of(path) for each in forbidden if f"{name}.".startswith(f"{each}.")]
             assert misplaced == [], path
@@ -48,9 +53,10 @@ def test_each_layer_imports_only_those_below_it():
 
 def test_a_wheel_holds_every_file_and_registers_the_models_after_transformers_is_imported(tmp_path):
     source = tmp_path / "source"
-    shutil.copytree(
-        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "__pycache__", "*.egg-info")
-    )
+    for folder in ("fairdomain_hf", "trainers", "metrics", "examples"):
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("README.md", "setup.cfg", "pyproject.toml"):
+        shutil.copy(ROOT / name, source)
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source],
         check=True,

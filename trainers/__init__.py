@@ -1,15 +1,13 @@
-"""`train` runs a recipe, `evaluate_model` and `predict` use its model, and the rest is for writing a method."""
+"""`train` runs a recipe, and the rest is for writing a method."""
 
-from fairdomain_hf.flags import setting
-from fairdomain_hf.trainers.base import FairTrainer
-from fairdomain_hf.trainers.engine import Losses, Phase
-from fairdomain_hf.trainers.evaluating import evaluate_model
-from fairdomain_hf.trainers.flags import read_flags
-from fairdomain_hf.trainers.methods import METHODS
-from fairdomain_hf.trainers.pool import Batch, Sample
-from fairdomain_hf.trainers.predicting import predict
-from fairdomain_hf.trainers.run import Run, train
-from fairdomain_hf.trainers.settings import Settings
+from fairdomain_hf.settings import setting
+from fairdomain_hf.trainers.engine.base import FairTrainer
+from fairdomain_hf.trainers.engine.batches import Batch, Sample
+from fairdomain_hf.trainers.engine.phases import Losses, Phase
+from fairdomain_hf.trainers.engine.settings import Settings
+from fairdomain_hf.trainers.methods.registry import METHODS
+from fairdomain_hf.trainers.runs.flags import read_flags
+from fairdomain_hf.trainers.runs.run import Run, train
 
 __all__ = [
     "METHODS",
@@ -20,8 +18,6 @@ __all__ = [
     "Run",
     "Sample",
     "Settings",
-    "evaluate_model",
-    "predict",
     "read_flags",
     "setting",
     "train",

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from fairdomain_hf import __version__
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.flags import with_dashes
+from fairdomain_hf.settings import with_dashes
 
 COMMANDS = {
     "train": "train a model, then audit it on the test split of each domain",

@@ -7,7 +7,7 @@ from pathlib import Path
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import failure_explained
-from fairdomain_hf.flags import add_settings
+from fairdomain_hf.settings import add_settings
 
 
 def main(argv: list[str]) -> None:
@@ -56,7 +56,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
     from fairdomain_hf.data.inspection_text import format_inspection
     from fairdomain_hf.data.layouts import open_layout
     from fairdomain_hf.data.loading import parse_columns
-    from fairdomain_hf.groups import parse_bins, parse_names
+    from fairdomain_hf.tables.groups import parse_bins, parse_names
 
     source = arguments.path or arguments.data or ""
     options = loader_keywords(arguments)
@@ -78,7 +78,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
 def _export(arguments: argparse.Namespace) -> None:
     from fairdomain_hf.data import describe, load_dataset
     from fairdomain_hf.data.export import export_dataset
-    from fairdomain_hf.groups import columns_of, parse_names
+    from fairdomain_hf.tables.groups import columns_of, parse_names
 
     dataset = load_dataset(arguments.path or arguments.data or "", task=arguments.task, **loader_keywords(arguments))
     attributes = columns_of(parse_names(arguments.attributes))

@@ -2,9 +2,9 @@
 
 import argparse
 
-from fairdomain_hf.flags import add_settings
-from fairdomain_hf.trainers import evaluate_model
-from fairdomain_hf.trainers.evaluation_settings import EvaluationSettings
+from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.inference.evaluation.settings import EvaluationSettings
+from fairdomain_hf.settings import add_settings
 
 
 def main(argv: list[str]) -> None:

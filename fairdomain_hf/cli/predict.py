@@ -2,9 +2,9 @@
 
 import argparse
 
-from fairdomain_hf.flags import add_settings
-from fairdomain_hf.trainers import predict
-from fairdomain_hf.trainers.predicting import PredictionSettings
+from fairdomain_hf.inference import predict
+from fairdomain_hf.inference.prediction.command import PredictionSettings
+from fairdomain_hf.settings import add_settings
 
 
 def main(argv: list[str]) -> None:

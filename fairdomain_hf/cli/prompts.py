@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.flags import add_settings
 from fairdomain_hf.prompts import SRCPSettings, candidates, counterfactuals, describe_yield
 from fairdomain_hf.prompts.candidate import ranked
 from fairdomain_hf.prompts.review import prompt_id, write_review
+from fairdomain_hf.settings import add_settings
 
 REVIEW_FILE = "rewrites.csv"
 
@@ -44,7 +44,7 @@ def main(argv: list[str]) -> None:
 def _read_prompts(arguments: argparse.Namespace) -> list[str]:
     """The distinct prompts. A table is read alone, so that its images need not be at hand."""
     from fairdomain_hf.data.loading import load_dataset, parse_columns
-    from fairdomain_hf.tables import read_table
+    from fairdomain_hf.tables.rows import read_table
 
     options, path = loader_keywords(arguments), Path(arguments.table).expanduser()
     if path.is_file() and path.suffix.lower() != ".zip" and not options["prompts"]:

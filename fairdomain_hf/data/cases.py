@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.masks import MaskCoding
+from fairdomain_hf.images.masks import MaskCoding
 
 TASKS = ("segmentation", "classification")
 SPLITS = ("train", "validation", "test")

@@ -11,8 +11,8 @@ from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.data.prompt_table import join_prompts
 from fairdomain_hf.data.splits import assign_splits, hold_out_validation
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.masks import MaskCoding, values_in
-from fairdomain_hf.tables import label_classes
+from fairdomain_hf.images.masks import MaskCoding, values_in
+from fairdomain_hf.tables.cells import label_classes
 
 
 @dataclass

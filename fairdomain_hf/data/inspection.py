@@ -13,8 +13,8 @@ from fairdomain_hf.data.cases import SPLITS, Layout, Problems
 from fairdomain_hf.data.catalogue import Catalogue
 from fairdomain_hf.data.contact_sheet import ContactSheet
 from fairdomain_hf.data.facts import DatasetFacts
-from fairdomain_hf.groups import Bins, assign_groups
-from fairdomain_hf.masks import MaskCoding
+from fairdomain_hf.images.masks import MaskCoding
+from fairdomain_hf.tables.groups import Bins, assign_groups
 
 # Unless they are named, columns with more groups than this are taken for ids or measurements.
 _MOST_GROUPS = 12

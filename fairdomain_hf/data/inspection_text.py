@@ -1,7 +1,7 @@
 """An inspection as text for the terminal."""
 
 from fairdomain_hf.data.inspection import Inspection
-from fairdomain_hf.masks import format_values
+from fairdomain_hf.images.masks import format_values
 
 # A rule of thumb: past this, a difference between the domains' scores may well be one between their patients.
 _CONFOUNDING_DISTANCE = 0.1

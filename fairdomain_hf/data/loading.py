@@ -8,7 +8,8 @@ from datasets import DatasetDict
 from fairdomain_hf.data.builder import build
 from fairdomain_hf.data.cases import LoadOptions
 from fairdomain_hf.data.layouts import open_layout
-from fairdomain_hf.tables import header_name, parse_pairs
+from fairdomain_hf.tables.cells import parse_pairs
+from fairdomain_hf.tables.rows import header_name
 
 
 def load_dataset(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fairdomain_hf.data.cases import Layout
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.masks import MaskCoding
+from fairdomain_hf.images.masks import MaskCoding
 
 MANIFEST = "fairdomain.json"
 FORMAT_VERSION = 1

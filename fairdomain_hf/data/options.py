@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from fairdomain_hf.flags import Checked, setting
+from fairdomain_hf.settings import Checked, setting
 
 
 @dataclass

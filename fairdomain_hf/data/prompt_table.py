@@ -7,7 +7,8 @@ import pandas as pd
 
 from fairdomain_hf.data.cases import Case
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables import locate, read_table
+from fairdomain_hf.tables.cells import locate
+from fairdomain_hf.tables.rows import read_table
 
 _NAME_COLUMNS = ("file_name", "image")
 _TEXT_COLUMNS = ("text", "prompt", "description", "note", "gpt4_summary")

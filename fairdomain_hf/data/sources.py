@@ -15,7 +15,7 @@ from fairdomain_hf.data.cache import cache_folder, stamp
 from fairdomain_hf.data.cases import TASKS
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import written_whole
-from fairdomain_hf.image_files import reading
+from fairdomain_hf.images.decoding import reading
 
 _HUB_PREFIX = r"(hf://datasets/|https://huggingface\.co/datasets/)"
 _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".zip")

@@ -6,7 +6,7 @@ import unicodedata
 
 from fairdomain_hf.data.cases import SPLITS, Case, Problems
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables import SPLIT_NAMES, plain_text
+from fairdomain_hf.tables.cells import SPLIT_NAMES, plain_text
 
 _TRAIN_BELOW, _VALIDATION_BELOW = 0.7, 0.8
 

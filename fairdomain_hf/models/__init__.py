@@ -1,23 +1,19 @@
 """The architectures and their processor. Importing this makes them known to the Auto classes."""
 
-from importlib import import_module
-
-from wrapt import register_post_import_hook
-
+from fairdomain_hf.models.architectures.cdtrans import CDTrans, CDTransConfig
+from fairdomain_hf.models.architectures.classifier import Classifier, ClassifierConfig
+from fairdomain_hf.models.architectures.daformer import DAFormer, DAFormerConfig
+from fairdomain_hf.models.architectures.lvit import LViT, LViTConfig
+from fairdomain_hf.models.architectures.samed import SAMed, SAMedConfig
+from fairdomain_hf.models.architectures.transunet import TransUNet, TransUNetConfig
 from fairdomain_hf.models.auto import register_auto_classes
 from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
-from fairdomain_hf.models.cdtrans import CDTrans, CDTransConfig
-from fairdomain_hf.models.classifier import Classifier, ClassifierConfig
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.dafn import DAFN
-from fairdomain_hf.models.daformer import DAFormer, DAFormerConfig
 from fairdomain_hf.models.fia import FairIdentityAttention
-from fairdomain_hf.models.lvit import LViT, LViTConfig
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.processor import FairProcessor
 from fairdomain_hf.models.prompted import ExtraPrompts
-from fairdomain_hf.models.samed import SAMed, SAMedConfig
-from fairdomain_hf.models.transunet import TransUNet, TransUNetConfig
 
 __all__ = [
     "CLASSIFICATION",
@@ -54,5 +50,3 @@ MODELS: dict[str, type[FairModel]] = {
 }
 
 register_auto_classes(MODELS.values())
-# Pipelines are slow to import, so ours wait until someone wants one.
-register_post_import_hook(lambda _: import_module(f"{__name__}.pipelines"), "transformers.pipelines")

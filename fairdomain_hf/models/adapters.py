@@ -13,8 +13,8 @@ from transformers import MODEL_MAPPING, AutoConfig, AutoModel
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.base import FairModel
+from fairdomain_hf.models.hub.stored import model_place
 from fairdomain_hf.models.lora import PROJECTIONS, add_lora, merged
-from fairdomain_hf.models.prediction import model_place
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE, PEFT_FILE, BASES_FILE = "adapter_model.safetensors", "adapter_config.json", "bases.json"

@@ -8,8 +8,8 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from fairdomain_hf.models.base import FairModel
+from fairdomain_hf.models.hub.shim import TASK_AUTO_CLASSES
 from fairdomain_hf.models.processor import FairProcessor
-from fairdomain_hf.models.shim import TASK_AUTO_CLASSES
 
 
 def register_auto_classes(models: Iterable[type[FairModel]]) -> None:

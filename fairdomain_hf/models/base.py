@@ -13,9 +13,9 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.dafn import DAFN, Moments
 from fairdomain_hf.models.fia import FairIdentityAttention, withhold
+from fairdomain_hf.models.hub.stored import StoredModel
 from fairdomain_hf.models.layers import keep_narrow_shortcuts_channels_first
 from fairdomain_hf.models.outputs import FairOutput
-from fairdomain_hf.models.stored import StoredModel
 
 IGNORE = 255
 SEGMENTATION, CLASSIFICATION = "segmentation", "classification"

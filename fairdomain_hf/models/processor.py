@@ -18,12 +18,12 @@ from transformers.image_processing_utils import BaseImageProcessor
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, group_of, intersect
 from fairdomain_hf.images import read_image
 from fairdomain_hf.models.fia import UNKNOWN
-from fairdomain_hf.models.publishable import Publishable
-from fairdomain_hf.models.shim import in_shim
+from fairdomain_hf.models.hub.publishable import Publishable
+from fairdomain_hf.models.hub.shim import in_shim
 from fairdomain_hf.models.templates import filled, template_fields
+from fairdomain_hf.tables.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, group_of, intersect
 
 Attributes = Mapping[str, Any]
 
@@ -196,6 +196,6 @@ class FairProcessor(Publishable, BaseImageProcessor):
         Path(json_file_path).write_text(json.dumps(self.to_dict() | tokenizer, indent=2) + "\n")
 
     def card_for(self, folder: Path, token: str | bool | None) -> ModelCard:
-        from fairdomain_hf.models.card import processor_card  # slow to import, and prediction does not need it
+        from fairdomain_hf.models.hub.card import processor_card  # slow to import, and prediction does not need it
 
         return processor_card()

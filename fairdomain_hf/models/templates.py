@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fairdomain_hf.groups import group_name
+from fairdomain_hf.tables.groups import group_name
 
 FIELD = re.compile(r"\{\s*([^{}]+?)\s*\}")
 

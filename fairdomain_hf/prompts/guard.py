@@ -16,7 +16,7 @@ from fairdomain_hf.prompts.bound_facts import SEX_BOUND
 from fairdomain_hf.prompts.demographics import ADULT_AGES, Demographics
 from fairdomain_hf.prompts.synonyms import Synonyms
 from fairdomain_hf.prompts.text import AUXILIARIES, CONJUNCTIONS, PREPOSITIONS, tokens
-from fairdomain_hf.tables import read_table
+from fairdomain_hf.tables.rows import read_table
 
 _KINDS = {
     "negation": terms.NEGATIONS,

@@ -8,11 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.flags import SWITCH_WORDS
 from fairdomain_hf.prompts.candidate import Candidate, ranked
 from fairdomain_hf.prompts.settings import SRCPSettings
 from fairdomain_hf.prompts.text import digest
-from fairdomain_hf.tables import locate, plain_text, read_numbers, read_table, write_table
+from fairdomain_hf.settings import SWITCH_WORDS
+from fairdomain_hf.tables.cells import locate, plain_text, read_numbers
+from fairdomain_hf.tables.rows import read_table, write_table
 
 COLUMNS = ["prompt_id", "prompt", "rewrite", "use", "score", "distance", "similarity", "reason"]
 

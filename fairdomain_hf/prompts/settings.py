@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.flags import Checked, setting
+from fairdomain_hf.settings import Checked, setting
 
 RULES = "rules"
 KEY_VARIABLE = "FAIRDOMAIN_GENERATOR_KEY"

@@ -10,7 +10,8 @@ from string import capwords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.synonym_table import ANYWHERE, TABLE, Context
 from fairdomain_hf.prompts.text import Edit, apply_edits, words_before
-from fairdomain_hf.tables import locate, read_table
+from fairdomain_hf.tables.cells import locate
+from fairdomain_hf.tables.rows import read_table
 
 _WORD_START = re.compile(r"(?<![\w/'\u2019-])\w+")
 _WORD_END = r"(?![\w/'\u2019-])"

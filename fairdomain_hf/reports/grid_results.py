@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import INTERSECTION
 from fairdomain_hf.scoring.equity import dispersion
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by, mean_of_all, poolable
+from fairdomain_hf.tables.groups import INTERSECTION
 
 POOLED, CLASS_MEAN = "(pooled)", "(mean)"
 FIGURES = ("disparity", "convergence", "tradeoff")

@@ -10,7 +10,7 @@ from fairdomain_hf.reports.grid_tables import change_frame, change_tables, score
 from fairdomain_hf.reports.markup import to_latex, to_markdown
 from fairdomain_hf.reports.saving import check_folder, json_text, staged
 from fairdomain_hf.scoring import FORMAT_VERSION
-from fairdomain_hf.tables import write_table
+from fairdomain_hf.tables.rows import write_table
 
 TABLE_FILES = ("grid.json", "tables.md", "tables.tex", "scores.csv", "seeds.csv", "changes.csv")
 FIGURE_FILES = tuple(f"{name}.{suffix}" for name in FIGURES for suffix in FORMATS)

@@ -13,7 +13,7 @@ from fairdomain_hf.reports.page import report_page
 from fairdomain_hf.reports.text_tables import LEGEND, audit_tables, change_tables, comparison_parts
 from fairdomain_hf.scoring import Audit, Comparison
 from fairdomain_hf.scoring.results import Record
-from fairdomain_hf.tables import write_table
+from fairdomain_hf.tables.rows import write_table
 
 AUDIT_FILES = ("audit.json", "cases.csv", "report.html", "tables.md", "tables.tex", GALLERY_FILE)
 COMPARISON_FILES = ("comparison.json", "comparison.md", "comparison.tex")

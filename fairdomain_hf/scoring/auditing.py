@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import Bins, group_name, parse_bins, parse_names
 from fairdomain_hf.scoring.cases import check_attributes, number_patients, patient_ids, prepare_cases, split_domains
 from fairdomain_hf.scoring.changes import Side, changes_between
 from fairdomain_hf.scoring.mask_files import MASK_COLUMNS, OnCase, score_mask_files
@@ -19,7 +18,9 @@ from fairdomain_hf.scoring.results import Record, Result, group_rows, score_part
 from fairdomain_hf.scoring.settings import DEFAULT_MARGIN, Settings
 from fairdomain_hf.scoring.stored import FORMAT_VERSION
 from fairdomain_hf.scoring.summaries import adjust_p_values, headline, summarise
-from fairdomain_hf.tables import SPLIT_NAMES, locate, parse_pairs, read_table, rename_columns
+from fairdomain_hf.tables.cells import SPLIT_NAMES, locate, parse_pairs
+from fairdomain_hf.tables.groups import Bins, group_name, parse_bins, parse_names
+from fairdomain_hf.tables.rows import read_table, rename_columns
 
 Names = str | Iterable[str] | None
 
@@ -76,9 +77,10 @@ def audit(
     spacing: Spacing | float = None,
     on_case: OnCase | None = None,
 ) -> Audit:
-    """Audit a model's predictions, a row per case. `frame` may be a table's path. See docs/audit.md for the options.
+    """Audit a model's predictions, a row per case. `frame` may be a table's path.
 
     Mask files are looked for in `folder`, which defaults to the table's own, and `on_case` sees each scored pair.
+    The options are those of docs/reference/audit.md.
     """
     settings = Settings(
         attributes=parse_names(attributes),

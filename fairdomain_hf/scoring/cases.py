@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import assign_groups, columns_of, group_name
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.tables import (
+from fairdomain_hf.tables.cells import (
     MISSING,
     NEGATIVE_AND_POSITIVE,
     cell_text,
@@ -18,6 +17,7 @@ from fairdomain_hf.tables import (
     plain_text,
     read_numbers,
 )
+from fairdomain_hf.tables.groups import assign_groups, columns_of, group_name
 
 MAX_GROUPS = 50
 MASK_METRICS = ("dice", "iou", "hd95")

@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import columns_of, group_name, parse_names
 from fairdomain_hf.scoring.auditing import Audit, Names, sides_of
 from fairdomain_hf.scoring.cases import prepare_cases
 from fairdomain_hf.scoring.changes import Side, changes_between
@@ -17,7 +16,8 @@ from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.stored import FORMAT_VERSION, audit_folder, read_audit
 from fairdomain_hf.scoring.summaries import adjust_p_values
-from fairdomain_hf.tables import read_table
+from fairdomain_hf.tables.groups import columns_of, group_name, parse_names
+from fairdomain_hf.tables.rows import read_table
 
 Run = Audit | str | Path
 

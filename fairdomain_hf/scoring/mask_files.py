@@ -10,10 +10,10 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding, read_image, read_mask, read_spacing
-from fairdomain_hf.masks import PaletteWatch, values_in
+from fairdomain_hf.images.masks import PaletteWatch, values_in
 from fairdomain_hf.scoring.cases import MASK_METRICS, columns_named
 from fairdomain_hf.scoring.masks import Spacing, score_masks
-from fairdomain_hf.tables import cell_text, locate, read_spacings, resolve_path
+from fairdomain_hf.tables.cells import cell_text, locate, read_spacings, resolve_path
 
 MASK_COLUMNS = ["mask_file_name", "prediction_file_name"]
 

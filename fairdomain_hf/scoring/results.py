@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.groups import assign_groups, band_names, edges_of
 from fairdomain_hf.scoring.equity import SCALINGS, dispersion, equity_scaled, scale_columns
 from fairdomain_hf.scoring.estimators import CalibrationError, Estimator
 from fairdomain_hf.scoring.intervals import GapTest, gap_test, score_interval
 from fairdomain_hf.scoring.measures import Measure
 from fairdomain_hf.scoring.resampling import Resampled, Scale, correlations, normal_draws, resample, strata_of
 from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.tables.groups import assign_groups, band_names, edges_of
 
 MIN_PATIENTS_TESTED = 20
 MIN_PATIENTS_SHOWN = 5

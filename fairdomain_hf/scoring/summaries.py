@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from fairdomain_hf.groups import INTERSECTION
 from fairdomain_hf.scoring.equity import dispersion, equity_scaled
 from fairdomain_hf.scoring.intervals import ALPHA, holm
 from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.tables.groups import INTERSECTION
 
 
 def summarise(results: list[Record], scaling: str) -> list[Record]:

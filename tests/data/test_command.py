@@ -18,7 +18,7 @@ from fairdomain_hf.images import OUTLINE_COLOURS
 from tests.data import harvard_files
 from tests.data.helpers import all_rows, column, disc, make_folder, picture, save
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs" / "reference"
 
 
 def data(*words):

@@ -5,8 +5,8 @@ from transformers import AutoConfig, AutoModel
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import CDTrans
-from fairdomain_hf.models.cdtrans import attend, drop_branch
-from tests.training.tiny import RESNET, VIT
+from fairdomain_hf.models.architectures.cdtrans import attend, drop_branch
+from tests.trainers.tiny import RESNET, VIT
 
 GROUPS = {"sex": ["female", "male"]}
 

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModel
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import Classifier
-from tests.training.tiny import DATA, RESNET, VIT
+from tests.trainers.tiny import DATA, RESNET, VIT
 
 GROUPS = {"sex": ["female", "male"]}
 BACKBONES = {

@@ -3,7 +3,7 @@ import torch
 from transformers import AutoModel
 
 from fairdomain_hf.models import DAFN, MODELS
-from tests.training.tiny import TINY_CONFIGS, differing, prepared, state_of
+from tests.trainers.tiny import TINY_CONFIGS, differing, prepared, state_of
 
 IDS = torch.tensor([[1]] * 4 + [[2]] * 4)
 

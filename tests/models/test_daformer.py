@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForImageClassification
 
 from fairdomain_hf import InputError
 from fairdomain_hf.models import DAFormer, DAFormerConfig
-from fairdomain_hf.models.daformer import default_head_width
+from fairdomain_hf.models.architectures.daformer import default_head_width
 
 WIDTHS = {"hidden_sizes": [8, 16, 16, 32], "depths": [1, 1, 1, 1]}
 BACKBONES = {

@@ -8,7 +8,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import MODELS, ExtraPrompts, FairProcessor, LViT, LViTConfig, SAMed, SAMedConfig
 from fairdomain_hf.models.lora import add_lora
 from fairdomain_hf.models.text import load_tokenizer
-from tests.training.tiny import SAM, TINY_CONFIGS, differing, prepared, text_encoder, trained
+from tests.trainers.tiny import SAM, TINY_CONFIGS, differing, prepared, text_encoder, trained
 
 PROMPTED = ["samed", "lvit"]
 IMAGE = torch.arange(40 * 50).view(40, 50).byte().numpy()

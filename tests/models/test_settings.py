@@ -3,7 +3,7 @@
 import pytest
 
 from fairdomain_hf.errors import InputError
-from tests.training.tiny import prepared
+from tests.trainers.tiny import prepared
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from transformers import AutoConfig, AutoModel, AutoModelForImageClassification,
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import TransUNet, TransUNetConfig
-from fairdomain_hf.models.transunet_encoder import bit_config
-from fairdomain_hf.trainers.losses import dice_loss
-from tests.training.tiny import RESNET, VIT, differing, prepared
+from fairdomain_hf.models.architectures.transunet_encoder import bit_config
+from fairdomain_hf.models.losses import dice_loss
+from tests.trainers.tiny import RESNET, VIT, differing, prepared
 
 BIT = {"model_type": "bit", "embedding_size": 8, "hidden_sizes": [8, 16, 24, 32], "depths": [1] * 4, "num_groups": 2}
 

@@ -12,7 +12,7 @@ from fairdomain_hf.cli import main
 from fairdomain_hf.data.simulator import Cohort
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals
-from fairdomain_hf.tables import read_table, write_table
+from fairdomain_hf.tables.rows import read_table, write_table
 
 NOTES = [Cohort().patient(0).note, "-Fever, dry cough and dyspnoea.\nCRP \u2265 5 \u00b5g.", "=1+1"]
 
@@ -119,7 +119,7 @@ def test_bad_input_is_refused_and_a_review_is_never_overwritten(table, words, me
 
 
 def test_the_manuals_commands_run(encoder, tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "prompts.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "prompts.md").read_text()
     commands = re.findall(r"^fairdomain (prompts simulated.*)", page, re.MULTILINE)
     monkeypatch.chdir(tmp_path)
     assert [main(shlex.split(command, comments=True)) for command in commands] == [0, 0]

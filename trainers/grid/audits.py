@@ -10,21 +10,21 @@ from datasets import DatasetDict
 
 from fairdomain_hf.data import describe, load_dataset
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
+from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import written_whole
-from fairdomain_hf.flags import add_settings, flag_of
-from fairdomain_hf.groups import columns_of
+from fairdomain_hf.inference.auditing import EVERY_SPLIT, AuditPlan
+from fairdomain_hf.inference.evaluation.command import evaluate_model
+from fairdomain_hf.inference.evaluation.protocols import NEEDS, NONE, PROTOCOL_OF, parse_protocols
+from fairdomain_hf.inference.evaluation.settings import EvaluationSettings, plan_evaluation
+from fairdomain_hf.inference.model_inputs import told_frame
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.tables import plain_text
-from fairdomain_hf.trainers.auditing import EVERY_SPLIT, AuditPlan
-from fairdomain_hf.trainers.evaluating import evaluate_model
-from fairdomain_hf.trainers.evaluation_settings import EvaluationSettings, plan_evaluation, settings_from
+from fairdomain_hf.settings import add_settings, flag_of, settings_from
+from fairdomain_hf.tables.cells import plain_text
+from fairdomain_hf.tables.groups import columns_of
 from fairdomain_hf.trainers.grid.definition import Grid, Row
 from fairdomain_hf.trainers.grid.identity import audit_name
-from fairdomain_hf.trainers.model_inputs import told_frame
-from fairdomain_hf.trainers.pool import metadata
-from fairdomain_hf.trainers.protocols import NEEDS, NONE, PROTOCOL_OF, parse_protocols
-from fairdomain_hf.trainers.recipe import RECORD
+from fairdomain_hf.trainers.runs.recipe import RECORD
 
 
 class Datasets:

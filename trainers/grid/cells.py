@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from fairdomain_hf.data import describe
+from fairdomain_hf.data.selecting import refuse_absent_attributes
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.flags import flag_of
+from fairdomain_hf.inference.evaluation.protocols import protocols_for
+from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION
-from fairdomain_hf.models.prediction import Predictor
 from fairdomain_hf.reports.grid_results import METRICS, simple_attributes
-from fairdomain_hf.trainers.assembly import model_class_of
-from fairdomain_hf.trainers.flags import read_flags
+from fairdomain_hf.settings import flag_of
 from fairdomain_hf.trainers.grid.audits import Datasets, Scoring, Untrained, plan_scoring
 from fairdomain_hf.trainers.grid.definition import Flags, Grid, Row
 from fairdomain_hf.trainers.grid.identity import run_identity, run_name
 from fairdomain_hf.trainers.grid.isolation import isolated, quick_collections
-from fairdomain_hf.trainers.protocols import protocols_for
-from fairdomain_hf.trainers.recipe import split_options
-from fairdomain_hf.trainers.run import Run
-from fairdomain_hf.trainers.selecting import refuse_absent_attributes
+from fairdomain_hf.trainers.runs.assembly import model_class_of
+from fairdomain_hf.trainers.runs.flags import read_flags
+from fairdomain_hf.trainers.runs.recipe import split_options
+from fairdomain_hf.trainers.runs.run import Run
 
 DONE, FAILED, NOT_RUN = "done", "failed", "not run"
 CELLS, LOGS = "cells", "logs"

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from fairdomain_hf.inference.evaluation.command import PROTOCOLS_FOLDER
+from fairdomain_hf.inference.evaluation.protocols import REWORDED
 from fairdomain_hf.reports.grid_results import POOLED, GridResults, Line, figures_of, score_frame, simple_attributes
 from fairdomain_hf.scoring import read_audit
 from fairdomain_hf.scoring.results import Record
-from fairdomain_hf.trainers.evaluating import PROTOCOLS_FOLDER
 from fairdomain_hf.trainers.grid.cells import DONE, FAILED, LAUNCH_FILE, Cell
 from fairdomain_hf.trainers.grid.definition import Grid
 from fairdomain_hf.trainers.grid.paired import paired_changes, read_cases
-from fairdomain_hf.trainers.protocols import REWORDED
-from fairdomain_hf.trainers.recipe import RECORD, read_recipe_file
-from fairdomain_hf.trainers.run import HISTORY_FILE
-from fairdomain_hf.trainers.run_folder import RECIPE_FILE
+from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
+from fairdomain_hf.trainers.runs.recipe import RECORD, read_recipe_file
+from fairdomain_hf.trainers.runs.run import HISTORY_FILE
 
 Seeds = dict[tuple[str, str], list[Cell]]  # by row and attribute
 

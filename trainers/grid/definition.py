@@ -10,12 +10,12 @@ from typing import Any
 import yaml
 
 from fairdomain_hf.errors import InputError, did_you_mean
-from fairdomain_hf.flags import flag_of
-from fairdomain_hf.groups import parse_names
 from fairdomain_hf.reports.grid_results import FIGURES, Layout
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
+from fairdomain_hf.settings import as_flag_text, flag_of
+from fairdomain_hf.tables.groups import parse_names
 from fairdomain_hf.trainers.grid.documents import GRIDS, Document, find_file, named_values, read_document, read_recipe
-from fairdomain_hf.trainers.recipe import all_setting_names, as_flag_text
+from fairdomain_hf.trainers.runs.recipe import all_setting_names
 
 REQUIRED_BUDGET = ("max_steps", "per_device_train_batch_size", "image_size")
 BUDGET = (*REQUIRED_BUDGET, "gradient_accumulation_steps")

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from fairdomain_hf.errors import InputError, did_you_mean
-from fairdomain_hf.trainers.recipe import RECORD, check_format, read_recipe_file
+from fairdomain_hf.trainers.runs.recipe import RECORD, check_format, read_recipe_file
 
 GRIDS, RECIPES = Path(__file__).parent / "grids", Path(__file__).parent / "recipes"
 _MERGED = ("inputs", "defaults", "budget", "settings", "evaluate")

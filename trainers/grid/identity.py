@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from fairdomain_hf.models import MODELS
-from fairdomain_hf.trainers.base import FairTrainer
-from fairdomain_hf.trainers.methods import method_named
+from fairdomain_hf.trainers.engine.base import FairTrainer
+from fairdomain_hf.trainers.methods.registry import method_named
 from fairdomain_hf.trainers.objectives import Objective
-from fairdomain_hf.trainers.recipe import RECORD, objective_named
-from fairdomain_hf.trainers.run_folder import NOT_COMPARED
+from fairdomain_hf.trainers.runs.folder import NOT_COMPARED
+from fairdomain_hf.trainers.runs.recipe import RECORD, objective_named
 
 # Settings that may name a folder of weights. The data and the counterfactual prompts have fingerprints of their own.
 _WEIGHTS = ("model", "backbone", "text_encoder")

@@ -21,7 +21,7 @@ from fairdomain_hf.scoring.intervals import ALPHA
 from fairdomain_hf.scoring.measures import Measure
 from fairdomain_hf.scoring.results import Record, group_rows
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.tables import read_table
+from fairdomain_hf.tables.rows import read_table
 
 
 class Audited(NamedTuple):

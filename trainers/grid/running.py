@@ -15,9 +15,9 @@ from fairdomain_hf.reports.wording import printable
 from fairdomain_hf.trainers.grid.cells import DONE, LAUNCH_FILE, Cell
 from fairdomain_hf.trainers.grid.identity import run_identity, run_name
 from fairdomain_hf.trainers.grid.isolation import isolated, quick_collections
-from fairdomain_hf.trainers.recipe import read_recipe_file
-from fairdomain_hf.trainers.run import Run
-from fairdomain_hf.trainers.run_folder import RECIPE_FILE
+from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
+from fairdomain_hf.trainers.runs.recipe import read_recipe_file
+from fairdomain_hf.trainers.runs.run import Run
 
 
 def shard_of(cells: list[Cell], number: int, count: int) -> list[list[Cell]]:

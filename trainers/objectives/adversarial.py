@@ -8,8 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from fairdomain_hf.flags import setting
 from fairdomain_hf.models import FairOutput
+from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from fairdomain_hf.flags import Checked, setting
 from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION, FairOutput
+from fairdomain_hf.settings import Checked, setting
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
 SumOverRanks = Callable[[Tensor], Tensor]

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.flags import setting
 from fairdomain_hf.models import SEGMENTATION, FairOutput
-from fairdomain_hf.trainers.losses import soft_dice
+from fairdomain_hf.models.losses import soft_dice
+from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, SumOverRanks, group_totals, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 

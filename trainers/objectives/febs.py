@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from fairdomain_hf.flags import setting
 from fairdomain_hf.models import SEGMENTATION, FairOutput
-from fairdomain_hf.trainers.losses import dice_loss_from, dice_terms
+from fairdomain_hf.models.losses import dice_loss_from, dice_terms
+from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, SumOverRanks, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 

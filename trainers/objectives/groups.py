@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import Bins, assign_groups
+from fairdomain_hf.tables.groups import Bins, assign_groups
 
 UNKNOWN_GROUP = -1
 MAX_GROUPS = 256

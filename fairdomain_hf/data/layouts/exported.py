@@ -11,8 +11,8 @@ import pyarrow.parquet
 from PIL import Image
 
 from fairdomain_hf.data.cases import ONE_DOMAIN, SPLITS, Case, Layout, LoadOptions, Problems
-from fairdomain_hf.image_files import decode_pillow, reading
 from fairdomain_hf.images import read_image
+from fairdomain_hf.images.decoding import decode_pillow, reading
 
 Group = Callable[[Path, int], pyarrow.Table]
 

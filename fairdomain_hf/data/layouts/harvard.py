@@ -14,10 +14,11 @@ from fairdomain_hf.data.layouts.harvard_release import SLO_KEYS, Keys, Release, 
 from fairdomain_hf.data.layouts.npz import read_picture, read_scalars
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.image_files import reading
 from fairdomain_hf.images import read_image
-from fairdomain_hf.masks import MaskCoding, as_mask, values_in
-from fairdomain_hf.tables import SPLIT_NAMES, read_table, rename_columns, respelled
+from fairdomain_hf.images.decoding import reading
+from fairdomain_hf.images.masks import MaskCoding, as_mask, values_in
+from fairdomain_hf.tables.cells import SPLIT_NAMES
+from fairdomain_hf.tables.rows import read_table, rename_columns, respelled
 
 _SUMMARY_COLUMN = "gpt4_summary"
 _TABLE_COLUMNS = ("file_name", *FIELDS, "note", "text", _SUMMARY_COLUMN, "use")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.groups import group_name
+from fairdomain_hf.tables.groups import group_name
 
 # A value's position is its code. -1 is unknown.
 CODES = {

@@ -10,7 +10,7 @@ from fairdomain_hf.data.cases import ONE_DOMAIN, TASKS
 from fairdomain_hf.data.layouts.npz import read_scalars
 from fairdomain_hf.data.sources import list_files, unpack
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables import SPLIT_NAMES
+from fairdomain_hf.tables.cells import SPLIT_NAMES
 
 # In each, the public name comes first.
 SLO_KEYS = ("slo_fundus", "fundus_slo", "fundus")

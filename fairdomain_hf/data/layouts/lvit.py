@@ -6,8 +6,9 @@ from pathlib import Path, PureWindowsPath
 from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.prompt_table import first_column
 from fairdomain_hf.images import read_image, read_mask
-from fairdomain_hf.masks import MaskCoding
-from fairdomain_hf.tables import locate, read_table
+from fairdomain_hf.images.masks import MaskCoding
+from fairdomain_hf.tables.cells import locate
+from fairdomain_hf.tables.rows import read_table
 
 _SPLIT_FOLDERS = {"train_folder": "train", "val_folder": "validation", "test_folder": "test"}
 _SHEET_SUFFIXES = (".xlsx", ".csv")

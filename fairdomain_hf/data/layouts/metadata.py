@@ -8,8 +8,9 @@ from fairdomain_hf.data.cases import ONE_DOMAIN, Case, Layout, LoadOptions, Prob
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import read_image, read_spacing
-from fairdomain_hf.masks import PaletteWatch
-from fairdomain_hf.tables import MISSING, label_name, locate, read_spacings, read_table, resolve_path
+from fairdomain_hf.images.masks import PaletteWatch
+from fairdomain_hf.tables.cells import MISSING, label_name, locate, read_spacings, resolve_path
+from fairdomain_hf.tables.rows import read_table
 
 KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain", "split", "text", "spacing")
 # Rows hold the decoded files under these names, so no attribute can have them.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.image_files import as_picture, check_shape, reading
+from fairdomain_hf.images.decoding import as_picture, check_shape, reading
 
 _LARGEST_SCALAR = 4096  # bytes
 

@@ -8,7 +8,7 @@ import numpy as np
 from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.simulator import MODALITIES, Cohort
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.masks import MaskCoding
+from fairdomain_hf.images.masks import MaskCoding
 
 
 class SimulatedLayout(Layout):

@@ -13,7 +13,7 @@ from fairdomain_hf.data.manifest import write_manifest
 from fairdomain_hf.data.output import new_folder
 from fairdomain_hf.data.simulator import MODALITIES, Cohort, Patient
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables import write_table
+from fairdomain_hf.tables.rows import write_table
 
 LAYOUTS = ("metadata", "fairdomain", "fairseg", "fairvlmed")
 

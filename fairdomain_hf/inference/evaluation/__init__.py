@@ -1,0 +1,1 @@
+"""`fairdomain evaluate` and its protocols."""

@@ -1,0 +1,153 @@
+"""`transformers.pipeline` for our models. Any other model still gets transformers' own pipeline class.
+
+The stock classes would drop `attributes` and `text` without a word, clip 16-bit images, and fail on batches.
+"""
+
+import base64
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+from urllib.request import urlopen
+
+import numpy as np
+from datasets import Column, Dataset
+from transformers.pipelines import PIPELINE_REGISTRY
+from transformers.pipelines.image_classification import ImageClassificationPipeline
+from transformers.pipelines.image_segmentation import ImageSegmentationPipeline
+from transformers.utils import ModelOutput
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import read_image
+from fairdomain_hf.images.decoding import reading
+from fairdomain_hf.inference.predictor import Predictor
+from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
+
+TOLD = ("attributes", "text")
+_BASE64 = re.compile(r"[A-Za-z0-9+/\s]{64,}={0,2}\s*")
+
+
+@dataclass(frozen=True)
+class _Paired:
+    """An input with its own share of the keywords that were given as lists."""
+
+    item: Any
+    keywords: dict[str, Any]
+
+
+class FairPipeline:
+    """An input is an image, or a row with `image`, and optionally `text` and either `attributes` or their columns.
+
+    The keywords `attributes` and `text` hold for every input that has none of its own. Given with a list of inputs,
+    they may be lists too.
+    """
+
+    stock_class: ClassVar[Any]
+    model_task: ClassVar[str]
+    model: Any
+    image_processor: Any
+    _load_video_processor = False  # looking for one would stop to ask whether to run the model's code
+
+    def __new__(cls, model: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if model is None or isinstance(model, FairModel):
+            return super().__new__(cls)
+        return cls.stock_class(*args, model=model, **kwargs)
+
+    def __init__(self, model: FairModel, **kwargs: Any) -> None:
+        if model.task != self.model_task:
+            raise InputError(f'This model does {model.task}. Use pipeline("image-{model.task}").')
+        kwargs.pop("tokenizer", None)  # the processor has its own, and pads by itself
+        self.stock_class.__init__(self, model=model, **kwargs)
+
+    def check_model_type(self, supported_models: Any) -> None:
+        """transformers' list holds only its own models."""
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """The model with its card, and then the processor, privately unless `private=False`."""
+        self.model.push_to_hub(repo_id, **options)
+        return self.image_processor.push_to_hub(repo_id, **options)
+
+    def __call__(self, inputs: Any = None, **kwargs: Any) -> Any:
+        inputs = kwargs.pop("images", inputs)
+        inputs = list(inputs) if isinstance(inputs, tuple) else inputs
+        inputs = (row for row in inputs) if isinstance(inputs, Dataset | Column) else inputs
+        lists = {name: kwargs.pop(name) for name in TOLD if isinstance(kwargs.get(name), list | tuple)}
+        for name, values in lists.items():
+            if not isinstance(inputs, list) or len(values) != len(inputs):
+                raise InputError(f"There is {name} for {len(values)} images. Give a list of as many images.")
+        if lists:
+            inputs = [_Paired(item, {name: lists[name][row] for name in lists}) for row, item in enumerate(inputs)]
+        return self.stock_class.__call__(self, inputs, **kwargs)
+
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        told = {name: kwargs.pop(name) for name in TOLD if name in kwargs}
+        preprocess, forward, postprocess = self.stock_class._sanitize_parameters(self, **kwargs)
+        preprocess.pop("subtask", None)
+        return preprocess | told, forward, postprocess
+
+    def preprocess(self, item: Any, timeout: float | None = None, **told: Any) -> Any:
+        if isinstance(item, _Paired):
+            item, told = item.item, told | item.keywords
+        attributes, text = told.get("attributes"), told.get("text")
+        if not isinstance(attributes, Mapping | None):
+            raise InputError(f'attributes is {attributes!r}. Give each value its name, as in {{"race": "Black"}}.')
+        if isinstance(item, Mapping):
+            if "image" not in item:
+                raise InputError(f"A row needs an `image`. This one has: {', '.join(map(str, item))}.")
+            columns = {name: value for name, value in item.items() if name not in ("image", *TOLD)}
+            attributes = {**(attributes or {}), **columns, **(item.get("attributes") or {})}
+            item, text = item["image"], _prompt(item.get("text")) or text
+        image = _read(item, timeout)
+        inputs = self.image_processor(images=[image], attributes=[attributes], text=[_prompt(text)])
+        return {**inputs, "target_size": [image.shape[:2]]}
+
+    def _forward(self, inputs: dict[str, Any]) -> ModelOutput:
+        sizes = inputs.pop("target_size")
+        logits = Predictor(self.model, self.image_processor).run(inputs).logits
+        return ModelOutput({"logits": logits, "target_size": sizes})
+
+
+class FairSegmentationPipeline(FairPipeline, ImageSegmentationPipeline):
+    stock_class = ImageSegmentationPipeline
+    model_task = SEGMENTATION
+
+
+class FairClassificationPipeline(FairPipeline, ImageClassificationPipeline):
+    stock_class = ImageClassificationPipeline
+    model_task = CLASSIFICATION
+
+
+def register_pipelines() -> None:
+    """A task that another package has taken over is left to it."""
+    for pipeline in (FairSegmentationPipeline, FairClassificationPipeline):
+        task, stock = PIPELINE_REGISTRY.supported_tasks[f"image-{pipeline.model_task}"], pipeline.stock_class
+        if task["impl"] in (stock, f"{stock.__module__}.{stock.__name__}"):
+            task["impl"] = pipeline
+
+
+def _prompt(text: Any) -> str | None:
+    """Blank text is missing text, as in a table."""
+    return text if isinstance(text, str) and text.strip() else None
+
+
+def _read(image: Any, timeout: float | None) -> np.ndarray:
+    """URLs and base64 are taken as in any pipeline, and then read as a file is, at their full depth."""
+    if not isinstance(image, str) or os.path.exists(image):
+        return read_image(image)
+    if image.startswith(("http://", "https://", "data:")):
+        with reading("The image's URL"), urlopen(image, timeout=timeout) as response:
+            content = response.read()
+    elif _BASE64.fullmatch(image):
+        with reading("The base64 image"):
+            content = base64.b64decode(image)
+    else:
+        return read_image(image)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "received-image").write_bytes(content)
+        return read_image(path)
+
+
+register_pipelines()

@@ -1,0 +1,1 @@
+"""A table's rows, and its cells as numbers, labels, ids, domains and groups. Nothing here imports torch."""

@@ -1,0 +1,144 @@
+"""A table's cells as text, numbers, labels and paths."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairdomain_hf.errors import InputError
+
+MISSING = frozenset({"", "unknown", "n/a", "#n/a", "na", "nan", "null"})
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+NEGATIVE_AND_POSITIVE = [
+    ("0", "1"),
+    ("-1", "1"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("false", "true"),
+    ("negative", "positive"),
+    ("neg", "pos"),
+    ("absent", "present"),
+    ("normal", "abnormal"),
+]
+UNCLEAR_THOUSANDS = "which may hold decimals or thousands. Save it without thousands separators."
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
+
+
+def locate(frame: pd.DataFrame, row: object = None) -> str:
+    """The start of a message: the table's file if it has one, and the row."""
+    table = frame.attrs.get("path", "the table")
+    return table if row is None else f"{table}, row {row}"
+
+
+def read_numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
+    """A column as floats, NaN where it is empty. Decimal commas and a column of percentages are understood."""
+    if column not in frame.columns:
+        raise InputError(f"{locate(frame)}: there is no column {column!r}. The columns are: {', '.join(frame)}.")
+
+    def refuse(position: int, problem: str) -> InputError:
+        cell = str(frame[column].iloc[position])
+        return InputError(f"{locate(frame, frame.index[position])}: {column} is {cell!r}, {problem}")
+
+    if pd.api.types.is_numeric_dtype(frame[column]):
+        numbers = frame[column].to_numpy(dtype=float, na_value=np.nan, copy=True)
+    else:
+        cells = (plain_text(cell).replace("\u2212", "-") for cell in frame[column].tolist())
+        filled = {position: cell for position, cell in enumerate(cells) if cell not in MISSING}
+        percent = all(cell.endswith("%") for cell in filled.values())
+        filled = {position: cell.rstrip("% ") if percent else cell for position, cell in filled.items()}
+        unclear = unclear_thousands(filled.values())
+        numbers = np.full(len(frame), np.nan)
+        for position, cell in filled.items():
+            if not NUMBER.fullmatch(cell):
+                raise refuse(position, "which is not a number. Write a plain number or leave the cell empty.")
+            if cell in unclear:
+                raise refuse(position, UNCLEAR_THOUSANDS)
+            numbers[position] = float(cell.replace(",", ".")) / (100 if percent else 1)
+    if np.isinf(numbers).any():
+        raise refuse(int(np.isinf(numbers).argmax()), "which is not a finite number. Correct or remove the row.")
+    return numbers
+
+
+def read_spacings(frame: pd.DataFrame) -> list[tuple[float, float] | None]:
+    """Each row's millimetres between rows and between columns of pixels, where the column `spacing` states them."""
+    steps = read_numbers(frame, "spacing").tolist() if "spacing" in frame.columns else [np.nan] * len(frame)
+    for row, step in zip(frame.index, steps, strict=True):
+        if step <= 0:
+            cure = "Write the millimetres between pixels, or nothing."
+            raise InputError(f"{locate(frame, row)}: spacing is {step:g}. {cure}")
+    return [None if np.isnan(step) else (step, step) for step in steps]
+
+
+def resolve_path(folder: Path, cell: str) -> Path:
+    """The file that a cell names, relative to the table's folder, with either kind of separator."""
+    return folder / cell.strip().replace("\\", "/")
+
+
+def parse_pairs(text: str | None) -> dict[str, str]:
+    """`"a=b,c=d"` as `{"a": "b", "c": "d"}`."""
+    pairs: dict[str, str] = {}
+    for pair in filter(str.strip, (text or "").split(",")):
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not key or not value or key in pairs:
+            raise InputError(f"Cannot read {text!r} at {pair.strip()!r}. Write name=value,name=value, each name once.")
+        pairs[key] = value
+    return pairs
+
+
+def label_name(value: object) -> str | None:
+    """A label's class name, or None if it is missing. `1`, `1.0` and ` 1 ` are one class."""
+    name = plain_text(value)
+    if NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
+        return str(int(number))
+    return None if name in MISSING else name
+
+
+def label_classes(values: Iterable[object], positive: object = None) -> list[str]:
+    """Class names in index order. Of two classes, the positive one is last."""
+    found = {name for value in set(values) if (name := label_name(value)) is not None}
+    names = sorted(found, key=lambda name: (int(name) if re.fullmatch(r"-?\d+", name) else math.inf, name))
+    listed = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
+    if names[:3] == ["-1", "0", "1"]:
+        raise InputError(f"The labels are {listed}. If -1 means no label, empty those cells; else name the classes.")
+    if positive is not None:
+        chosen = label_name(positive)
+        if chosen not in names or len(names) > 2:
+            raise InputError(f"--positive-label {positive} must be one of two labels, but the labels are {listed}.")
+        return sorted(names, key=lambda name: name == chosen)
+    if len(names) != 2:
+        return names
+    for first, second in (names, names[::-1]):
+        if (first, second) in NEGATIVE_AND_POSITIVE or re.fullmatch(rf"(no|non|not)[ _-]?{re.escape(second)}", first):
+            return [first, second]
+    raise InputError(f"The labels are {listed}, and it is unclear which is positive. Name it with --positive-label.")
+
+
+def cell_text(value: object) -> str:
+    """Any cell as trimmed text, empty if it is missing."""
+    if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return str(value).strip(PADDING)
+
+
+def plain_text(value: object) -> str:
+    """A cell in the form in which names are matched: lower case, single spaces, one Unicode spelling."""
+    return " ".join(unicodedata.normalize("NFKC", cell_text(value)).lower().split())
+
+
+def unclear_thousands(cells: Iterable[str]) -> set[str]:
+    """Cells such as `1,234` whose mark the rest of the column does not show to be the decimal mark."""
+    marked = {cell for cell in cells if "," in cell or "." in cell}
+    if not any("," in cell for cell in marked):
+        return set()
+    doubtful = {cell for cell in marked if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", cell)}
+    decimal_marks = {"," if "," in cell else "." for cell in marked - doubtful}
+    return {cell for cell in doubtful if decimal_marks != {cell[-4]}}

@@ -1,0 +1,184 @@
+"""Read and write users' tables, the same way for audits and datasets."""
+
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import chardet
+import pandas as pd
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.tables.cells import NUMBER, PADDING, cell_text
+
+_DELIMITERS = "\t;,|"  # in order of preference: a header such as `age, years;sex` holds a comma as text
+_COMPOUND_HEADERS = ("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values")
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+
+Rows = dict[int, list[str]]  # by the row number that the user sees; the header is among them
+
+
+def read_table(path: str | Path, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """A CSV, TSV, xlsx, Parquet or JSON Lines file as trimmed strings, indexed by the row numbers that the user sees.
+
+    `columns` maps our names to the user's. The path is kept in `attrs["path"]` for later messages.
+    """
+    path = Path(path)
+    readers = {".xlsx": _sheet_rows, ".xlsm": _sheet_rows, ".parquet": _parquet_rows}
+    readers |= {".jsonl": _json_rows, ".ndjson": _json_rows}
+    if path.suffix.lower() in {".xls", ".ods", ".numbers", ".json", ".zip", ".gz"}:
+        raise InputError(f"{path}: cannot read this format. Save it as CSV, TSV, xlsx, Parquet or JSON Lines (.jsonl).")
+    try:
+        frame = _to_frame(readers.get(path.suffix.lower(), _delimited_rows)(path))
+        frame = rename_columns(frame, columns)
+    except OSError as error:
+        raise InputError(f"{path}: cannot open the table ({error.strerror or error}).") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (ValueError, KeyError, BadZipFile, csv.Error) as error:
+        raise InputError(f"{path}: the file is damaged or is not what its name says ({error}).") from None
+    frame.attrs["path"] = str(path)
+    return frame
+
+
+def header_name(header: object) -> str:
+    """A header, trimmed and lower-cased. `Patient ID` and the like are our `patient_id`."""
+    name = " ".join(unicodedata.normalize("NFC", str(header)).strip(PADDING).lower().split())
+    return respelled(name, _COMPOUND_HEADERS)
+
+
+def respelled(header: str, names: Iterable[str]) -> str:
+    """The one of `names` from which a header differs only in spaces, dashes, dots and underscores, else the header."""
+    letters = re.sub(r"[ _.-]", "", header)
+    return next((name for name in names if name.replace("_", "") == letters), header)
+
+
+def rename_columns(frame: pd.DataFrame, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """Normalise the headers, then give our names to the columns that `columns` points at."""
+    frame = frame.rename(columns=header_name)
+    if frame.columns.has_duplicates:
+        raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
+    chosen = {header_name(ours): header_name(theirs) for ours, theirs in (columns or {}).items()}
+    for ours, theirs in chosen.items():
+        if theirs not in frame.columns:
+            raise InputError(f"there is no column {theirs!r} to use as {ours}. The columns are: {', '.join(frame)}.")
+    return frame.drop(columns=list(chosen.values())).assign(**{ours: frame[theirs] for ours, theirs in chosen.items()})
+
+
+def write_table(frame: pd.DataFrame, path: str | Path) -> None:
+    """Write a CSV. Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes."""
+    with open(path, "w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(_guarded(name) for name in frame.columns)
+        writer.writerows([_guarded(cell) for cell in row] for row in frame.itertuples(index=False, name=None))
+
+
+def _guarded(value: object) -> str:
+    text = cell_text(value)
+    return f"'{text}" if _FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+
+
+def _text(path: Path) -> str:
+    data = path.read_bytes()
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
+    if encoding is None:
+        raise InputError("this is not a text table. Save it as CSV in UTF-8, or as xlsx.")
+    return data.decode(encoding)
+
+
+def _delimited_rows(path: Path) -> Rows:
+    text = _text(path)
+    # Only the header is sniffed: the data may hold decimal commas and free text.
+    header = re.search(rf"[^\r\n{_DELIMITERS}]*[{_DELIMITERS}][^\r\n]*", text[:100_000])
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    delimiter = sniffer.sniff(re.sub(r'"[^"]*"', "", header[0]) + "|", _DELIMITERS).delimiter if header else ","
+    rows: Rows = {}
+    try:
+        for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True):
+            cells = (cell.strip(PADDING) for cell in row)
+            rows[len(rows) + 1] = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"row {len(rows) + 1} has a stray or unclosed quote ({error}). Correct it.") from None
+    return rows
+
+
+def _sheet_rows(path: Path) -> Rows:
+    import openpyxl
+
+    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    sheets = {}
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some writers record a wrong size
+        rows = [[cell_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
+        width = max(map(len, rows), default=0)
+        if sheet.sheet_state == "visible" and any(map(any, rows)):
+            sheets[sheet.title] = {number: row + [""] * (width - len(row)) for number, row in enumerate(rows, 1)}
+    # A cover or a sheet of notes is a single column.
+    tables = {title: rows for title, rows in sheets.items() if max(map(_filled, rows.values())) > 1} or sheets
+    if len(tables) > 1:
+        raise InputError(f"several sheets hold tables ({', '.join(tables)}). Save the one you mean as its own file.")
+    return next(iter(tables.values()), {})
+
+
+def _parquet_rows(path: Path) -> Rows:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.ParquetFile(path).read()
+    columns = [[cell_text(cell) for cell in column.to_pylist()] for column in table.columns]
+    return dict(enumerate([table.column_names, *map(list, zip(*columns, strict=True))]))
+
+
+def _json_rows(path: Path) -> Rows:
+    records: dict[int, dict[str, Any]] = {}
+    for number, line in enumerate(io.StringIO(_text(path), newline=None), 1):
+        if line.strip(PADDING):
+            try:
+                record = json.loads(line.strip(PADDING))
+                records[number] = {header_name(key): value for key, value in record.items()}
+            except (ValueError, AttributeError):
+                raise InputError(f"row {number} is not a whole JSON object. Write one object on each line.") from None
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    return {0: header} | {number: [cell_text(record.get(key)) for key in header] for number, record in records.items()}
+
+
+def _filled(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def _to_frame(all_rows: Rows) -> pd.DataFrame:
+    rows = {number: row for number, row in all_rows.items() if any(row)}
+    if not rows:
+        raise InputError("the table is empty.")
+    # Titles above the header fill one cell.
+    start = next((number for number, row in rows.items() if _filled(row) > 1), min(rows))
+    header = rows[start]
+    body = {number: row for number, row in rows.items() if number > start and row != header}
+    if not body:
+        raise InputError("the table has a header but no rows.")
+    named = [position for position, name in enumerate(header) if name]
+    for number, row in body.items():
+        # A first column without a name is the index that pandas and R write.
+        if len(row) <= named[-1] or any(cell and not name for cell, name in zip(row[1:], header[1:], strict=False)):
+            raise _misshapen(number, row, start, header)
+        if any(row[len(header) :]):
+            raise _misshapen(number, row, start, header)
+    last = body[max(body)]
+    if _TOTAL.fullmatch(last[named[0]]) and sum(row[named[0]] == last[named[0]] for row in body.values()) == 1:
+        raise InputError(f"row {max(body)} ({last[named[0]]!r}) sums up the table and is no case. Remove it.")
+    cells = [[row[position] for position in named] for row in body.values()]
+    return pd.DataFrame(cells, index=list(body), columns=[header[position] for position in named], dtype=object)
+
+
+def _misshapen(number: int, row: list[str], start: int, header: list[str]) -> InputError:
+    return InputError(
+        f"row {number} has {len(row)} cells, but the header in row {start} names {_filled(header)} columns. Keep one "
+        "header row that names every column, remove notes above and below the table, and quote cells that hold "
+        "the separator."
+    )

@@ -1,0 +1,111 @@
+import shutil
+import sys
+from pathlib import Path
+
+import evaluate
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from fairdomain_hf import InputError
+from fairdomain_hf.metrics import place_modules
+from tests.scoring.cohorts import CLASSES, classified, disc, result
+
+FOLDER = Path(__file__).parents[2] / "metrics"
+
+
+@pytest.fixture
+def metric(monkeypatch):
+    monkeypatch.setattr(evaluate.config, "HF_EVALUATE_OFFLINE", True)
+    return evaluate.load(str(FOLDER / "equity_scaled"), keep_in_memory=True)
+
+
+def test_bare_names_load_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(evaluate.config, "HF_EVALUATE_OFFLINE", True)
+    shutil.rmtree(Path(evaluate.loading.init_dynamic_modules()) / "metrics" / "evaluate-metric--equity_scaled", True)
+    place_modules()
+    cases = {"predictions": [0.5, 0.7, 0.9], "groups": ["a", "a", "b"]}
+    assert evaluate.load("equity_scaled").compute(**cases)["equity_scaled"] == pytest.approx(0.7 / 1.3)
+    disparity = evaluate.load("group_disparity").compute(**cases)
+    assert (disparity["gap"], disparity["rpg"], disparity["di"]) == pytest.approx((0.3, 1 / 3, 0.15))
+    assert "equity_scaled" not in disparity
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(evaluate.config, "HF_MODULES_CACHE", str(tmp_path / "file" / "modules"))
+    monkeypatch.setattr("sys.path", list(sys.path))
+    place_modules()
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_batches_give_the_audits_own_result(metric):
+    frame = classified(200)
+    for part in (frame[:70], frame[70:]):
+        metric.add_batch(
+            predictions=part["score"], references=part["label"], groups=part["race"], patients=part["patient_id"]
+        )
+    found, expected = metric.compute(metric="auc", resamples=200), result(frame)
+    assert found == expected | {"attribute": "group", "p_adjusted": expected["p_value"]}
+
+
+def test_masks_of_any_sizes(metric):
+    metric.add(prediction=[[1, 1, 0, 0]], reference=[[1, 0, 0, 0]], group="a")
+    metric.add(prediction=np.zeros((3, 3), dtype=bool), reference=np.zeros((3, 3), dtype=bool), group=-1)
+    found = metric.compute(predictions=[disc(0, 9)], references=[disc(0, 9)], groups=["b"], metric="iou")
+    assert (found["overall"], found["n_unknown"]) == (pytest.approx(2.5 / 3), 1)
+    assert found["equity_scaled"] == pytest.approx(2.5 / 3 / 1.5)
+
+
+def test_a_class_of_masks_or_their_mean(metric):
+    cases = {"predictions": [[[1, 1, 1, 2]]], "references": [[[1, 1, 2, 2]]], "groups": ["a"]}
+    assert metric.compute(**cases, class_name="cup", class_names=CLASSES)["overall"] == pytest.approx(2 / 3)
+    assert metric.compute(**cases, class_name=1)["overall"] == pytest.approx(0.8)
+    assert metric.compute(**cases)["overall"] == pytest.approx((0.8 + 2 / 3) / 2)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ({"predictions": [0.1, 0.9], "references": [0, 1], "groups": ["a"]}, "1 groups"),
+        ({"predictions": [0.1, 0.9], "groups": "ab", "metric": "auc"}, "references="),
+        ({"predictions": [0.1, 0.9], "references": [0, 1], "groups": "ab", "metric": "dice"}, "no 'dice'"),
+        ({"predictions": [[[0.3, 0.9]]], "references": [[[0, 1]]], "groups": "a"}, "class indices"),
+        ({"predictions": [[[0, 1]]], "references": [[[0, 255]]], "groups": "a"}, "values 1, 255"),
+        ({}, "at least one case"),
+    ],
+)
+def test_a_refusal_leaves_no_cases_behind(metric, inputs, cause):
+    with pytest.raises(InputError, match=cause):
+        metric.compute(**inputs)
+    assert metric.compute(predictions=[0.5], groups=["a"])["n"] == 1
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_as_a_stock_trainers_compute_metrics(metric, tmp_path, in_batches):
+    import torch
+    from transformers import Trainer, TrainingArguments
+
+    class Model(torch.nn.Linear):
+        def forward(self, logits, labels):
+            return {"loss": self.weight.sum(), "logits": logits}
+
+    frame = classified(50)
+    rows = [{"logits": [index % 3, index % 3 + row.score], "labels": row.label} for index, row in frame.iterrows()]
+    arguments = TrainingArguments(tmp_path, use_cpu=True, batch_eval_metrics=in_batches, disable_tqdm=True)
+    trainer = Trainer(Model(1, 1), arguments, compute_metrics=metric.for_trainer(frame["race"], resamples=100))
+    for _ in range(2):
+        found = trainer.evaluate(rows)
+        white = frame[frame["race"] == "white"]
+        assert found["eval_auc"] == pytest.approx(roc_auc_score(frame["label"], frame["score"]))
+        assert found["eval_auc_group_white"] == pytest.approx(roc_auc_score(white["label"], white["score"]))
+        assert found["eval_auc_equity_scaled"] < found["eval_auc"]
+
+
+def test_a_segmenters_small_logits_are_scored_on_the_references_grid(metric):
+    from transformers import EvalPrediction
+
+    logits = np.array([[[[0.0, 0.0]], [[1.0, -1.0]]]])  # the left half is foreground
+    labels = np.array([[[1, 0, 0, -100], [1, 1, 0, -100]]])
+    assert metric.for_trainer(["a"])(EvalPrediction(logits, labels))["dice"] == pytest.approx(6 / 7)

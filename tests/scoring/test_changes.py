@@ -1,0 +1,109 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fairdomain_hf
+from fairdomain_hf import InputError
+from fairdomain_hf.cli import main
+from fairdomain_hf.reports import save_audit
+from tests.scoring.cohorts import classified, measured, report
+
+BASELINE = {"a": 0.7, "b": 0.8}
+
+
+def audited(frame, **options):
+    return fairdomain_hf.audit(frame, "race", resamples=100, **options)
+
+
+def change(*frames):
+    return fairdomain_hf.compare(*map(audited, frames), resamples=300).changes[0]
+
+
+@pytest.mark.parametrize(
+    ("means", "overall", "verdict"),
+    [
+        ({"a": 0.79, "b": 0.8}, "better", "fairer"),
+        ({"a": 0.7, "b": 0.71}, "worse", "levelled_down"),
+        ({"a": 0.7, "b": 0.9}, "better", "less_fair"),
+        ({"a": 0.75, "b": 0.85}, "better", "inconclusive"),
+        ({"a": 0.8, "b": 0.7}, "inconclusive", "inconclusive"),  # the groups swap places, and the gap stays
+    ],
+)
+def test_better_fairer_or_levelled_down(means, overall, verdict):
+    found = change(measured(BASELINE), measured(means, seed=1))
+    assert (found["overall"]["verdict"], found["verdict"]) == (overall, verdict)
+    true_change = abs(means["a"] - means["b"]) - 0.1
+    assert found["gap"]["change"] == pytest.approx(true_change)
+    assert found["gap"]["interval"][0] < true_change < found["gap"]["interval"][1]
+    assert found["worst"]["change"] == pytest.approx(min(means.values()) - 0.7)
+
+
+def test_where_lower_is_better_the_worst_group_has_the_highest_value():
+    frames = (measured(means).rename(columns={"dice": "hd95"}) for means in (BASELINE, {"a": 0.7, "b": 0.7}))
+    assert change(*frames)["verdict"] == "fairer"
+
+
+def test_the_same_patients_are_paired():
+    before = measured({"a": 0.6, "b": 0.6}, spread=0.1)
+    after = before.assign(dice=before["dice"] + np.random.default_rng(1).normal(0.01, 0.02, 200))
+    paired = change(before, after.sample(frac=1, random_state=0))
+    textbook = stats.ttest_rel(after["dice"], before["dice"]).confidence_interval()
+    assert (paired["n_paired"], paired["overall"]["interval"]) == (200, pytest.approx(textbook, abs=6e-4))
+    strangers = change(before, after.assign(patient_id=range(200)))
+    assert (strangers["n_paired"], strangers["overall"]["verdict"]) == (0, "inconclusive")
+    by_file = [frame.rename(columns={"patient_id": "file_name"}) for frame in (before, after[::-1])]
+    assert change(*by_file)["overall"]["verdict"] == "better"
+
+
+def test_a_run_does_not_differ_from_itself():
+    found = fairdomain_hf.compare([audited(classified(300))] * 2, resamples=100).changes
+    assert {(each["verdict"], each["overall"]["verdict"], each["p_value"]) for each in found} == {
+        ("inconclusive", "inconclusive", 1)
+    }
+
+
+def test_an_unchanged_gap_is_rarely_said_to_change():
+    found = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"race": (["a"] * 25 + ["b"] * 100) * 2, "domain": ["x"] * 125 + ["y"] * 125})
+        dice = rng.normal(np.where(frame["race"] == "a", 0.5, 0.7), np.where(frame["race"] == "a", 0.1, 0.05))
+        found += report(frame.assign(dice=dice), resamples=100, seed=seed)["changes"]
+    for part in ("gap", "worst", "best", "overall"):
+        assert sum(each[part]["verdict"] != "inconclusive" for each in found) <= 5
+
+
+def test_the_gap_grew_from_source_to_target():
+    domains = {"Zeiss": measured({"a": 0.8, "b": 0.8}), "Canon": measured(BASELINE, seed=1)}
+    found = report(pd.concat(frame.assign(domain=name) for name, frame in domains.items()), target="canon")
+    assert [(each["name"], each["role"]) for each in found["domains"]] == [("Zeiss", "source"), ("Canon", "target")]
+    (moved,) = found["changes"]
+    assert (moved["source"], moved["gap"]["verdict"], moved["gap"]["change"]) == ("Zeiss", "grew", pytest.approx(0.1))
+
+
+def test_a_domain_that_one_run_lacks_is_named():
+    both = measured(BASELINE).assign(domain=["x", "y"] * 100)
+    found = fairdomain_hf.compare(audited(both), audited(both[both["domain"] == "x"]), resamples=100)
+    assert found.notes == ["Only the domains in both runs are compared: run 1 has x, y, and run 2 has x."]
+
+
+def test_runs_with_different_positive_classes_are_refused():
+    with pytest.raises(InputError, match="--positive-label"):
+        fairdomain_hf.compare(audited(classified(50)), audited(classified(50), positive_label=0))
+
+
+def test_the_command_reads_runs_and_audit_folders(tmp_path, capsys):
+    save_audit(audited(measured(BASELINE)), tmp_path / "erm" / "audit")
+    save_audit(audited(measured({"a": 0.7, "b": 0.7})), tmp_path / "fia")
+    runs = [str(tmp_path / "erm"), str(tmp_path / "fia")]
+    assert main(["compare", *runs, "--output-dir", str(tmp_path / "out")]) == 0
+    assert "this is levelling down" in " ".join(capsys.readouterr().out.split())
+    saved = json.loads((tmp_path / "out" / "comparison.json").read_text())
+    assert (saved["runs"], saved["changes"][0]["verdict"]) == (["erm", "fia"], "levelled_down")
+
+    (tmp_path / "fia" / "audit.json").write_text('{"format_version": 2}')
+    assert main(["compare", *runs]) == 2
+    assert "has format 2" in capsys.readouterr().err

@@ -1,0 +1,135 @@
+"""The shipped grids resolve, and the manual's grids and commands work."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from fairdomain_hf.cli import benchmark as cli
+from fairdomain_hf.cli import main
+from fairdomain_hf.models import MODELS
+from fairdomain_hf.settings import as_flag_text
+from fairdomain_hf.trainers import METHODS, read_flags
+from fairdomain_hf.trainers.grid import Outcome, shipped_grids
+from fairdomain_hf.trainers.grid.cells import plan_cells
+from fairdomain_hf.trainers.grid.definition import read_grid
+from fairdomain_hf.trainers.methods import fairvlm
+from fairdomain_hf.trainers.runs.recipe import split_options
+from tests.trainers.grid.grids import cells_of, command, read_csv, write_grid
+from tests.trainers.tiny import DATA, TINY_CONFIGS, text_encoder
+
+DOCS = Path(__file__).parents[3] / "docs"
+GUIDE = DOCS / "guides" / "researcher.md"
+INPUTS = {
+    "fairvlm-table-11": {"manual_prompts": "note", "generated_prompts": "gpt4_summary"},
+    "fairvlm-table-12": {"mosmed": "a", "qata": "b", "label_map": "lesion=cup"},
+}
+# These have the rows of the grid that they extend.
+SAME_ROWS = {"fairdomain-table-2", "fairdomain-table-3", "fairvlm-table-10"}
+DISTINCT_RUNS = {
+    "fairdomain-table-1": 9,
+    "fairdomain-table-4": 5 + 3 * 3,
+    "fairvlm-figure-7": 6,
+    "fairvlm-table-9": 10,
+    "fairvlm-table-11": 4,
+    "fairvlm-table-12": 6,
+    "fairvlm-table-13": 4,
+    "fairvlm-table-14": 4,
+    "fairvlm-table-15": 6,
+    "fairvlm-table-16": 10,
+    "simulated-classification": 7,
+    "simulated-segmentation": 12,
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", shipped_grids())
+def test_every_row_of_a_full_grid_has_valid_flags_and_the_one_budget(name):
+    grid, budgets = read_grid(name, given={"data": "scans", **INPUTS.get(name, {})}), set()
+    for row in grid.rows:
+        words = [f"--{flag}={text}" for flag, text in row.training[grid.attributes[0]].items()]
+        recipe, _, arguments, _ = split_options(read_flags(words, attributes="race"))
+        budgets.add((arguments["max_steps"], arguments["per_device_train_batch_size"], recipe.image_size))
+        assert "num_train_epochs" not in arguments
+    assert len(budgets) == 1
+
+
+@pytest.mark.parametrize("name", sorted(set(shipped_grids()) - SAME_ROWS))
+def test_a_small_preset_resolves_to_its_distinct_runs(name, tmp_path, monkeypatch):
+    """With stand-ins for the downloads and for the rewording, which take most of the time."""
+    monkeypatch.setattr(fairvlm, "counterfactuals", lambda prompts, _: [[] for _ in prompts])
+    grid = read_grid(name, "small")
+    for flags in (flags for row in grid.rows for flags in row.training.values()):
+        model = flags.get("model", "daformer")
+        flags["model_config"] = as_flag_text("model_config", TINY_CONFIGS[model])
+        flags |= {"text_encoder": text_encoder(), "text_length": "8"} if MODELS[model].prompted else {}
+    _, cells = plan_cells(grid, tmp_path)
+    assert len({cell.folder for cell in cells}) == DISTINCT_RUNS[name]
+    assert all(cell.audit.simulated for cell in cells)
+
+
+@pytest.mark.parametrize("task", ["segmentation", "classification"])
+def test_the_simulated_grids_have_every_method_that_suits_their_task(task):
+    suited = {
+        name
+        for name, method in METHODS.items()
+        if any(model.task == task and not method.check_model(model) for model in MODELS.values())
+    }
+    assert {row.training["race"]["method"] for row in read_grid(f"simulated-{task}").rows} == suited
+
+
+def test_rows_can_show_one_prompted_model_under_other_prompts_variants_and_data(tmp_path):
+    rows = {
+        "Usual": {},
+        "No DAFN": {"protocol": "dafn-off"},
+        "Summaries": {"evaluate": {"columns": "text=summary"}},
+        "Elsewhere": {"evaluate": {"data": f"{DATA},seed=1", "label_map": "rim=rim+cup,cup=rim+cup"}, "baseline": None},
+    }
+    settings = {"model": "lvit", "model_config": TINY_CONFIGS["lvit"], "text_encoder": text_encoder(), "dafn": "gender"}
+    grid = write_grid(tmp_path, rows, settings=settings | {"source": "slo"})
+    assert command(grid, tmp_path / "out") == 0
+    audits = [Path(cell["audit"]) for cell in cells_of(tmp_path / "out" / "tiny")]
+    assert len(set(audits)) == 4 and len({audit.parts[1] for audit in audits}) == 1
+    assert audits[1].name == "dafn-off"
+    scores = read_csv(tmp_path / "out" / "tiny" / "scores.csv").query("metric == 'dice'")
+    assert set(scores.query("row == 'Elsewhere'")["class_name"]) == {"rim+cup"}
+
+
+def test_the_guide_works_from_start_to_end(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(METHODS, "confident", None)  # so that it is taken out again
+    Path("confident.py").write_text(blocks(GUIDE, "python")[0])
+    own, extension = blocks(GUIDE, "yaml")
+    Path("mine.yaml").write_text(own)
+    quicker = ["--seeds", "0", "--max-steps", "2", "--data", "simulated:patients=120,size=32", "--resamples", "100"]
+    validation, test = (shlex.split(block)[1:] + quicker for block in blocks(GUIDE, "bash") if "mine.yaml" in block)
+    assert main(validation) == 0
+    assert "on the validation split" in Path("runs/mine/tables.md").read_text()
+    runs = sorted(Path("runs/cells").iterdir())
+    assert main(test) == 0
+    assert sorted(Path("runs/cells").iterdir()) == runs and len(runs) == 3
+    changes = read_csv("runs/mine/changes.csv")
+    assert list(zip(changes["row"], changes["baseline"], strict=True)) == [
+        *(("Confident", "ERM"), ("Confident-FIA", "ERM"), ("Confident-FIA", "Confident"))
+    ]
+    Path("more.yaml").write_text(extension)
+    mine, papers = (read_grid(name, given={"data": "x"}).rows for name in ("more.yaml", "fairdomain-table-2"))
+    assert mine[0].training in [row.training for row in papers]
+
+
+def test_the_manuals_commands_and_grid_are_accepted(tmp_path, monkeypatch):
+    def read_only(grid, output_dir, preset, shard, dry_run, tables_only, **given):
+        assert read_grid(grid, preset, given).rows
+        return Outcome(output_dir, [], [])
+
+    monkeypatch.setattr(cli, "benchmark", read_only)
+    shell = "".join(blocks(GUIDE, "bash") + blocks(DOCS / "reference" / "benchmark.md", "bash"))
+    commands = re.findall(r"fairdomain (benchmark fair[^&\n]*)", shell)
+    assert [main(shlex.split(words)) for words in commands] == [0] * 7
+    (tmp_path / "grid.yaml").write_text(blocks(DOCS / "reference" / "benchmark.md", "yaml")[0])
+    grid = read_grid(tmp_path / "grid.yaml", given={"data": DATA, "image_size": 32, "seeds": [0]})
+    assert len({cell.folder for cell in plan_cells(grid, tmp_path)[1]}) == 4

@@ -1,0 +1,112 @@
+"""`TrainingArguments` that suit the data, the model and the run's length, wherever the user gave none."""
+
+import math
+import os
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import TrainingArguments
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.inference.predictor import default_batch_size
+from fairdomain_hf.models import FairModel
+from fairdomain_hf.models.lora import has_lora
+from fairdomain_hf.settings import flag_of
+
+UNSUPPORTED = {
+    "deepspeed": "a method's teachers and statistics need whole weights in each process",
+    "fsdp": "a method's teachers and statistics need whole weights in each process",
+    "auto_find_batch_size": "a run's batches must follow from its recipe. Set --per-device-train-batch-size",
+    "save_only_model": "a run could not resume from such checkpoints. Use --save-strategy no",
+    "enable_jit_checkpoint": "it saves in the middle of a step, and ends the run as if finished. Lower --save-steps",
+    "resume_from_checkpoint": "the same command resumes by itself. To start from a trained model, use --model",
+}
+LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch`
+MIN_STEPS, MAX_STEPS, EPOCHS = 300, 40_000, 10
+
+
+def make_arguments(options: dict[str, Any]) -> TrainingArguments:
+    """Where nobody chose a precision it follows the device. So it is no part of a recipe, which must run anywhere."""
+    for name, reason in UNSUPPORTED.items():
+        if options.get(name):
+            raise InputError(f"{flag_of(name)} is not supported: {reason}.")
+    if not options.get("output_dir"):
+        raise InputError("Name the run's folder with --output-dir.")
+    for name in ("max_steps", "per_device_train_batch_size", "per_device_eval_batch_size", "num_train_epochs"):
+        if options.get(name, 1) <= 0:
+            raise InputError(f"{flag_of(name)} is {options[name]}. It must be above 0.")
+    if options.get("metric_for_best_model", "score") not in ("score", "eval_score"):
+        raise InputError("--metric-for-best-model takes only `score`: Dice or AUC on the source's validation rows.")
+    options = options | {"output_dir": str(options["output_dir"])}
+    try:
+        args = TrainingArguments(**options)
+        chosen = "bf16" in options or args.fp16 or LAUNCHER_PRECISION in os.environ
+        return TrainingArguments(**options, bf16=True) if not chosen and has_native_bf16(args.device) else args
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """GPUs before Ampere only emulate it, more slowly than they compute in float32."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def precision_note(args: TrainingArguments) -> list[str]:
+    if args.mixed_precision != "no":
+        return [f"Precision: {args.mixed_precision}, with weights, losses and statistics in float32."]
+    if not has_native_bf16(args.device):
+        return []
+    cure = " For bf16, give `accelerate launch` its --mixed_precision bf16." if LAUNCHER_PRECISION in os.environ else ""
+    return [f"Precision: float32.{cure}"]
+
+
+def default_learning_rate(model: FairModel) -> float:
+    if has_lora(model):
+        return 1e-3
+    if not model.config.pretrained_backbone:
+        return 2e-3 if _is_convolutional(model) else 5e-4
+    return 2e-4 if _is_convolutional(model) else 6e-5
+
+
+def _is_convolutional(model: FairModel) -> bool:
+    """Encoders without layer norm are convolutional, and bear higher rates than transformers."""
+    return not any(isinstance(module, nn.LayerNorm) for module in model.encoder.modules())
+
+
+def complete_arguments(
+    given: dict[str, Any], model: FairModel, image_size: int, images: int, batch_multiple: int, processes: int
+) -> dict[str, Any]:
+    """`given`, with our defaults for the rest. `images` counts the source's training rows."""
+    given = dict(given)
+    usual = batch_multiple * math.ceil(default_batch_size(model.task, image_size) / batch_multiple)
+    batch_size = given.get("per_device_train_batch_size", usual)
+    if batch_size % batch_multiple:
+        raise InputError(
+            f"Every batch holds an equal share of each environment, so --per-device-train-batch-size must be a "
+            f"multiple of {batch_multiple}, not {batch_size}."
+        )
+    steps_per_epoch = images / (batch_size * processes * given.get("gradient_accumulation_steps", 1))
+    epochs = given.pop("num_train_epochs", None)
+    usual_steps = min(max(MIN_STEPS, math.ceil(EPOCHS * steps_per_epoch)), MAX_STEPS)
+    steps = given.get("max_steps", math.ceil(epochs * steps_per_epoch) if epochs else usual_steps)
+    defaults = {
+        "seed": 42,
+        "max_steps": steps,
+        "per_device_train_batch_size": batch_size,
+        "per_device_eval_batch_size": batch_size,
+        "learning_rate": default_learning_rate(model),
+        "warmup_steps": steps // 20,
+        "weight_decay": 0.01,
+        "logging_steps": max(1, min(steps // 10, 100)),
+        "save_steps": max(1, min(math.ceil(steps / 4), 1000)),
+        "save_total_limit": 2,
+    }
+    if given.get("save_strategy") == "epoch" and not given.get("load_best_model_at_end"):
+        # To `Trainer` a whole run is one epoch, so it would save only at the end.
+        given |= {"save_strategy": "steps", "save_steps": math.ceil(steps_per_epoch)}
+    if given.get("load_best_model_at_end"):
+        defaults |= {"eval_strategy": "steps", "eval_steps": given.get("save_steps", defaults["save_steps"])}
+    if given.get("load_best_model_at_end") or "plateau" in str(given.get("lr_scheduler_type")):
+        defaults["metric_for_best_model"] = "score"
+    return defaults | given

@@ -1,0 +1,1 @@
+"""AADG: learned augmentation policies."""

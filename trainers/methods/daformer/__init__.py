@@ -1,0 +1,1 @@
+"""DAFormer's training, for adaptation and for generalisation."""

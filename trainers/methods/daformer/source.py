@@ -1,0 +1,97 @@
+"""What DAFormer does with the source: rare-class sampling and the feature distance (Hoyer et al., CVPR 2022)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.special import softmax
+from torch import Tensor
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.models import SEGMENTATION, FairOutput
+from fairdomain_hf.models.losses import one_hot
+from fairdomain_hf.settings import setting
+from fairdomain_hf.trainers.engine.base import FairTrainer
+from fairdomain_hf.trainers.engine.batches import Sample
+from fairdomain_hf.trainers.engine.copies import FrozenCopy
+from fairdomain_hf.trainers.engine.phases import Losses
+from fairdomain_hf.trainers.engine.settings import Settings
+
+THING_SHARE = 0.75
+
+
+def rare_class_chances(pixel_counts: np.ndarray, temperature: float, min_pixels: float) -> np.ndarray:
+    """Each image's chance of being drawn, from its (images, classes) pixel counts.
+
+    A class is drawn from softmax((1 - its share) / temperature), then any image with over `min_pixels` of it.
+    """
+    holders = pixel_counts > min_pixels
+    present = holders.any(0)
+    if not present.any():
+        raise InputError(f"No mask has over {min_pixels:g} pixels of any class. Lower --rare-class-min-pixels.")
+    shares = pixel_counts.sum(0) / pixel_counts.sum()
+    return (holders[:, present] / holders[:, present].sum(0)) @ softmax((1 - shares[present]) / temperature)
+
+
+def feature_distance(features: Tensor, reference: Tensor, masks: Tensor, classes: int) -> Tensor:
+    """The mean distance between two feature maps, over the cells that one foreground class mostly fills."""
+    shares = F.adaptive_avg_pool2d(one_hot(masks, classes)[:, 1:].float(), (features.shape[2], features.shape[3]))
+    chosen = shares.amax(1) >= THING_SHARE
+    distances = torch.linalg.vector_norm(features.float() - reference.float(), dim=1)
+    return (distances * chosen).sum() / chosen.sum().clamp(min=1)
+
+
+@dataclass
+class DAFormerSourceSettings(Settings):
+    rare_class_sampling: bool = setting(True, "draw images with rare classes more often")
+    rare_class_temperature: float | None = setting(None, "lower favours rare classes more", low=1e-6)
+    rare_class_min_pixels: int | None = setting(None, "an image counts for a class if it has more pixels of it")
+    feature_distance_weight: float | None = setting(None, "0.005 if the encoder is pretrained, else 0")
+
+
+class DAFormerSourceTrainer(FairTrainer):
+    """The half of DAFormer that its adaptation and its generalisation share."""
+
+    tasks = (SEGMENTATION,)
+
+    def prepare(self) -> None:
+        settings, classes = self.settings, self.network.config.num_labels
+        if settings.feature_distance_weight is None:
+            settings.feature_distance_weight = 0.005 if self.network.config.pretrained_backbone else 0.0
+        if settings.feature_distance_weight:
+            self.memory.reference = FrozenCopy(self.network)
+        if not settings.rare_class_sampling:
+            return
+        counts = np.stack([np.bincount(mask.ravel(), minlength=classes) for mask in self.source.masks()])
+        if settings.rare_class_min_pixels is None:
+            # The paper's 3,000 pixels of a 1024 x 2048 street scene, as a share of our images.
+            settings.rare_class_min_pixels = round(3000 / (1024 * 2048) * self.source.size**2)
+        if settings.rare_class_temperature is None:
+            # At the paper's 0.01, two or three classes leave the rarest all the chance, and scans without it none.
+            settings.rare_class_temperature = 0.5
+        self.chances = rare_class_chances(counts, settings.rare_class_temperature, settings.rare_class_min_pixels)
+
+    def batch_wide_term(self) -> str | None:
+        distance = self.settings.feature_distance_weight
+        return "the distance of --feature-distance-weight" if distance else super().batch_wide_term()
+
+    @property
+    def chooses_rows(self) -> bool:
+        return bool(self.environments or self.settings.rare_class_sampling)
+
+    def source_rows(self) -> np.ndarray:
+        if not self.settings.rare_class_sampling:
+            return super().source_rows()
+        return self.rng.choice(len(self.source), self.batch_size, p=self.chances)
+
+    def source_losses(self, source: Sample, outputs: FairOutput | None = None) -> Losses:
+        outputs = self.run(source) if outputs is None else outputs
+        losses = {"source": self.supervised_loss(outputs, source)}
+        if weight := self.settings.feature_distance_weight:
+            with torch.no_grad():
+                pixel_values = self.processor.normalise(source.pixels)
+                reference = self.memory.reference.copy.features(pixel_values, source.attribute_ids).feature_maps[-1]
+            classes = self.network.config.num_labels
+            losses["distance"] = weight * feature_distance(outputs.feature_maps[-1], reference, source.labels, classes)
+        return losses

@@ -1,0 +1,1 @@
+"""From a recipe to a trainer to a run's folder."""
