@@ -13,13 +13,17 @@ from fairdomain_hf.errors import InputError, exit_on_bad_input
 __version__ = "0.1.0"
 
 _PUBLIC_NAMES = {
+    "adapt": "trainers",
     "audit": "scoring",
     "benchmark": "trainers.grid",
     "compare": "scoring",
     "evaluate_model": "inference",
+    "export_model": "inference",
     "load_dataset": "data",
+    "plan": "scoring",
     "predict": "inference",
     "train": "trainers",
+    "wrap": "models",
     "FairIdentityAttention": "models",
 }
 __all__ = ["InputError", "exit_on_bad_input", *_PUBLIC_NAMES]

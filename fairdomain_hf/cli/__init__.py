@@ -10,10 +10,13 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.settings import with_dashes
 
 COMMANDS = {
-    "train": "train a model, then audit it on the test split of each domain",
-    "evaluate": "audit a trained model on labelled data, and probe what it leans on",
-    "predict": "run a trained model on files, folders or a table",
+    "predict": "run any model on files, folders or a table",
+    "plan": "choose which cases to label, and say what they can show",
     "audit": "audit any model's predictions, group by group",
+    "adapt": "mend a model on a new scanner, or keep it if nothing does better",
+    "export": "write a model as ONNX",
+    "train": "train a model, then audit it on the test split of each domain",
+    "evaluate": "audit a model on labelled data, and probe what it leans on",
     "compare": "compare audited runs: better, fairer, or only levelled down?",
     "benchmark": "run a grid of methods and seeds, and write its tables and figures",
     "prompts": "write counterfactual prompts for a person to review",
