@@ -3,6 +3,7 @@
 from fairdomain_hf.models.architectures.cdtrans import CDTrans, CDTransConfig
 from fairdomain_hf.models.architectures.classifier import Classifier, ClassifierConfig
 from fairdomain_hf.models.architectures.daformer import DAFormer, DAFormerConfig
+from fairdomain_hf.models.architectures.fpn import FPN, FPNConfig
 from fairdomain_hf.models.architectures.lvit import LViT, LViTConfig
 from fairdomain_hf.models.architectures.samed import SAMed, SAMedConfig
 from fairdomain_hf.models.architectures.transunet import TransUNet, TransUNetConfig
@@ -18,6 +19,7 @@ from fairdomain_hf.models.prompted import ExtraPrompts
 __all__ = [
     "CLASSIFICATION",
     "DAFN",
+    "FPN",
     "MODELS",
     "SEGMENTATION",
     "CDTrans",
@@ -27,6 +29,7 @@ __all__ = [
     "DAFormer",
     "DAFormerConfig",
     "ExtraPrompts",
+    "FPNConfig",
     "FairConfig",
     "FairIdentityAttention",
     "FairModel",
@@ -41,6 +44,7 @@ __all__ = [
 ]
 
 MODELS: dict[str, type[FairModel]] = {
+    "fpn": FPN,
     "daformer": DAFormer,
     "transunet": TransUNet,
     "samed": SAMed,
