@@ -2,10 +2,11 @@
 
 import json
 import tempfile
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 
 from fairdomain_hf.data.cache import cache_folder, stamp
+from fairdomain_hf.prompts.candidate import Candidate, Progress
 from fairdomain_hf.prompts.settings import RULES, SRCPSettings
 from fairdomain_hf.prompts.text import digest
 
@@ -25,15 +26,16 @@ class CandidateCache:
         self._folder = cache_folder() / f"prompts-{digest(chosen, tables, code, weights)[:32]}"
         self._folder.mkdir(mode=0o700, exist_ok=True)
 
-    def get(self, prompt: str) -> list[dict] | None:
+    def get(self, prompt: str) -> Progress | None:
         try:
-            return json.loads(self._file(prompt).read_bytes())
+            saved = json.loads(self._file(prompt).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
+        return Progress([Candidate(**record) for record in saved["tried"]], saved["attempts"])
 
-    def put(self, prompt: str, records: list[dict]) -> None:
+    def put(self, prompt: str, progress: Progress) -> None:
         with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
-            json.dump(records, file)
+            json.dump(asdict(progress), file)
         Path(file.name).replace(self._file(prompt))
 
     def _file(self, prompt: str) -> Path:

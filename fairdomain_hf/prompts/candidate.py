@@ -17,6 +17,14 @@ class Candidate:
         return diversity_weight * self.distance + (1 - diversity_weight) * self.similarity
 
 
+@dataclass
+class Progress:
+    """A prompt's rewrites so far, and the numbers of the attempts that are still to be made."""
+
+    tried: list[Candidate]
+    attempts: list[int]
+
+
 def ranked(candidates: Iterable[Candidate], diversity_weight: float) -> list[Candidate]:
     """The accepted candidates, best first."""
     accepted = [candidate for candidate in candidates if not candidate.rejection]

@@ -1,8 +1,12 @@
 """Three sources of rewrites. Each is a function of a prompt and a seed that returns one rewrite."""
 
 import os
+import socket
 from collections.abc import Callable
+from http import HTTPStatus
+from ipaddress import ip_address
 from random import Random
+from urllib.parse import urlsplit
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.demographics import Demographics
@@ -14,6 +18,8 @@ Generator = Callable[[str, int], str]
 
 TEMPERATURE = 0.8
 TIMEOUT_SECONDS = 120
+# Unless the server says how long to wait, the pauses double, and add up to two minutes.
+RETRIES, BUSY = 7, (408, 429, 500, 502, 503, 504)
 _INSTRUCTION = (
     "Reword the clinical text. Use other words for about a third of it. If it gives the patient's age, sex, race, "
     "ethnicity or language, change them, unless a fact in the text depends on them. Keep every finding, negation, "
@@ -73,27 +79,71 @@ def local_model(name: str) -> Generator:
 
 
 def chat_endpoint(url: str, model: str | None) -> Generator:
-    from huggingface_hub import InferenceClient
+    import requests
+    from huggingface_hub import is_offline_mode
+    from urllib3 import Retry
 
-    # Given no key, the client would send the user's Hugging Face token to this URL.
-    key = os.environ.get(KEY_VARIABLE, "").strip() or "none"
-    client = InferenceClient(base_url=url, api_key=key, timeout=TIMEOUT_SECONDS)
+    is_local = _is_local(url)
+    if not is_local and is_offline_mode():
+        raise InputError(f"HF_HUB_OFFLINE is set, and {url} is outside your network. Unset it to send the notes there.")
+    retry = Retry(
+        RETRIES,
+        connect=1,
+        read=1,
+        status_forcelist=BUSY,
+        allowed_methods=["POST"],
+        backoff_factor=1,
+        retry_after_max=TIMEOUT_SECONDS,
+        raise_on_status=False,
+    )
+    session, key = requests.Session(), os.environ.get(KEY_VARIABLE, "").strip() or "none"
+    session.mount(f"{urlsplit(url).scheme}://", requests.adapters.HTTPAdapter(max_retries=retry))
+
+    def with_key(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {key}"  # as `auth`, or a password from ~/.netrc would replace it
+        return request
 
     def rewrite(prompt: str, seed: int) -> str:
+        question = {"messages": _conversation(prompt), "temperature": TEMPERATURE, "max_tokens": _token_limit(prompt)}
         try:
-            answer = client.chat_completion(
-                _conversation(prompt), model=model, temperature=TEMPERATURE, max_tokens=_token_limit(prompt), seed=seed
-            ).choices[0]
-            return "" if answer.finish_reason == "length" else answer.message.content or ""
-        except Exception as error:  # the client's HTTP library, and so its errors, differ between releases
-            # The server's own words are left out: they may quote the note or the key.
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            raise InputError(
-                f"The endpoint {url} gave no chat completion ({f'HTTP {status}' if status else type(error).__name__}). "
-                f"Check the URL, --generator-model and the key in {KEY_VARIABLE}. Finished prompts are cached."
-            ) from None
+            response = session.post(
+                _completions_url(url),
+                json=question | {"seed": seed} | ({"model": model} if model else {}),
+                auth=with_key,
+                timeout=TIMEOUT_SECONDS,
+                # The notes go to the named server alone.
+                allow_redirects=False,
+                proxies={"no_proxy": str(urlsplit(url).hostname)} if is_local else None,
+            )
+            if response.status_code == HTTPStatus.OK:
+                answer = response.json()["choices"][0]
+                return "" if answer.get("finish_reason") == "length" else (answer["message"]["content"] or "").strip()
+            problem = f"HTTP {response.status_code}"
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            problem = type(error).__name__  # the server's own words may quote the note or the key
+        raise InputError(
+            f"The endpoint {url} gave no chat completion ({problem}). Check the URL, --generator-model, your quota and "
+            f"the key in {KEY_VARIABLE}. Finished prompts are cached."
+        )
 
     return rewrite
+
+
+def _is_local(url: str) -> bool:
+    """On this machine or on a private network."""
+    try:
+        found = socket.getaddrinfo(urlsplit(url).hostname, None)
+    except (OSError, UnicodeError):
+        return False
+    return not any(ip_address(address[0]).is_global for *_, address in found)
+
+
+def _completions_url(url: str) -> str:
+    parts = urlsplit(url)
+    path = parts.path.rstrip("/")
+    if not path.endswith("/chat/completions"):
+        path = f"{path.removesuffix('/v1')}/v1/chat/completions"
+    return parts._replace(path=path).geturl()
 
 
 def _conversation(prompt: str) -> list[dict]:

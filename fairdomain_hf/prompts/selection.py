@@ -2,11 +2,10 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 
 from tqdm.auto import tqdm
 
-from fairdomain_hf.prompts.candidate import Candidate, ranked
+from fairdomain_hf.prompts.candidate import Candidate, Progress, ranked
 from fairdomain_hf.prompts.demographics import Demographics
 from fairdomain_hf.prompts.generators import Generator, generator_for
 from fairdomain_hf.prompts.guard import MeaningGuard, read_findings
@@ -41,22 +40,21 @@ def candidates(
     pairs = read_synonyms(settings.synonyms) if settings.synonyms else []
     findings = read_findings(settings.findings) if settings.findings else []
     cache = None if generator else CandidateCache(settings, pairs, findings)
-    found: dict[str, list[Candidate]] = {}
-    missing = []
-    for prompt in dict.fromkeys(prompt for prompt in prompts if prompt and prompt.strip()):
-        if cache and (records := cache.get(prompt)) is not None:
-            found[prompt] = [Candidate(**record) for record in records]
-        else:
-            missing.append(prompt)
-    if missing:
+    found = {
+        prompt: (cache and cache.get(prompt)) or Progress([], list(range(settings.max_attempts)))
+        for prompt in dict.fromkeys(prompt for prompt in prompts if prompt and prompt.strip())
+    }
+    if missing := [prompt for prompt, progress in found.items() if progress.attempts]:
+        search = _Search(settings, Synonyms(pairs), findings, generator)
         if settings.uses_endpoint and not generator:
             print(f"Sending {len(missing)} prompts to {settings.generator}.", file=sys.stderr)
-        search = _Search(settings, Synonyms(pairs), findings, generator)
         for prompt in tqdm(missing, "Rewriting prompts", disable=None, leave=False):
-            found[prompt] = search.run(prompt)
+            found[prompt] = search.run(prompt, found[prompt])
             if cache:
-                cache.put(prompt, [asdict(candidate) for candidate in found[prompt]])
-    return [found.get(prompt, []) for prompt in prompts]
+                cache.put(prompt, found[prompt])
+        if empty := sum(len(progress.attempts) for progress in found.values()):
+            print(f"{empty} replies were empty or cut off. The next call asks for them again.", file=sys.stderr)
+    return [found[prompt].tried if prompt in found else [] for prompt in prompts]
 
 
 def describe_yield(results: Sequence[Sequence[str]], settings: SRCPSettings) -> str:
@@ -77,12 +75,12 @@ class _Search:
         self.guard = MeaningGuard(synonyms, findings)
         self.generate = generator or generator_for(settings, synonyms)
 
-    def run(self, prompt: str) -> list[Candidate]:
+    def run(self, prompt: str, progress: Progress) -> Progress:
         """Gather as many candidates as are still wanted, embed them together, and repeat while attempts remain."""
         settings = self.settings
         similarity = Similarity(settings.similarity_encoder, self._for_encoder(prompt))
-        attempts = self._attempts(prompt)
-        tried: list[Candidate] = []
+        tried, unanswered = list(progress.tried), list(progress.attempts)
+        attempts = self._attempts(prompt, progress, unanswered)
         while wanted := settings.candidate_count - sum(not candidate.rejection for candidate in tried):
             batch = []
             for candidate in attempts:
@@ -97,14 +95,15 @@ class _Search:
                 candidate.similarity = cosine
                 if cosine < settings.min_similarity:
                     candidate.rejection = f"similarity below {settings.min_similarity}"
-        return tried
+        return Progress(tried, unanswered if wanted else [])
 
-    def _attempts(self, prompt: str) -> Iterator[Candidate]:
+    def _attempts(self, prompt: str, progress: Progress, unanswered: list[int]) -> Iterator[Candidate]:
         """New rewrites, with the checks that need no encoder. Copies and duplicates use up an attempt."""
-        seen = {(), tuple(tokens(prompt))}
-        for attempt in range(self.settings.max_attempts):
+        seen = {(), *(tuple(tokens(text)) for text in [prompt, *(candidate.text for candidate in progress.tried)])}
+        for attempt in progress.attempts:
             seed = int(digest(self.settings.srcp_seed, prompt, attempt), 16) % 2**31
-            text = self.generate(prompt, seed).strip()
+            if text := self.generate(prompt, seed).strip():
+                unanswered.remove(attempt)
             if (words := tuple(tokens(text))) not in seen:
                 seen.add(words)
                 distance = jaccard_distance(prompt, text)

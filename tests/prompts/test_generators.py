@@ -22,8 +22,11 @@ class Chat(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append((self.path, str(self.headers), body))
-        choice = {"index": 0, "finish_reason": self.server.finish, "message": {"role": "assistant", "content": REWRITE}}
-        self.send_response(self.server.status)
+        status, content = self.server.first.pop(0) if self.server.first else (self.server.status, REWRITE)
+        choice = {"index": 0, "finish_reason": self.server.finish, "message": {"role": "assistant", "content": content}}
+        self.send_response(status)
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(json.dumps({"choices": [choice]}).encode())
 
@@ -36,12 +39,18 @@ def server(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_private")
     monkeypatch.delenv("FAIRDOMAIN_GENERATOR_KEY", raising=False)
     with HTTPServer(("127.0.0.1", 0), Chat) as chat:
-        chat.requests, chat.status, chat.finish = [], 200, "stop"
+        chat.requests, chat.first, chat.headers, chat.status, chat.finish = [], [], {}, 200, "stop"
         url = f"http://127.0.0.1:{chat.server_port}/v1"
         chat.settings = SRCPSettings(generator=url, generator_model="writer", max_attempts=2)
         threading.Thread(target=chat.serve_forever, args=(0.01,), daemon=True).start()
         yield chat
         chat.shutdown()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", (found := []).append)
+    return found
 
 
 def test_a_named_endpoint_is_asked_once_and_never_sees_the_hub_token(server, encoder, capsys):
@@ -69,9 +78,62 @@ def test_a_refusal_is_explained_and_not_cached(server, encoder):
     assert counterfactuals([NOTE], server.settings) == [[REWRITE]]
 
 
-def test_an_answer_that_was_cut_off_is_dropped(server, encoder):
-    server.finish = "length"
+@pytest.mark.parametrize(
+    ("status", "headers", "waited"), [(429, {"Retry-After": "7"}, [7, 7, 7]), (429, {}, [2, 4]), (503, {}, [2, 4])]
+)
+def test_a_busy_endpoint_is_asked_again_after_a_pause(server, encoder, pauses, status, headers, waited):
+    server.first, server.headers = [(status, "")] * 3, headers
+    assert counterfactuals([NOTE], server.settings) == [[REWRITE]]
+    assert pauses == waited
+
+
+def test_an_endpoint_that_stays_busy_is_given_up(server, encoder, pauses):
+    server.status, server.headers = 429, {"Retry-After": "86400"}
+    with pytest.raises(InputError, match="HTTP 429"):
+        counterfactuals([NOTE], server.settings)
+    assert pauses == [120] * 7
+
+
+@pytest.mark.parametrize(
+    ("content", "finish"), [("", "stop"), (None, "content_filter"), (" ", "stop"), ("A", "length")]
+)
+def test_an_empty_or_cut_off_answer_is_dropped_and_asked_for_again_next_time(server, encoder, capsys, content, finish):
+    server.first, server.finish = [(200, content)] * 2, finish
     assert counterfactuals([NOTE], server.settings) == [[]]
+    assert "2 replies were empty" in capsys.readouterr().err
+    server.finish = "stop"
+    assert counterfactuals([NOTE], server.settings) == [[REWRITE]]
+
+
+def test_only_the_empty_answers_are_paid_for_again(server, encoder):
+    server.first = [(200, REWRITE), (200, "")]
+    assert [counterfactuals([NOTE], server.settings) for _ in range(3)] == [[[REWRITE]]] * 3
+    first, empty, again = (body["seed"] for *_, body in server.requests)
+    assert first != empty == again
+
+
+def test_offline_mode_and_a_proxy_leave_a_local_endpoint_alone(server, encoder, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.server_port}")
+    assert counterfactuals([NOTE], server.settings) == [[REWRITE]]
+    assert server.requests[0][0] == "/v1/chat/completions"  # a proxy would be sent the whole URL
+
+
+def test_offline_mode_sends_no_note_outside(server, encoder, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("ipaddress.IPv4Address.is_global", True)
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE"):
+        counterfactuals([NOTE], server.settings)
+    assert server.requests == []
+
+
+def test_a_redirect_is_not_followed(server, encoder):
+    server.status, server.headers = 307, {"Location": "/elsewhere"}
+    with pytest.raises(InputError, match="HTTP 307"):
+        counterfactuals([NOTE], server.settings)
+    assert len(server.requests) == 1
 
 
 def test_the_rules_open_no_connection(server, encoder, monkeypatch):
