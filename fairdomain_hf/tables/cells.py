@@ -1,10 +1,11 @@
-"""A table's cells as text, numbers, labels and paths."""
+"""A table's cells as text, numbers and paths."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,17 +18,6 @@ SPLIT_NAMES = {
     **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-NEGATIVE_AND_POSITIVE = [
-    ("0", "1"),
-    ("-1", "1"),
-    ("no", "yes"),
-    ("n", "y"),
-    ("false", "true"),
-    ("negative", "positive"),
-    ("neg", "pos"),
-    ("absent", "present"),
-    ("normal", "abnormal"),
-]
 UNCLEAR_THOUSANDS = "which may hold decimals or thousands. Save it without thousands separators."
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
@@ -94,32 +84,18 @@ def parse_pairs(text: str | None) -> dict[str, str]:
     return pairs
 
 
-def label_name(value: object) -> str | None:
-    """A label's class name, or None if it is missing. `1`, `1.0` and ` 1 ` are one class."""
-    name = plain_text(value)
-    if NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
-        return str(int(number))
-    return None if name in MISSING else name
-
-
-def label_classes(values: Iterable[object], positive: object = None) -> list[str]:
-    """Class names in index order. Of two classes, the positive one is last."""
-    found = {name for value in set(values) if (name := label_name(value)) is not None}
-    names = sorted(found, key=lambda name: (int(name) if re.fullmatch(r"-?\d+", name) else math.inf, name))
-    listed = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
-    if names[:3] == ["-1", "0", "1"]:
-        raise InputError(f"The labels are {listed}. If -1 means no label, empty those cells; else name the classes.")
-    if positive is not None:
-        chosen = label_name(positive)
-        if chosen not in names or len(names) > 2:
-            raise InputError(f"--positive-label {positive} must be one of two labels, but the labels are {listed}.")
-        return sorted(names, key=lambda name: name == chosen)
-    if len(names) != 2:
-        return names
-    for first, second in (names, names[::-1]):
-        if (first, second) in NEGATIVE_AND_POSITIVE or re.fullmatch(rf"(no|non|not)[ _-]?{re.escape(second)}", first):
-            return [first, second]
-    raise InputError(f"The labels are {listed}, and it is unclear which is positive. Name it with --positive-label.")
+def per_value(
+    column: pd.Series, read: Callable[[Any], object], where: Callable[[object], str] = "row {}".format
+) -> pd.Series:
+    """`read` of each cell, called once for each value. A refusal is given the first row that holds the value."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    results = np.empty(len(values), dtype=object)
+    for code, value in enumerate(values):
+        try:
+            results[code] = read(value)
+        except InputError as error:
+            raise InputError(f"{where(column.index[codes == code][0])}: {error}") from None
+    return pd.Series(results[codes], index=column.index, dtype=object)
 
 
 def cell_text(value: object) -> str:
@@ -142,3 +118,12 @@ def unclear_thousands(cells: Iterable[str]) -> set[str]:
     doubtful = {cell for cell in marked if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", cell)}
     decimal_marks = {"," if "," in cell else "." for cell in marked - doubtful}
     return {cell for cell in doubtful if decimal_marks != {cell[-4]}}
+
+
+def __getattr__(name: str) -> Any:
+    """Names that moved to `labels`, until their callers have followed."""
+    if name not in ("label_name", "label_classes", "NEGATIVE_AND_POSITIVE"):
+        raise AttributeError(name)
+    from fairdomain_hf.tables import labels
+
+    return getattr(labels, name)

@@ -3,16 +3,42 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables.cells import MISSING, UNCLEAR_THOUSANDS, plain_text, unclear_thousands
+from fairdomain_hf.tables.cells import MISSING, NUMBER, UNCLEAR_THOUSANDS, per_value, plain_text, unclear_thousands
 
 DEFAULT_BINS = {"age": [60.0]}
 INTERSECTION = "*"
+OLDEST_AGE = 125
+
+_UNTOLD = (
+    r"(un|not? ?(yet |been )?)(known|recorded|reported|specified|stated|given|provided|disclosed|documented|collected"
+    r"|asked|answered|available|applicable|determined|entered|obtained|obtainable|listed|identified|indicated|sure)"
+    r"|(patient |pt )?(declined|declines|decline|refused|refuses|refusal)( to \w+| by patient| answer)?"
+    r"|(patient |pt )?(unable|(prefers?|preferred|chose|chooses?|would rather|rather|do(es)?|did) not( wish| want)?)"
+    r" (to )?(obtain|answer|say|disclose|state|specify|respond|provide|report|collect|determine|acquire|know)"
+    r"|no (data|answer|response|information|info|entry|value)|(data |value )?(missing|unavailable)|withheld|blank"
+    r"|asked but unknown|unk|unkn|asku|nask|don'?t know|n\.a|n\.d|nat|<na>|#value!|#ref!|#null!|\\n|[?.*-]+"
+)
+# The ways in which records say that a value was not taken down or was refused, alone or as in `declined/unknown`.
+_NOT_RECORDED = re.compile(rf"[(\[]?({_UNTOLD})(( ?[/,;-] ?| or )({_UNTOLD}))*[)\]]?")
+_SENTINELS = (-9, -99, -999, -9999)
+_SEXES = {
+    **dict.fromkeys(("f", "female", "fem", "woman", "women", "w"), "female"),
+    **dict.fromkeys(("m", "male", "man", "men"), "male"),
+    **dict.fromkeys(("o", "other"), "other"),
+}
+_ANSWERS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
+_RACES = {
+    **dict.fromkeys(("caucasian", "white or caucasian", "white/caucasian"), "white"),
+    **dict.fromkeys(("black or african american", "black/african american", "african american"), "black"),
+}
+_AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(?:(y|yo|y/o|yrs?|years?)|(m|mos?|months?)|(w|wks?|weeks?)|(d|days?))?( old)?")
+_PER_YEAR = (1, 12, 365.25 / 7, 365.25)
 
 Bins = Mapping[str, Sequence[float]]
 
@@ -41,12 +67,32 @@ def columns_of(attributes: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(column for attribute in attributes for column in attribute.split(INTERSECTION)))
 
 
-def group_name(value: object) -> str | None:
-    """A value's group, or None if it is unknown."""
-    name = plain_text(value).removesuffix(".")
-    # A column of codes with a gap in it is saved as floats: 1.0 is the group 1, and -1.00 is unknown.
-    name = re.sub(r"^(-?\d+)[.,]0$", r"\1", name)
-    return None if name in MISSING or re.fullmatch(r"-1([.,]0+)?", name) else name
+def group_name(value: object, signed: bool = False) -> str | None:
+    """A value's group, or None if it is unknown. -1 is unknown too, but in a `signed` column."""
+    name = _spelling(value)
+    unknown = name in MISSING or _NOT_RECORDED.fullmatch(name.replace("_", " ").replace("\u2013", "-"))
+    return None if unknown or (not signed and re.fullmatch(r"-1([.,]0+)?", name)) else name
+
+
+def group_key(column: str, name: str) -> str:
+    """What the names of one group share: `f` and `female`, or `y` and `yes`."""
+    synonyms = _SEXES if _is_about(column, "sex", "gender") else _RACES if _is_about(column, "race") else _ANSWERS
+    return synonyms.get(name, name)
+
+
+def age_in_years(value: object) -> float | None:
+    """An age written as `58`, `58 years` or DICOM's `058Y` and `072M`. None if it is no age that a patient can have."""
+    years = _years(_spelling(value))
+    return years if years is not None and years <= OLDEST_AGE else None
+
+
+def is_signed(column: str, values: Iterable[object], bins: Bins | None = None) -> bool:
+    """Whether -1 is a number in a column: it is cut at or below 0, or holds other numbers below 0."""
+    if _is_about(column, "age"):
+        return False
+    numbers = [*map(_number, map(_spelling, values))]
+    below = {number for number in numbers if number is not None and number < 0} - {-1, *_SENTINELS}
+    return bool(below) or min(edges_of(column, bins), default=1) <= 0
 
 
 def edges_of(column: str, bins: Bins | None) -> list[float]:
@@ -59,21 +105,26 @@ def band_names(edges: Sequence[float]) -> list[str]:
     return [f"under {edges[0]:g}", *(f"{low:g} to under {high:g}" for low, high in pairwise(edges)), f"{edges[-1]:g}+"]
 
 
-def group_of(column: str, value: object, bins: Bins | None = None) -> str | None:
+def group_of(column: str, value: object, bins: Bins | None = None, signed: bool = False) -> str | None:
     """One column's value as a group: its band if the column is cut into bins, else its name."""
-    name = group_name(value)
+    name = group_name(value, signed)
     edges = edges_of(column, bins)
+    if name == "none" and (edges or _is_about(column, "sex", "gender", "race", "ethnicity")):
+        return None
+    if name == "u" and _is_about(column, "sex", "gender"):
+        return None
     if name is None or not edges or name in band_names(edges):
         return name
     # Anonymised records cap the age, as in 90+ or >89.
-    capped = re.fullmatch(r"(?:>=?|≥) ?(\d+)|(\d+) ?\+", name)
+    capped = re.fullmatch(r"(?:>=?|≥|over) ?(\d+)y?|(\d+)y? ?(?:\+|(?:or|and) (?:older|over|above))", name)
     if capped and int(capped[1] or capped[2]) >= edges[-1]:
         return band_names(edges)[-1]
-    try:
-        number = float(name.replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
+    number = _number(name)
+    if _in_years(column, edges):
+        number = _years(name) if number is None else number
+        if number is not None and not 0 <= number <= OLDEST_AGE:
+            return None
+    if number is None:
         raise InputError(
             f"{column!r} is cut into bands, but {value!r} is not a number. Write a number or leave the cell empty; "
             "if the column already holds bands, give it another name."
@@ -81,26 +132,84 @@ def group_of(column: str, value: object, bins: Bins | None = None) -> str | None
     return band_names(edges)[bisect_right(edges, number)]
 
 
+def match_group(
+    column: str, value: object, known: Collection[str], bins: Bins | None = None, signed: bool = False
+) -> str | None:
+    """As `group_of`, but in the spelling of the `known` groups, such as those that a model was trained with."""
+    if not edges_of(column, bins) and _spelling(value) in known:
+        return _spelling(value)
+    name = group_of(column, value, bins, signed)
+    return name and next((each for each in known if group_key(column, each) == group_key(column, name)), name)
+
+
 def assign_groups(frame: pd.DataFrame, attribute: str, bins: Bins | None = None) -> pd.Series:
-    """Each row's group under an attribute, None where unknown. An intersection is unknown if any part is."""
-    parts = []
-    for column in attribute.split(INTERSECTION):
-        if column not in frame.columns:
-            raise InputError(f"There is no column {column!r}. The columns are: {', '.join(map(str, frame.columns))}.")
-        codes, values = pd.factorize(frame[column], use_na_sentinel=False)
-        unclear = unclear_thousands(map(plain_text, values)) if edges_of(column, bins) else set()
-        names = []
-        for code, value in enumerate(values):
-            try:
-                if unclear and plain_text(value) in unclear:
-                    raise InputError(f"{column} is {value!r}, {UNCLEAR_THOUSANDS}")
-                names.append(group_of(column, value, bins))
-            except InputError as error:
-                raise InputError(f"row {frame.index[codes == code][0]}: {error}") from None
-        parts.append([names[code] for code in codes])
+    """Each row's group under an attribute, None where unknown. An intersection is unknown if any part is.
+
+    A cell is read in the light of its column, so call this on the whole table and take the rows of a part afterwards.
+    """
+    parts = [_column_groups(frame, column, bins) for column in attribute.split(INTERSECTION)]
+    if len(parts) == 1:
+        return parts[0]
     return pd.Series([intersect(row) for row in zip(*parts, strict=True)], index=frame.index, dtype=object)
 
 
 def intersect(names: Sequence[str | None]) -> str | None:
     known = [name for name in names if name is not None]
     return " & ".join(known) if len(known) == len(names) else None
+
+
+def _column_groups(frame: pd.DataFrame, column: str, bins: Bins | None) -> pd.Series:
+    if column not in frame.columns:
+        raise InputError(f"There is no column {column!r}. The columns are: {', '.join(map(str, frame.columns))}.")
+    values, edges = frame[column].unique(), edges_of(column, bins)
+    unclear = unclear_thousands(map(plain_text, values)) if edges else set()
+    signed = is_signed(column, values, bins)
+
+    def read(value: object) -> str | None:
+        if unclear and plain_text(value) in unclear:
+            raise InputError(f"{column} is {value!r}, {UNCLEAR_THOUSANDS}")
+        return group_of(column, value, bins, signed)
+
+    names = per_value(frame[column], read)
+    if _in_years(column, edges):
+        _check_years(frame[column])
+    # Where a group is spelled in several ways, it gets its usual name if that is among them, else the longest.
+    spellings = sorted(names.dropna().unique(), key=lambda name: (name == group_key(column, name), len(name), name))
+    chosen = {group_key(column, name): name for name in spellings}
+    return per_value(names, lambda name: chosen[group_key(column, name)] if isinstance(name, str) else None)
+
+
+def _check_years(ages: pd.Series) -> None:
+    """A few impossible ages are slips, and 999 is a code. Many are in another unit, which would misplace the rest."""
+    numbers = per_value(ages, lambda value: _number(_spelling(value))).astype(float)
+    over = numbers[numbers > OLDEST_AGE]
+    if len(over) and (len(over) == numbers.count() > 1 or (over.nunique() > 5 and len(over) > 0.05 * numbers.count())):
+        raise InputError(
+            f"row {over.index[0]}: {ages.name} is {over.iloc[0]:g}, and {len(over)} ages are above {OLDEST_AGE}. Write "
+            f"them in years or, if they are in another unit, cut them in that, as in --bins {ages.name}=720."
+        )
+
+
+def _spelling(value: object) -> str:
+    # A column of codes with a gap in it is saved as floats: 1.0 is the group 1.
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain_text(value).removesuffix(".").replace("\u2212", "-"))
+
+
+def _number(name: str) -> float | None:
+    return number if NUMBER.fullmatch(name) and math.isfinite(number := float(name.replace(",", "."))) else None
+
+
+def _years(name: str) -> float | None:
+    if not (age := _AGE.fullmatch(name)):
+        return None
+    per_year = next((count for count, unit in zip(_PER_YEAR, age.groups()[1:5], strict=True) if unit), 1)
+    return float(age[1].replace(",", ".")) / per_year
+
+
+def _in_years(column: str, edges: Sequence[float]) -> bool:
+    other_unit = _is_about(column, "days", "weeks", "months", "gestational", "gap", "difference")
+    return _is_about(column, "age") and bool(edges) and 0 < edges[0] <= edges[-1] <= OLDEST_AGE and not other_unit
+
+
+def _is_about(column: str, *words: str) -> bool:
+    return any(word.removeprefix("patient") in words for word in re.findall("[a-z]+", column))

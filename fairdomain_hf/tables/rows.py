@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -14,6 +13,7 @@ import chardet
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import parse_json, write_file
 from fairdomain_hf.tables.cells import NUMBER, PADDING, cell_text
 
 _DELIMITERS = "\t;,|"  # in order of preference: a header such as `age, years;sex` holds a comma as text
@@ -68,15 +68,19 @@ def rename_columns(frame: pd.DataFrame, columns: Mapping[str, str] | None = None
     for ours, theirs in chosen.items():
         if theirs not in frame.columns:
             raise InputError(f"there is no column {theirs!r} to use as {ours}. The columns are: {', '.join(frame)}.")
-    return frame.drop(columns=list(chosen.values())).assign(**{ours: frame[theirs] for ours, theirs in chosen.items()})
+    renamed = set(chosen.values()) - {"file_name"}  # `patient_id=file_name` makes each image a patient
+    return frame.drop(columns=list(renamed)).assign(**{ours: frame[theirs] for ours, theirs in chosen.items()})
 
 
-def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write a CSV. Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes."""
-    with open(path, "w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(_guarded(name) for name in frame.columns)
-        writer.writerows([_guarded(cell) for cell in row] for row in frame.itertuples(index=False, name=None))
+def write_table(frame: pd.DataFrame, path: str | Path, private: bool = True) -> None:
+    """Write a CSV that only its owner can read, unless it holds no cases and is not `private`.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes.
+    """
+    writer = csv.writer(text := io.StringIO(newline=""))
+    writer.writerow(_guarded(name) for name in frame.columns)
+    writer.writerows([_guarded(cell) for cell in row] for row in frame.itertuples(index=False, name=None))
+    write_file(path, text.getvalue().encode("utf-8-sig"), private=private)
 
 
 def _guarded(value: object) -> str:
@@ -140,7 +144,7 @@ def _json_rows(path: Path) -> Rows:
     for number, line in enumerate(io.StringIO(_text(path), newline=None), 1):
         if line.strip(PADDING):
             try:
-                record = json.loads(line.strip(PADDING))
+                record = parse_json(line.strip(PADDING), f"row {number}")
                 records[number] = {header_name(key): value for key, value in record.items()}
             except (ValueError, AttributeError):
                 raise InputError(f"row {number} is not a whole JSON object. Write one object on each line.") from None

@@ -1,0 +1,152 @@
+"""Who is one patient, the same way for splits, audits and comparisons."""
+
+import re
+from decimal import Decimal
+from itertools import combinations
+
+import pandas as pd
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.tables.cells import MISSING, cell_text, locate, per_value, plain_text
+from fairdomain_hf.tables.domains import read_domains
+from fairdomain_hf.tables.groups import age_in_years, group_key, group_name
+
+_ID = r"(id|uid|uuid|no|nr|num|number|code|key|identifier)"
+# Headers are matched on their letters alone. A patient comes before a part of one, such as a study or a lesion.
+_PATIENT = re.compile(
+    rf"(anon(ymi[sz]ed)?|deid|hashed|masked)?((patient|subject|participant|person|individual|donor){_ID}?"
+    rf"|(pat|pt|subj|sub){_ID}|{_ID}(patient|subject)|patientname|pid|mrn|empi|eid|rid|medicalrecordnumber|nhsnumber)"
+)
+_PARTS = ("case", "study", "exam", "accession", "lesion", "series", "scan", "volume", "slide")
+_FEWEST_PARTS = 10  # A `study_id` with fewer values names a trial, and no examination.
+_SITE = re.compile(r"domain|(site|hospital|cent(er|re)|institution|clinic)(id|name|code)?")
+_TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birthyear|yearofbirth|age)")
+_SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,2})")  # but not `3e12`, which may be hexadecimal
+_YEARS_APART = 10
+_CHANCE_MISMATCH = 0.25  # Strangers differ in sex half of the time, and two records of one patient hardly ever.
+_FEWEST_MISMATCHES = 3
+
+
+def patient_key(value: object) -> str:
+    """What stays of an id when a spreadsheet takes `007` for the number `7.0`. Empty if there is no id."""
+    key = plain_text(value).casefold()
+    if number := re.fullmatch(r"0*(\d+)(?:[.,]00?)?", key):
+        return number[1]
+    if written := _SCIENTIFIC.fullmatch(key):
+        if len(written[1] or "") < int(written[2]) or int(written[2]) > 15:
+            raise InputError(
+                f"the patient id {cell_text(value)} was cut to scientific notation, so different patients may now "
+                "share it. Export the table again with the ids as text."
+            )
+        return str(int(Decimal(key.replace(",", "."))))
+    return "" if key in MISSING else key
+
+
+def patient_column(frame: pd.DataFrame) -> str | None:
+    """`patient_id`, or else the column that stands in for it: `subject_id` or the like, or a `lesion_id` that repeats.
+
+    Of several, the one with the fewest values is taken, since it keeps the most rows together.
+    """
+    if "patient_id" in frame.columns and _has_ids(frame["patient_id"]):
+        return "patient_id"
+    letters = {column: _letters(column) for column in frame.columns if column != "patient_id"}
+    found = [column for column, name in letters.items() if _PATIENT.fullmatch(name) and _has_ids(frame[column])]
+    for part in _PARTS:
+        for column, name in letters.items():
+            if not found and re.fullmatch(rf"{part}(instance)?{_ID}", name):
+                ids = per_value(frame[column], plain_text)
+                ids = ids[~ids.isin(MISSING)]
+                fewest = _FEWEST_PARTS if part == "study" else 2
+                found += [column] * (fewest <= ids.nunique() < len(ids))
+    return min(found, key=lambda column: frame[column].nunique(), default=None)
+
+
+def read_patients(frame: pd.DataFrame) -> pd.Series:
+    """Each row's patient, None where it names none. Call it on the whole table, with all its columns.
+
+    Spellings of one id get one of them, whatever the order of the rows. Where sites are seen to number their patients
+    separately, the later sites' ids become `SITE/ID`. `attrs["notes"]` says what was read otherwise than as written.
+    """
+    column = patient_column(frame)
+    if column is None:
+        return pd.Series([None] * len(frame), index=frame.index, dtype=object)
+    cells = per_value(frame[column], cell_text)
+    keys = per_value(cells, patient_key, where=lambda row: locate(frame, row))
+    spelling = {key: cell for key, cell in sorted(set(zip(keys, cells, strict=True))) if key}
+    ids = per_value(keys, spelling.get)
+    notes = [] if column == "patient_id" else [f"There is no patient_id, so rows with one {column} are one patient."]
+    for site_column in (name for name in frame.columns if _SITE.fullmatch(_letters(name))):
+        sites = read_domains(frame, site_column)
+        if prefixes := _separate_numberings(frame, ids, sites):
+            pairs = zip(sites, ids, strict=True)
+            named = [f"{prefixes[site]}/{each}" if each and site in prefixes else each for site, each in pairs]
+            ids = pd.Series(named, index=frame.index, dtype=object)
+            notes.append(
+                f"Patients of {', '.join(prefixes)} differ in sex, age or race from those with the same {column} "
+                "elsewhere, so they count as other people."
+            )
+    ids.attrs = {"notes": notes}
+    return ids
+
+
+def _letters(header: object) -> str:
+    return re.sub(r"[^a-z]", "", str(header).lower())
+
+
+def _has_ids(column: pd.Series) -> bool:
+    return any(plain_text(cell) not in MISSING for cell in column)
+
+
+def _separate_numberings(frame: pd.DataFrame, ids: pd.Series, sites: pd.Series) -> dict[str, str]:
+    """For each site whose ids do not mean the first site's patients, the first site with the same numbering."""
+    columns = [column for column in frame.columns if _TRAITS.fullmatch(_letters(column))]
+    if not columns or sites.nunique() < 2:
+        return {}
+    seen = pd.DataFrame({"site": sites.to_numpy(), "id": ids.to_numpy(), "row": frame.index})
+    first = (seen["id"].notna() & ~seen.duplicated(["site", "id"])).to_numpy()
+    shared = first.copy()
+    shared[first] = seen["id"][first].duplicated(keep=False)
+    traits = {column: _trait(frame[column][shared]).to_numpy() for column in columns}
+    by_site = {site: rows.set_index("id") for site, rows in seen[shared].assign(**traits).groupby("site")}
+    apart = {pair for pair in combinations(by_site, 2) if _other_people(frame, *map(by_site.__getitem__, pair))}
+    numberings: list[list[str]] = []
+    for site in by_site:
+        alike = (group for group in numberings if all((other, site) not in apart for other in group))
+        if (group := next(alike, None)) is None:
+            numberings.append(group := [])
+        group.append(site)
+    return {site: group[0] for group in numberings[1:] for site in group}
+
+
+def _trait(column: pd.Series) -> pd.Series:
+    name = _letters(column.name).removeprefix("patient")
+    if name == "age":
+        return per_value(column, age_in_years).astype(float)
+    return per_value(column, lambda value: (group := group_name(value)) and group_key(name, group))
+
+
+def _other_people(frame: pd.DataFrame, one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Whether the ids that two sites share mean other people. A few mismatches among many are slips of the pen."""
+    one, other = one.align(other, join="inner", axis=0)
+    for column in one.columns.drop(["site", "row"]):
+        known = one[column].notna() & other[column].notna()
+        if not known.any():
+            continue
+        is_age = _letters(column).endswith("age")
+        if is_age:  # The same patients may all be years older on the new scanner.
+            older = (one[column] - other[column])[known]
+            differs = (older - older.median()).abs() > _YEARS_APART
+        else:
+            mine, theirs = one[column][known], other[column][known]
+            # Sites that share no value write the column in different codes.
+            differs = (mine != theirs) & (known.sum() < 5 or not set(mine).isdisjoint(theirs))
+        if differs.mean() >= _CHANCE_MISMATCH and differs.sum() >= _FEWEST_MISMATCHES:
+            return True
+        if differs.mean() >= _CHANCE_MISMATCH and _letters(column).endswith(("sex", "gender")):
+            here, there = one.loc[differs.idxmax()], other.loc[differs.idxmax()]
+            raise InputError(
+                f"{locate(frame, here['row'])}: patient {here.name} is {here[column]} at {here['site']}, but "
+                f"{there[column]} at {there['site']} (row {there['row']}). Correct the {column} or, if each site "
+                "numbers its own patients, put the site's name into the patient_id."
+            )
+    return False
