@@ -1,0 +1,8 @@
+"""What a file that holds no patient data may say. Every writer of such a file goes through this package.
+
+No sum or difference of saved figures gives the score or label of 1 to 4 patients. See docs/reference/report.md.
+"""
+
+from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, count_text, nameable_groups
+
+__all__ = ["MIN_PATIENTS", "count_text", "nameable_groups"]
