@@ -1,9 +1,14 @@
 """The `fairdomain` command. Each subcommand is a module with `main(argv)`, imported only when it is called."""
 
 import argparse
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
+from typing import Any, TextIO
 
 from fairdomain_hf import __version__
 from fairdomain_hf.errors import InputError
@@ -36,8 +41,53 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     command = parser.parse_args(words[:1]).command
     try:
-        import_module(f"{__name__}.{command}").main([with_dashes(word) for word in words[1:]])
+        with _stopping_cleanly():
+            import_module(f"{__name__}.{command}").main([with_dashes(word) for word in words[1:]])
     except InputError as error:
         print(f"fairdomain {command}: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+class _Output:
+    """Standard output that may lose its reader, as in `| head`. The command goes on, and still writes its files."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._reader_may_leave():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._reader_may_leave():
+            self._stream.flush()
+
+    @contextmanager
+    def _reader_may_leave(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """A request to stop unwinds as Ctrl-C does, so that unfinished files are removed. `nohup` is respected."""
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    in_main = threading.current_thread() is threading.main_thread()
+    stops = [number for number in stops if in_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in stops:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    output, errors = _Output(sys.stdout), _Output(sys.stderr)
+    try:
+        with redirect_stdout(output), redirect_stderr(errors):
+            yield
+    finally:
+        output.flush()
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)

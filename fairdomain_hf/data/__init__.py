@@ -1,7 +1,18 @@
-"""Any supported dataset as the same rows, in a `datasets.DatasetDict`."""
+"""Any supported dataset as the same rows, in a `datasets.DatasetDict`. Each name is imported when it is first used."""
 
-from fairdomain_hf.data.facts import DatasetFacts, describe
-from fairdomain_hf.data.loading import load_dataset
-from fairdomain_hf.data.sides import names_a_side
+from importlib import import_module
+from typing import Any
 
-__all__ = ["DatasetFacts", "describe", "load_dataset", "names_a_side"]
+_HOMES = {
+    "DatasetFacts": "facts",
+    "describe": "facts",
+    "load_dataset": "loading",
+    "names_a_side": "sides",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

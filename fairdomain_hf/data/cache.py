@@ -5,15 +5,21 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import datasets
+from fairdomain_hf.files import failure_explained
+
+CURE = "Set HF_DATASETS_CACHE to a folder that you can write to."
 
 
 def cache_folder() -> Path:
     """A folder in the `datasets` cache that only its owner can open. Users who share that cache each get their own."""
+    import datasets
+
     owner = f"-{os.getuid()}" if hasattr(os, "getuid") else ""
     folder = Path(datasets.config.HF_DATASETS_CACHE).expanduser() / f"fairdomain{owner}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
+    with failure_explained(folder, CURE):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
     return folder
 
 

@@ -8,8 +8,7 @@ from datasets import DatasetDict
 from fairdomain_hf.data.builder import build
 from fairdomain_hf.data.cases import LoadOptions
 from fairdomain_hf.data.layouts import open_layout
-from fairdomain_hf.tables.cells import parse_pairs
-from fairdomain_hf.tables.rows import header_name
+from fairdomain_hf.tables.flags import parse_columns
 
 
 def load_dataset(
@@ -48,9 +47,3 @@ def load_dataset(
         validation_share=validation_share,
     )
     return build(open_layout(os.fspath(path), options))
-
-
-def parse_columns(columns: str | Mapping[str, str] | None) -> dict[str, str]:
-    pairs = columns if isinstance(columns, Mapping) else parse_pairs(columns)
-    named = {header_name(ours): header_name(theirs) for ours, theirs in pairs.items()}
-    return {ours: theirs for ours, theirs in named.items() if ours != theirs}

@@ -4,12 +4,17 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from fairdomain_hf.settings import Checked, setting
+from fairdomain_hf.tables.flags import parse_columns, parse_mask_values
 
 
 @dataclass
 class LoaderOptions(Checked):
-    mask_values: str | None = setting(None, "the class of each stored value, such as 255=background,128=rim,0=cup")
-    columns: str | None = setting(None, "the table's own names for our columns, such as label=dx")
+    mask_values: str | None = setting(
+        None, "the class of each stored value, such as 255=background,128=rim,0=cup", read=parse_mask_values
+    )
+    columns: dict[str, str] | None = setting(
+        None, "the table's own names for our columns, such as label=dx", read=parse_columns
+    )
     positive_label: str | None = setting(None, "which of two labels is the positive one")
     prompts: str | None = setting(None, "a table of file_name and text to join on")
     validation_share: float | None = setting(None, "without a validation split, the training share to hold out")

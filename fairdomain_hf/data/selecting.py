@@ -7,23 +7,14 @@ import pandas as pd
 from datasets import Dataset
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables.cells import plain_text
+from fairdomain_hf.tables.domains import named_domains
 from fairdomain_hf.tables.groups import Bins, assign_groups, columns_of
 
-
-def named_domains(flag: str, names: str | None, domains: list[str], where: str) -> list[str]:
-    """The domains of a list with commas, or the one whose own name has commas. An exact spelling wins."""
-    spelling = {plain_text(domain): domain for domain in domains}
-    listed, chosen = names or "", set()
-    for name in filter(None, map(str.strip, [listed] if plain_text(listed) in spelling else listed.split(","))):
-        if plain_text(name) not in spelling:
-            raise InputError(f"{flag} {name}: there is no such domain. {where} has: {', '.join(domains)}.")
-        chosen.add(name if name in domains else spelling[plain_text(name)])
-    return sorted(chosen)
+Names = str | Sequence[str] | None
 
 
 def sources_and_targets(
-    source: str | None, target: str | None, domains: list[str], default_target: str | None, where: str
+    source: Names, target: Names, domains: list[str], default_target: str | None, where: str
 ) -> tuple[list[str], list[str]]:
     """Without a target the layout's usual one is taken, and without sources every other domain."""
     sources, targets = (

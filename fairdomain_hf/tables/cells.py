@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.tables.flags import PADDING, parse_pairs  # noqa: F401 (until callers move)
 
 MISSING = frozenset({"", "unknown", "n/a", "#n/a", "na", "nan", "null"})
 SPLIT_NAMES = {
@@ -20,7 +21,6 @@ SPLIT_NAMES = {
 }
 UNCLEAR_THOUSANDS = "which may hold decimals or thousands. Save it without thousands separators."
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
-PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 
 
 def locate(frame: pd.DataFrame, row: object = None) -> str:
@@ -71,17 +71,6 @@ def read_spacings(frame: pd.DataFrame) -> list[tuple[float, float] | None]:
 def resolve_path(folder: Path, cell: str) -> Path:
     """The file that a cell names, relative to the table's folder, with either kind of separator."""
     return folder / cell.strip().replace("\\", "/")
-
-
-def parse_pairs(text: str | None) -> dict[str, str]:
-    """`"a=b,c=d"` as `{"a": "b", "c": "d"}`."""
-    pairs: dict[str, str] = {}
-    for pair in filter(str.strip, (text or "").split(",")):
-        key, _, value = (part.strip() for part in pair.partition("="))
-        if not key or not value or key in pairs:
-            raise InputError(f"Cannot read {text!r} at {pair.strip()!r}. Write name=value,name=value, each name once.")
-        pairs[key] = value
-    return pairs
 
 
 def per_value(

@@ -35,12 +35,17 @@ def find_domain(name: object, domains: Iterable[str]) -> str | None:
 
 
 def named_domains(flag: str, names: str | Iterable[str] | None, domains: Sequence[str], where: str) -> list[str]:
-    """The domains of a list, or of text with commas unless it is the name of one."""
-    if isinstance(names, str):
-        names = [names] if find_domain(names, domains) else names.split(",")
+    """The domains of a list, or of text with commas. A domain's own name may hold commas, as `Boston, MA` does."""
+    listed = [names] if isinstance(names, str) else map(str, names or [])
+    parts = [part for name in listed for part in map(str.strip, name.split(",")) if part]
+    spelling = {", ".join(map(str.strip, domain.split(","))): domain for domain in domains}
     chosen = set()
-    for name in filter(None, map(cell_text, names or [])):
-        if (domain := find_domain(name, domains)) is None:
-            raise InputError(f"{flag} {name}: there is no such domain. {where} has: {', '.join(domains)}.")
-        chosen.add(domain)
+    while parts:
+        for length in range(len(parts), 0, -1):
+            if found := find_domain(", ".join(parts[:length]), spelling):
+                break
+        if not found:
+            raise InputError(f"{flag} {parts[0]}: there is no such domain. {where} has: {', '.join(domains)}.")
+        chosen.add(spelling[found])
+        del parts[:length]
     return sorted(chosen)

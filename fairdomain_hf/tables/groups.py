@@ -10,9 +10,9 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.cells import MISSING, NUMBER, UNCLEAR_THOUSANDS, per_value, plain_text, unclear_thousands
+from fairdomain_hf.tables.flags import INTERSECTION, parse_bins, parse_names  # noqa: F401 (until callers move)
 
 DEFAULT_BINS = {"age": [60.0]}
-INTERSECTION = "*"
 OLDEST_AGE = 125
 
 _UNTOLD = (
@@ -41,25 +41,6 @@ _AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(?:(y|yo|y/o|yrs?|years?)|(m|mos?|months?
 _PER_YEAR = (1, 12, 365.25 / 7, 365.25)
 
 Bins = Mapping[str, Sequence[float]]
-
-
-def parse_names(names: str | Iterable[str] | None) -> list[str]:
-    """`"Race, sex * age"` or a list of such names, as `["race", "sex*age"]`."""
-    listed = names.split(",") if isinstance(names, str) else list(names or [])
-    cleaned = (INTERSECTION.join(part.strip().lower() for part in name.split(INTERSECTION)) for name in listed)
-    return list(dict.fromkeys(name for name in cleaned if name))
-
-
-def parse_bins(specs: str | Iterable[str] | None) -> dict[str, list[float]]:
-    """`["age=40,60,80"]` as `{"age": [40, 60, 80]}`."""
-    bins = {}
-    for spec in [specs] if isinstance(specs, str) else specs or []:
-        column, _, edges = spec.partition("=")
-        try:
-            bins[column.strip().lower()] = sorted({float(edge) for edge in edges.split(",")})
-        except ValueError:
-            raise InputError(f"Cannot read --bins {spec!r}. Write it like age=40,60,80.") from None
-    return bins
 
 
 def columns_of(attributes: Iterable[str]) -> list[str]:

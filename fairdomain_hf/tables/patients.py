@@ -72,6 +72,9 @@ def read_patients(frame: pd.DataFrame) -> pd.Series:
         return pd.Series([None] * len(frame), index=frame.index, dtype=object)
     cells = per_value(frame[column], cell_text)
     keys = per_value(cells, patient_key, where=lambda row: locate(frame, row))
+    padded = cells.str.fullmatch(r"0\d+").to_numpy(bool)
+    if cells[padded].nunique() == 1:  # Zeros are not this column's habit, so no spreadsheet took them off the others.
+        keys = keys.mask(padded, cells)
     spelling = {key: cell for key, cell in sorted(set(zip(keys, cells, strict=True))) if key}
     ids = per_value(keys, spelling.get)
     notes = [] if column == "patient_id" else [f"There is no patient_id, so rows with one {column} are one patient."]

@@ -3,8 +3,7 @@
 import csv
 import io
 import re
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -14,10 +13,10 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import parse_json, write_file
-from fairdomain_hf.tables.cells import NUMBER, PADDING, cell_text
+from fairdomain_hf.tables.cells import NUMBER, cell_text
+from fairdomain_hf.tables.flags import PADDING, header_name
 
 _DELIMITERS = "\t;,|"  # in order of preference: a header such as `age, years;sex` holds a comma as text
-_COMPOUND_HEADERS = ("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values")
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
@@ -45,18 +44,6 @@ def read_table(path: str | Path, columns: Mapping[str, str] | None = None) -> pd
         raise InputError(f"{path}: the file is damaged or is not what its name says ({error}).") from None
     frame.attrs["path"] = str(path)
     return frame
-
-
-def header_name(header: object) -> str:
-    """A header, trimmed and lower-cased. `Patient ID` and the like are our `patient_id`."""
-    name = " ".join(unicodedata.normalize("NFC", str(header)).strip(PADDING).lower().split())
-    return respelled(name, _COMPOUND_HEADERS)
-
-
-def respelled(header: str, names: Iterable[str]) -> str:
-    """The one of `names` from which a header differs only in spaces, dashes, dots and underscores, else the header."""
-    letters = re.sub(r"[ _.-]", "", header)
-    return next((name for name in names if name.replace("_", "") == letters), header)
 
 
 def rename_columns(frame: pd.DataFrame, columns: Mapping[str, str] | None = None) -> pd.DataFrame:

@@ -18,7 +18,8 @@ from fairdomain_hf.images import read_image
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.masks import MaskCoding, as_mask, values_in
 from fairdomain_hf.tables.cells import SPLIT_NAMES
-from fairdomain_hf.tables.rows import read_table, rename_columns, respelled
+from fairdomain_hf.tables.flags import respelled
+from fairdomain_hf.tables.rows import read_table, rename_columns
 
 _SUMMARY_COLUMN = "gpt4_summary"
 _TABLE_COLUMNS = ("file_name", *FIELDS, "note", "text", _SUMMARY_COLUMN, "use")
