@@ -1,8 +1,9 @@
-"""How many notes SRCP's defaults give three counterfactuals, and why the other rewrites are rejected.
+"""How many notes SRCP's defaults give three counterfactuals, how fast, and why the other rewrites are rejected.
 
-    python benchmarks/prompt_yield.py [TABLE] [--patients 200] [--show 30]
+    python benchmarks/prompt_yield.py [TABLE] [--patients 50] [--show 30] [--plain]
 
-Without a table with a `text` column, it measures both styles of simulated note.
+Without a table with a `text` column, it measures both styles of simulated note. Of a table with a `split` column, the
+notes that no training row has are measured apart.
 """
 
 import argparse
@@ -15,14 +16,11 @@ import datasets
 
 from fairdomain_hf.data.simulator import Cohort
 from fairdomain_hf.prompts import SRCPSettings, candidates, counterfactuals, describe_yield
-from fairdomain_hf.prompts.similarity import load_encoder
 from fairdomain_hf.tables.rows import read_table
 
 
-def measure(name: str, texts: list[str], show: int) -> None:
-    notes, settings = list(dict.fromkeys(filter(None, texts))), SRCPSettings()
-    load_encoder(settings.similarity_encoder)
-    start = time.process_time()
+def measure(name: str, texts: list[str], settings: SRCPSettings, show: int) -> None:
+    notes, start = list(dict.fromkeys(filter(None, texts))), time.process_time()
     results = counterfactuals(notes, settings)
     print(f"{name}: {describe_yield(results, settings)} {(time.process_time() - start) / len(notes):.2f} CPU-s a note.")
     outcomes = (one.rejection.split(":")[0] or "accepted" for tried in candidates(notes, settings) for one in tried)
@@ -33,20 +31,30 @@ def measure(name: str, texts: list[str], show: int) -> None:
         print(f"\n- {note}\n+ {stream.choice(rewrites)}")
 
 
+def sets_of(table: str | None, patients: int) -> dict[str, list[str]]:
+    if not table:
+        cohort = [Cohort().patient(index) for index in range(patients)]
+        return {"notes": [each.note for each in cohort], "summaries": [each.summary for each in cohort]}
+    rows = read_table(table)
+    if "split" not in rows:
+        return {table: list(rows["text"])}
+    training = rows["text"][rows["split"] == "train"]
+    return {"training": list(training), "held out": list(rows["text"][~rows["text"].isin(training)])}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?")
-    parser.add_argument("--patients", type=int, default=200)
+    parser.add_argument("--patients", type=int, default=50)
     parser.add_argument("--show", type=int, default=0, help="print this many notes, each with one of its rewrites")
+    parser.add_argument("--plain", action="store_true", help="measure --rephrase false")
     arguments = parser.parse_args()
+    settings = SRCPSettings(rephrase=not arguments.plain)
     with tempfile.TemporaryDirectory() as empty_cache:
         datasets.config.HF_DATASETS_CACHE = empty_cache
-        if arguments.table:
-            measure(arguments.table, list(read_table(arguments.table)["text"]), arguments.show)
-        else:
-            patients = [Cohort().patient(index) for index in range(arguments.patients)]
-            measure("simulated notes", [patient.note for patient in patients], arguments.show)
-            measure("simulated summaries", [patient.summary for patient in patients], arguments.show)
+        counterfactuals(["Please segment the optic cup in this image."], settings)  # loads the encoder
+        for name, notes in sets_of(arguments.table, arguments.patients).items():
+            measure(name, notes, settings, arguments.show)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.prompts import SRCPSettings, candidates, counterfactuals, describe_yield
+from fairdomain_hf.files import write_folder
 from fairdomain_hf.prompts.candidate import ranked
-from fairdomain_hf.prompts.review import prompt_id, write_review
+from fairdomain_hf.prompts.settings import SRCPSettings
 from fairdomain_hf.settings import add_settings
 
 REVIEW_FILE = "rewrites.csv"
@@ -26,14 +26,15 @@ def main(argv: list[str]) -> None:
     if bool(settings.reviewed) == bool(arguments.output_dir):
         raise InputError("Give either --output-dir, to write rewrites, or --reviewed, to check a reviewed file.")
 
+    from fairdomain_hf.prompts import candidates, counterfactuals, describe_yield
+    from fairdomain_hf.prompts.review import write_review
+
     prompts = _read_prompts(arguments)
     if settings.reviewed:
         print(describe_yield(counterfactuals(prompts, settings), settings))
         return
 
-    from fairdomain_hf.data.output import new_folder
-
-    with new_folder(arguments.output_dir) as folder:
+    with write_folder(arguments.output_dir, private=True) as folder:
         found = candidates(prompts, settings)
         write_review(folder / REVIEW_FILE, prompts, found, settings)
     print(describe_yield([[one.text for one in ranked(tried, settings.diversity_weight)] for tried in found], settings))
@@ -43,12 +44,13 @@ def main(argv: list[str]) -> None:
 
 def _read_prompts(arguments: argparse.Namespace) -> list[str]:
     """The distinct prompts. A table is read alone, so that its images need not be at hand."""
-    from fairdomain_hf.data.loading import load_dataset, parse_columns
+    from fairdomain_hf.data.loading import load_dataset
+    from fairdomain_hf.prompts.review import prompt_id
     from fairdomain_hf.tables.rows import read_table
 
     options, path = loader_keywords(arguments), Path(arguments.table).expanduser()
     if path.is_file() and path.suffix.lower() != ".zip" and not options["prompts"]:
-        texts = list(read_table(path, parse_columns(options["columns"])).get("text", []))
+        texts = list(read_table(path, options["columns"]).get("text", []))
     else:
         splits = load_dataset(arguments.table, **options).values()
         texts = [text for split in splits if "text" in split.column_names for text in split["text"]]

@@ -1,11 +1,12 @@
 """Each prompt's candidates, kept in the owner-only cache so that they are generated once."""
 
 import json
-import tempfile
 from dataclasses import asdict, fields
 from pathlib import Path
 
-from fairdomain_hf.data.cache import cache_folder, stamp
+from fairdomain_hf.data.cache import CURE, cache_folder, stamp
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import failure_explained, read_json, write_file
 from fairdomain_hf.prompts.candidate import Candidate, Progress
 from fairdomain_hf.prompts.settings import RULES, SRCPSettings
 from fairdomain_hf.prompts.text import digest
@@ -24,19 +25,18 @@ class CandidateCache:
         models = [name for name in (settings.similarity_encoder, settings.generator) if name != RULES]
         weights = stamp(file for name in models for file in sorted(Path(name).rglob("*")))
         self._folder = cache_folder() / f"prompts-{digest(chosen, tables, code, weights)[:32]}"
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        with failure_explained(self._folder, CURE):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
 
     def get(self, prompt: str) -> Progress | None:
         try:
-            saved = json.loads(self._file(prompt).read_bytes())
-        except (FileNotFoundError, ValueError):
+            saved = read_json(self._file(prompt))
+        except InputError:
             return None
         return Progress([Candidate(**record) for record in saved["tried"]], saved["attempts"])
 
     def put(self, prompt: str, progress: Progress) -> None:
-        with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
-            json.dump(asdict(progress), file)
-        Path(file.name).replace(self._file(prompt))
+        write_file(self._file(prompt), json.dumps(asdict(progress)), private=True)
 
     def _file(self, prompt: str) -> Path:
         return self._folder / f"{digest(prompt)[:32]}.json"

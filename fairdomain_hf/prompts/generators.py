@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.demographics import Demographics
+from fairdomain_hf.prompts.rephrasing import Rephraser
 from fairdomain_hf.prompts.settings import KEY_VARIABLE, RULES, SRCPSettings
 from fairdomain_hf.prompts.synonyms import Synonyms
 from fairdomain_hf.prompts.text import apply_edits
@@ -33,7 +34,7 @@ _EXAMPLE = (
 
 def generator_for(settings: SRCPSettings, synonyms: Synonyms) -> Generator:
     if settings.generator == RULES:
-        return rules(synonyms, settings.synonym_rate)
+        return Rephraser(synonyms, settings) if settings.rephrase else rules(synonyms, settings.synonym_rate)
     if settings.uses_endpoint:
         return chat_endpoint(settings.generator, settings.generator_model)
     return local_model(settings.generator)

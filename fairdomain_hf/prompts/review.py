@@ -39,7 +39,6 @@ def write_review(
             rows.append([prompt_id(prompt), prompt, candidate.text, "yes" if used else "no", *shown, reason])
         if not tried:
             rows.append([prompt_id(prompt), prompt, "", "no", "", "", "", "the generator only repeated the prompt"])
-    path.touch(mode=0o600)
     write_table(pd.DataFrame(rows, columns=COLUMNS), path)
 
 

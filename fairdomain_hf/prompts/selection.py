@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tqdm.auto import tqdm
 
+from fairdomain_hf.prompts.cache import CandidateCache
 from fairdomain_hf.prompts.candidate import Candidate, Progress, ranked
 from fairdomain_hf.prompts.demographics import Demographics
 from fairdomain_hf.prompts.generators import Generator, generator_for
@@ -35,8 +36,6 @@ def candidates(
     prompts: Sequence[str], settings: SRCPSettings, generator: Generator | None = None
 ) -> list[list[Candidate]]:
     """Every distinct rewrite that was tried for each prompt, accepted or not."""
-    from fairdomain_hf.prompts.cache import CandidateCache  # it imports `datasets`
-
     pairs = read_synonyms(settings.synonyms) if settings.synonyms else []
     findings = read_findings(settings.findings) if settings.findings else []
     cache = None if generator else CandidateCache(settings, pairs, findings)
@@ -78,7 +77,7 @@ class _Search:
     def run(self, prompt: str, progress: Progress) -> Progress:
         """Gather as many candidates as are still wanted, embed them together, and repeat while attempts remain."""
         settings = self.settings
-        similarity = Similarity(settings.similarity_encoder, self._for_encoder(prompt))
+        similarity = Similarity(settings, self._for_encoder(prompt))
         tried, unanswered = list(progress.tried), list(progress.attempts)
         attempts = self._attempts(prompt, progress, unanswered)
         while wanted := settings.candidate_count - sum(not candidate.rejection for candidate in tried):

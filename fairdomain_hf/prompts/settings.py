@@ -1,6 +1,5 @@
 """SRCP's settings. They are stored with a run, so none of them may hold a secret."""
 
-import os
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,6 +12,13 @@ KEY_VARIABLE = "FAIRDOMAIN_GENERATOR_KEY"
 
 @dataclass
 class SRCPSettings(Checked):
+    """How prompts are rewritten. Each argument is a flag of `fairdomain prompts`, whose `--help` gives its meaning.
+
+    Example:
+        >>> SRCPSettings(counterfactual_count=2, min_distance=0.2).max_distance
+        0.5
+    """
+
     candidate_count: int = setting(5, "m: stop rewriting a prompt once this many rewrites pass", low=1, high=1000)
     counterfactual_count: int = setting(3, "k: how many of those rewrites are kept", low=1, high=1000)
     min_similarity: float = setting(0.9, "the least cosine between a prompt and its rewrite", low=-1, high=1)
@@ -27,7 +33,12 @@ class SRCPSettings(Checked):
     )
     generator_model: str | None = setting(None, f"the endpoint's model name; its key is read from {KEY_VARIABLE}")
     synonyms: str | None = setting(None, "a table of term and synonym, added to the built-in clinical synonyms")
-    synonym_rate: float = setting(0.7, "the chance that the rules replace a phrase that has synonyms", high=1)
+    synonym_rate: float = setting(0.7, "the chance that a clinical term is among the rules' first edits", high=1)
+    rephrase: bool = setting(
+        True,
+        "let the rules also change everyday words and complete fragments, until the band is reached",
+        formerly=False,
+    )
     findings: str | None = setting(None, "a table with a column `finding`: more terms that a rewrite must keep")
     meaning_guard: bool = setting(True, "reject rewrites that change a negation, side, finding or measurement")
     neutralise: bool = setting(True, "leave the patient's demographics out of the cosine")
@@ -37,9 +48,6 @@ class SRCPSettings(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("similarity_encoder", "generator", "synonyms", "findings", "reviewed"):
-            if isinstance(path := getattr(self, name), os.PathLike):
-                setattr(self, name, os.fspath(path))
         if self.min_distance > self.max_distance:
             raise InputError(f"--min-distance {self.min_distance} is above --max-distance {self.max_distance}.")
         if self.counterfactual_count > self.candidate_count:

@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from random import Random
 from string import capwords
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.synonym_table import ANYWHERE, TABLE, Context
-from fairdomain_hf.prompts.text import Edit, apply_edits, words_before
+from fairdomain_hf.prompts.text import Choice, Edit, apply_edits, words_before
 from fairdomain_hf.tables.cells import locate
 from fairdomain_hf.tables.rows import read_table
 
@@ -46,29 +47,26 @@ class Found:
 
 
 class Synonyms:
-    def __init__(self, pairs: Sequence[tuple[str, str]] = ()) -> None:
-        groups = [Group.parse(line, context) for context, lines in TABLE.items() for line in lines.strip().splitlines()]
+    def __init__(self, pairs: Sequence[tuple[str, str]] = (), table: Mapping[Context, str] = TABLE) -> None:
+        groups = [Group.parse(line, context) for context, lines in table.items() for line in lines.strip().splitlines()]
         for pair in pairs:
             _join(groups, pair)
-        self._by_first_word: dict[str, list[tuple[str, re.Pattern[str], Group]]] = defaultdict(list)
+        self._by_first_word: dict[str, list[tuple[str, Group]]] = defaultdict(list)
         entries = [(phrase, group) for group in groups for phrase in group.phrases]
         for phrase, group in sorted(entries, key=lambda entry: -len(entry[0])):
-            spelling = r"\s+".join(map(re.escape, phrase.split())) + _WORD_END
-            pattern = re.compile(spelling, 0 if phrase.isupper() else re.IGNORECASE)
-            self._by_first_word[re.split(r"\W", phrase.lower())[0]].append((phrase, pattern, group))
+            self._by_first_word[re.split(r"\W", phrase.lower())[0]].append((phrase, group))
 
     def find(self, text: str) -> Iterator[Found]:
         """From left to right, the longest phrase that stands in its context."""
         done = 0
-        on_topic = {context: context.topic.search(text) for context in TABLE}
         for word in _WORD_START.finditer(text):
-            for phrase, pattern, group in self._by_first_word.get(word[0].lower(), ()):
+            for phrase, group in self._by_first_word.get(word[0].lower(), ()):
                 if (
                     word.start() >= done
-                    and on_topic[group.context]
-                    and (match := pattern.match(text, word.start()))
+                    and (match := _spelling(phrase).match(text, word.start()))
                     and group.context.next.match(text, match.end())
                     and group.context.follows(words_before(text, word.start()))
+                    and group.context.topic.search(text)
                 ):
                     done = match.end()
                     yield Found(word.start(), done, phrase, group)
@@ -78,17 +76,21 @@ class Synonyms:
 
     def replacements(self, text: str, rate: float, random: Random) -> list[Edit]:
         """Edits that replace each phrase with the chance `rate`, in the same way wherever it recurs."""
-        chosen: dict[str, str | None] = {}
-        edits = []
+        return [edit for ways in self.choices(text) if random.random() < rate for edit in random.choice(ways)]
+
+    def choices(self, text: str) -> list[Choice]:
+        """For each phrase that may be replaced, its edits under each synonym."""
+        places: dict[str, list[Found]] = defaultdict(list)
         for found in self.find(text):
-            group, old = found.group, text[found.start : found.end]
-            if found.phrase not in chosen:
-                others = [phrase for phrase in group.phrases if phrase not in {found.phrase, *group.never_written}]
-                replace = others and found.phrase not in group.never_replaced and random.random() < rate
-                chosen[found.phrase] = random.choice(others) if replace else None
-            if (new := chosen[found.phrase]) and not _is_definition(text, found):
-                edits.append(Edit(found.start, found.end, _in_case_of(old, found.phrase, new)))
-        return edits
+            places[found.phrase].append(found)
+        choices = []
+        for phrase, recurring in places.items():
+            group = recurring[0].group
+            free = [found for found in recurring if found.group is group and not _is_definition(text, found)]
+            others = [other for other in group.phrases if other not in {phrase, *group.never_written}]
+            if others and phrase not in group.never_replaced:
+                choices.append([[_edit(text, found, other) for found in free] for other in others])
+        return choices
 
 
 def read_synonyms(path: str) -> list[tuple[str, str]]:
@@ -128,6 +130,16 @@ def _is_definition(text: str, found: Found) -> bool:
     """Whether the phrase is either half of "C-reactive protein (CRP)"."""
     explained = re.compile(r" ?\([A-Z][\w-]*[A-Z]\)").match(text, found.end)
     return bool(explained) or (found.phrase.isupper() and text[found.start - 1 : found.end + 1] == f"({found.phrase})")
+
+
+@cache
+def _spelling(phrase: str) -> re.Pattern[str]:
+    spelling = r"\s+".join(map(re.escape, phrase.split())) + _WORD_END
+    return re.compile(spelling, 0 if phrase.isupper() else re.IGNORECASE)
+
+
+def _edit(text: str, found: Found, new: str) -> Edit:
+    return Edit(found.start, found.end, _in_case_of(text[found.start : found.end], found.phrase, new))
 
 
 def _in_case_of(old: str, listed: str, new: str) -> str:

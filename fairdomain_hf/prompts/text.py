@@ -31,6 +31,9 @@ class Edit(NamedTuple):
     text: str
 
 
+Choice = list[list[Edit]]  # the ways to reword one thing
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 

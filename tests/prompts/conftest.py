@@ -26,5 +26,5 @@ class Encoder:
 @pytest.fixture
 def encoder(monkeypatch):
     stand_in = Encoder()
-    monkeypatch.setattr(similarity, "load_encoder", lambda name: stand_in)
+    monkeypatch.setattr(similarity, "load_encoder", lambda *_: stand_in)
     return stand_in

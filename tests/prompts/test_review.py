@@ -21,7 +21,7 @@ NOTES = [Cohort().patient(0).note, "-Fever, dry cough and dyspnoea.\nCRP \u2265 
 def table(encoder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_table(pd.DataFrame({"file_name": "absent.png", "Note": [*NOTES, NOTES[0], ""]}), "notes.csv")
-    assert main(["prompts", "notes.csv", "--columns", "text=note", "--output-dir", "review"]) == 0
+    assert main(["prompts", "notes.csv", "--columns", "text=note", "--rephrase=no", "--output-dir", "review"]) == 0
     return read_table("review/rewrites.csv")
 
 
