@@ -21,7 +21,7 @@ NOTES = [Cohort().patient(0).note, "-Fever, dry cough and dyspnoea.\nCRP \u2265 
 def table(encoder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_table(pd.DataFrame({"file_name": "absent.png", "Note": [*NOTES, NOTES[0], ""]}), "notes.csv")
-    assert main(["prompts", "notes.csv", "--columns", "text=note", "--rephrase=no", "--output-dir", "review"]) == 0
+    assert main(["prompts", "notes.csv", "--columns", "text=note", "--output-dir", "review"]) == 0
     return read_table("review/rewrites.csv")
 
 
@@ -35,7 +35,7 @@ def test_the_file_is_private_safe_and_explains_each_rejection(table):
     assert stat.S_IMODE(Path("review/rewrites.csv").stat().st_mode) == 0o600
     assert list(table["prompt"].unique()) == NOTES
     assert list(table["use"] == "yes") == list(table["reason"] == "")
-    assert table["reason"].str.startswith("distance").any()
+    assert "passed, but others score higher" in set(table["reason"])
     assert not pd.read_csv("review/rewrites.csv", dtype=str).stack().str.match("[=+@-]", na=False).any()
     best = table.iloc[0]
     assert float(best["score"]) == pytest.approx(0.4 * float(best["distance"]) + 0.6, abs=1e-4)
