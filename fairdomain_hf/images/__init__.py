@@ -1,7 +1,44 @@
-"""Pictures, DICOM and NIfTI files, and masks. Nothing here imports torch."""
+"""Pictures, DICOM, NIfTI and NRRD files, masks, and the geometry that ties a mask to its image. No torch."""
 
+from fairdomain_hf.images.coding import IGNORE, MaskCoding, MaskSurvey
 from fairdomain_hf.images.decoding import MAX_PIXELS
-from fairdomain_hf.images.masks import MaskCoding, read_mask
-from fairdomain_hf.images.pictures import OUTLINE_COLOURS, draw_outlines, read_image, read_spacing
+from fairdomain_hf.images.geometry import MAX_VOXELS, Geometry, spacing_of
+from fairdomain_hf.images.grey import DEFAULT_SCALING, FORMAT_1_SCALING, parse_scaling, window_scaling
+from fairdomain_hf.images.masks import PaletteWatch, read_mask
+from fairdomain_hf.images.medical_files import (
+    case_name,
+    is_volume,
+    label_map_suffix,
+    read_geometry,
+    read_spacing,
+    source_files,
+    write_label_map,
+)
+from fairdomain_hf.images.pictures import OUTLINE_COLOURS, draw_outlines, read_image, read_volume
 
-__all__ = ["MAX_PIXELS", "OUTLINE_COLOURS", "MaskCoding", "draw_outlines", "read_image", "read_mask", "read_spacing"]
+__all__ = [
+    "DEFAULT_SCALING",
+    "FORMAT_1_SCALING",
+    "IGNORE",
+    "MAX_PIXELS",
+    "MAX_VOXELS",
+    "OUTLINE_COLOURS",
+    "Geometry",
+    "MaskCoding",
+    "MaskSurvey",
+    "PaletteWatch",
+    "case_name",
+    "draw_outlines",
+    "is_volume",
+    "label_map_suffix",
+    "parse_scaling",
+    "read_geometry",
+    "read_image",
+    "read_mask",
+    "read_spacing",
+    "read_volume",
+    "source_files",
+    "spacing_of",
+    "window_scaling",
+    "write_label_map",
+]

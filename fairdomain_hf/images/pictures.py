@@ -7,8 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fairdomain_hf.images import medical_files
-from fairdomain_hf.images.decoding import as_picture, decode_file, decode_pillow, reading
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import dicom
+from fairdomain_hf.images.coding import IGNORE
+from fairdomain_hf.images.decoding import as_picture, decode_file, decode_pillow, reading, volume_error
+from fairdomain_hf.images.grey import DEFAULT_SCALING, picture_to_8_bits, volume_to_8_bits
+from fairdomain_hf.images.voxel_files import has_voxels, open_voxels
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 Colour = tuple[int, int, int]
@@ -25,53 +29,43 @@ OUTLINE_COLOURS: tuple[Colour, ...] = (
 )
 
 
-def read_image(source: ImageSource) -> np.ndarray:
+def read_image(source: ImageSource, scaling: str = DEFAULT_SCALING) -> np.ndarray:
     """An upright uint8 array, height x width or height x width x 3.
 
-    8-bit images are taken as they are. Deeper ones are scaled by their DICOM window, else by their own range.
+    8-bit images are taken as they are. Deeper ones are scaled by `scaling`: `robust`, `range` or `window:40,400`.
     """
     if isinstance(source, np.ndarray):
-        return _to_8_bits(as_picture(source, "The image"))
+        return picture_to_8_bits(as_picture(source, "The image"), scaling)
     if isinstance(source, Image.Image):
         filename = getattr(source, "filename", "")
         if filename and getattr(source, "tile", None) and not getattr(source, "is_animated", False):
-            return read_image(os.fsdecode(filename))  # Not decoded yet, so 16-bit colour can still be read whole.
+            return read_image(os.fsdecode(filename), scaling)  # Not decoded yet, so 16-bit colour can be read whole.
         with reading(filename or "The image"):
-            return _to_8_bits(decode_pillow(source, "The image"))
+            return picture_to_8_bits(decode_pillow(source, "The image"), scaling)
     path = Path(source)
     with reading(path):
-        if medical_files.is_nifti(path):
-            return _to_8_bits(medical_files.nifti_values(path))
-        if medical_files.is_dicom(path):
-            values, window, inverted = medical_files.dicom_displayed(path)
-            return 255 - _to_8_bits(values, window) if inverted else _to_8_bits(values, window)
-        return _to_8_bits(decode_file(path))
+        if path.is_dir():
+            raise volume_error(path, "a folder")
+        if has_voxels(path):
+            file = open_voxels(path)
+            if file.geometry.is_volume:
+                raise volume_error(path, f"shape {file.geometry.sides}")
+            return picture_to_8_bits(file.geometry.shown(file.values()), scaling)
+        if dicom.is_dicom(path):
+            return dicom.displayed(dicom.open_image(path), scaling)
+        return picture_to_8_bits(decode_file(path), scaling)
 
 
-def read_spacing(path: str | os.PathLike[str]) -> tuple[float, float] | None:
-    """Millimetres between rows and between columns of the upright image, where a DICOM or NIfTI header gives them."""
+def read_volume(path: str | os.PathLike[str], scaling: str = DEFAULT_SCALING) -> np.ndarray:
+    """A NIfTI or NRRD file or a folder of DICOM slices as uint8 slices, rows and columns, all scaled alike."""
     path = Path(path)
     with reading(path):
-        if medical_files.is_nifti(path):
-            return medical_files.nifti_spacing(path)
-        return medical_files.dicom_spacing(path) if medical_files.is_dicom(path) else None
-
-
-def _to_8_bits(values: np.ndarray, window: tuple[float, float] | None = None) -> np.ndarray:
-    if values.ndim == 3:
-        values = values[..., :3]
-    if values.dtype == np.uint8 and window is None:
-        return np.ascontiguousarray(values)
-    if values.dtype == bool:
-        return values.astype(np.uint8, order="C") * 255
-    if window is None:
-        finite = values[np.isfinite(values)]
-        window = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    black, white = window
-    scaled = values.astype(np.float64, order="C")
-    scaled -= black
-    scaled *= 255 / ((white - black) or 1)
-    return np.nan_to_num(scaled, copy=False).clip(0, 255).round().astype(np.uint8)
+        if path.is_dir():
+            return dicom.series_displayed(path, scaling)
+        file = open_voxels(path) if has_voxels(path) else None
+        if file is None or not file.geometry.is_volume:
+            raise InputError(f"{path} is no volume. A volume is a NIfTI or NRRD file, or a folder of DICOM slices.")
+        return volume_to_8_bits(file.geometry.shown(file.values()), scaling)
 
 
 def draw_outlines(
@@ -80,6 +74,7 @@ def draw_outlines(
     """The image in RGB with a line inside each class's border. `mask` holds class indices, and is resized to fit."""
     picture = Image.fromarray(read_image(image)).convert("RGB")
     indices = np.array(Image.fromarray(np.asarray(mask, dtype=np.uint8)).resize(picture.size, Image.Resampling.NEAREST))
+    indices[indices == IGNORE] = 0
     padded = np.pad(indices, width, mode="edge")
     height, length = indices.shape
     # Where two classes meet, only the later one draws, so a cup inside a rim gets one line.

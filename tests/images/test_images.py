@@ -197,8 +197,11 @@ VOLUMES = {
 
 @pytest.mark.parametrize("name", VOLUMES)
 @pytest.mark.parametrize("read", [read_image, read_mask])
-def test_a_volume_is_refused(tmp_path, name, read):
+def test_a_stack_is_no_picture(tmp_path, name, read):
     VOLUMES[name](tmp_path / name)
+    if read is read_mask and name.endswith(".nii.gz"):
+        assert read(tmp_path / name).shape == (3, 32, 24)
+        return
     with pytest.raises(InputError, match=f"{name} is a volume"):
         read(tmp_path / name)
 

@@ -1,0 +1,299 @@
+"""One DICOM image, or a folder of them as a volume, through pydicom."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import grey
+from fairdomain_hf.images.decoding import check_shape, optional_module, reading
+from fairdomain_hf.images.geometry import LPS_TO_RAS, Geometry, check_voxels, lengths, radiological_view
+
+_PREAMBLE = 128
+# With no preamble, a file starts at one of the first elements of group 2 or group 8.
+_FIRST_TAGS = (b"\x02\x00", b"\x08\x00")
+_FRAME_GEOMETRY = ("PixelMeasuresSequence", "PlaneOrientationSequence", "PlanePositionSequence")
+_FRAME_GREY_LEVELS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
+_LOSSY = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.81")
+_registering = threading.Lock()
+
+
+def is_dicom(path: Path) -> bool:
+    """By content too, since archives export DICOM files with no suffix, and old ones with no preamble."""
+    with path.open("rb") as file:
+        start = file.read(_PREAMBLE + 4)
+    bare = start[:2] in _FIRST_TAGS and start[3:4] == b"\0" and b"1.2.840.10008." in start
+    return start[_PREAMBLE:] == b"DICM" or bare or path.suffix.lower() == ".dcm"
+
+
+def open_image(path: Path) -> Any:
+    dicom = _header(path)
+    if "Rows" not in dicom:
+        raise InputError(f"{path} holds no DICOM image. Export it again, or leave it out.")
+    if int(dicom.get("NumberOfFrames") or 1) > 1:
+        raise InputError(
+            f"{path} is a volume or a series in one DICOM file ({dicom.NumberOfFrames} frames). "
+            "Convert it to NIfTI, or save each frame as a file of its own."
+        )
+    check_shape((dicom.Rows, dicom.Columns), path)
+    return dicom
+
+
+def _header(path: Path) -> Any:
+    pydicom = optional_module("pydicom", path)
+    dicom = pydicom.dcmread(path, force=True, defer_size="64 KB")
+    if "TransferSyntaxUID" not in dicom.file_meta:
+        implicit, little = dicom.original_encoding
+        explicit = pydicom.uid.ExplicitVRLittleEndian if little else pydicom.uid.ExplicitVRBigEndian
+        dicom.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian if implicit else explicit
+    _lift(dicom, _FRAME_GEOMETRY)
+    return dicom
+
+
+def _lift(dicom: Any, macros: tuple[str, ...]) -> None:
+    """Enhanced files keep in functional groups what others have at the top."""
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for macro in macros:
+            if dicom.get(groups) and dicom[groups][0].get(macro):
+                dicom.update(dicom[groups][0][macro][0])
+
+
+def _stored(dicom: Any) -> np.ndarray:
+    pixels, syntax = optional_module("pydicom.pixels", dicom.filename), dicom.file_meta.TransferSyntaxUID
+    if syntax.is_compressed and (not pixels.get_decoder(syntax).is_available or dicom.BitsStored > 8):
+        with _registering:
+            optional_module("imagecodecs", dicom.filename)
+            optional_module("fairdomain_hf.images.dicom_codecs", dicom.filename).register()
+    return pixels.pixel_array(dicom)
+
+
+def is_lossy(dicom: Any) -> bool:
+    return dicom.file_meta.TransferSyntaxUID in _LOSSY
+
+
+def label_values(dicom: Any) -> np.ndarray:
+    """A mask's values. Its rescale counts only where it undoes a scale, since many are copied from the image."""
+    _lift(dicom, _FRAME_GREY_LEVELS)
+    stored = _stored(dicom)
+    rescaled = _modality_values(stored, dicom)
+    return rescaled if rescaled.min() > -0.5 and 0.5 < rescaled.max() + (stored.min() > 0) < stored.max() else stored
+
+
+def displayed(dicom: Any, scaling: str) -> np.ndarray:
+    """The 8-bit picture that a viewer shows."""
+    as_format_1 = scaling == grey.FORMAT_1_SCALING
+    values = _stored(dicom)
+    if dicom.PhotometricInterpretation == "PALETTE COLOR":
+        colours = optional_module("pydicom.pixels", dicom.filename).apply_color_lut(values, dicom)
+        return grey.picture_to_8_bits(colours, scaling)
+    if not as_format_1:
+        _lift(dicom, _FRAME_GREY_LEVELS)
+    padding = None if as_format_1 or values.dtype == np.uint8 or values.ndim == 3 else _padding(values, dicom)
+    if values.dtype == np.uint8 or values.ndim == 3:
+        picture = grey.picture_to_8_bits(values, scaling)
+    else:
+        picture = _grey_levels(values, padding, dicom, scaling)
+    if dicom.PhotometricInterpretation == "MONOCHROME1" or (not as_format_1 and _is_inverted(dicom)):
+        picture = 255 - picture
+    if padding is not None:
+        picture[padding] = 0
+    return picture
+
+
+def _grey_levels(values: np.ndarray, padding: np.ndarray | None, dicom: Any, scaling: str) -> np.ndarray:
+    pixels = optional_module("pydicom.pixels", dicom.filename)
+    ends = grey.window_of(scaling)
+    if ends is None and dicom.get("WindowCenter") is not None and dicom.get("WindowWidth"):
+        with np.errstate(over="ignore"):
+            # The range of pydicom's output depends on the bit depth and the rescale, so ask it for both ends.
+            black, white = pixels.apply_windowing(np.array([-np.inf, np.inf]), dicom)
+            return grey.by_table(
+                values,
+                lambda levels: grey.stretch(
+                    pixels.apply_windowing(_modality_values(levels, dicom), dicom), (black, white)
+                ),
+            )
+    if ends is None and dicom.get("VOILUTSequence"):
+        return grey.by_table(values, lambda levels: _through_voi_table(levels, dicom, scaling))
+    if ends is None:
+        inside = values if padding is None else np.where(padding, np.nan, values)
+        if dicom.get("ModalityLUTSequence"):
+            ends = grey.picture_range(_modality_values(values, dicom) + 0.0 * inside, scaling)
+        else:
+            low, high = sorted(_modality_values(np.array(grey.picture_range(inside, scaling)), dicom))
+            ends = (low, high)
+    return grey.by_table(values, lambda levels: grey.stretch(_modality_values(levels, dicom), ends))
+
+
+def _through_voi_table(stored: np.ndarray, dicom: Any, scaling: str) -> np.ndarray:
+    values, table = np.rint(_modality_values(stored, dicom)).astype(np.int64), dicom.VOILUTSequence[0]
+    if scaling == grey.FORMAT_1_SCALING:
+        shown = optional_module("pydicom.pixels", dicom.filename).apply_voi(values, dicom)
+        return grey.stretch(shown, (0, 2 ** table.LUTDescriptor[2] - 1))
+    # The declared depth is often not that of the entries.
+    bits = int(_entries(table, dicom).max()).bit_length()
+    return grey.stretch(_look_up(values, table, dicom), (0, 2**bits - 1))
+
+
+def _modality_values(stored: np.ndarray, dicom: Any) -> np.ndarray:
+    if dicom.get("ModalityLUTSequence"):
+        return _look_up(stored, dicom.ModalityLUTSequence[0], dicom)
+    if dicom.get("RescaleSlope") is None or dicom.get("RescaleIntercept") is None:
+        return stored
+    return stored.astype(np.float64) * float(dicom.RescaleSlope) + float(dicom.RescaleIntercept)
+
+
+def _look_up(values: np.ndarray, table: Any, dicom: Any) -> np.ndarray:
+    first = int(table.LUTDescriptor[1])
+    if first >= 1 << 15 and (dicom.PixelRepresentation or (dicom.get("RescaleIntercept") or 0) < 0):
+        first -= 1 << 16
+    return _entries(table, dicom).take(values.astype(np.int64) - first, mode="clip")
+
+
+def _entries(table: Any, dicom: Any) -> np.ndarray:
+    count, entries = int(table.LUTDescriptor[0]) % (1 << 16) or 1 << 16, table.LUTData
+    if isinstance(entries, bytes):
+        entries = np.frombuffer(entries, "<u2" if dicom.file_meta.TransferSyntaxUID.is_little_endian else ">u2")
+    words = np.atleast_1d(np.array(entries)).astype("<u2")
+    packed = len(words) < count and table.LUTDescriptor[2] <= 8  # Two 8-bit entries may share a word.
+    return (words.view(np.uint8) if packed else words)[:count]
+
+
+def _is_inverted(dicom: Any) -> bool:
+    """MONOCHROME1 with the shape INVERSE says the same thing twice."""
+    return dicom.PhotometricInterpretation == "MONOCHROME1" or dicom.get("PresentationLUTShape") == "INVERSE"
+
+
+def _padding(stored: np.ndarray, dicom: Any) -> np.ndarray | None:
+    """Where the file says that there is no patient."""
+    declared = [dicom.get(tag) for tag in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    if declared[0] is None or stored.dtype.itemsize > 2:
+        return None
+    # Signed values are often written as unsigned ones, and the other way round.
+    ends = np.array([value for value in declared if value is not None]).astype(stored.dtype)
+    padding = (stored >= ends.min()) & (stored <= ends.max())
+    return padding if padding.any() else None
+
+
+def geometry_of(dicom: Any, path: Path) -> Geometry:
+    spacing = _spacing(dicom)
+    steps = None if spacing is None else (spacing[1], spacing[0], 1.0)
+    return Geometry(path, (dicom.Columns, dicom.Rows, 1), steps, _affine(dicom))
+
+
+def _spacing(dicom: Any) -> tuple[float, float] | None:
+    for tag in ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"):
+        if (spacing := _numbers(dicom, tag, 2)) is not None and spacing.min() > 0:
+            return float(spacing[0]), float(spacing[1])
+    return None
+
+
+def _numbers(dicom: Any, tag: str, count: int) -> np.ndarray | None:
+    try:
+        numbers = np.array(dicom.get(tag), dtype=float).ravel()
+    except (TypeError, ValueError):  # Anonymisers leave such tags empty, or put words in them.
+        return None
+    return numbers if len(numbers) == count and np.isfinite(numbers).all() else None
+
+
+def _affine(dicom: Any) -> np.ndarray | None:
+    orientation = _numbers(dicom, "ImageOrientationPatient", 6)
+    if orientation is None or not (normal := np.cross(orientation[:3], orientation[3:])).any():
+        return None
+    row, column = _spacing(dicom) or (1.0, 1.0)
+    thickness, position = _numbers(dicom, "SliceThickness", 1), _numbers(dicom, "ImagePositionPatient", 3)
+    affine = np.eye(4)
+    affine[:3, 0], affine[:3, 1] = orientation[:3] * column, orientation[3:] * row
+    affine[:3, 2] = normal * (thickness[0] if thickness is not None and thickness[0] > 0 else 1)
+    affine[:3, 3] = 0 if position is None else position
+    return LPS_TO_RAS @ affine
+
+
+def slice_files(folder: Path) -> list[Path]:
+    files = (path for path in sorted(folder.iterdir()) if path.is_file() and not path.name.startswith("."))
+    return [path for path in files if path.name.upper() != "DICOMDIR" and is_dicom(path)]
+
+
+def is_series(folder: Path) -> bool:
+    """Whether a folder's DICOM images are all placed slices of one series."""
+    series = []
+    for path in slice_files(folder):
+        with reading(path):
+            if "Rows" in (dicom := _header(path)):
+                series.append(dicom.get("SeriesInstanceUID"))
+                if series[-1] != series[0] or _affine(dicom) is None or "ImagePositionPatient" not in dicom:
+                    return False
+    return len(series) > 1
+
+
+def open_series(folder: Path) -> tuple[list[Any], Geometry]:
+    """A folder's slices in the order of their positions, which names and instance numbers often are not."""
+    slices = []
+    for path in slice_files(folder):
+        with reading(path):
+            if "Rows" in (dicom := _header(path)):
+                slices.append(dicom)
+    if len(slices) < 2:
+        raise InputError(f"{folder} is a folder, but not one of DICOM slices. Name the one that holds the slices.")
+    affine, sides = _series_affine(slices, folder), (slices[0].Columns, slices[0].Rows, len(slices))
+    check_voxels(sides, folder)
+    spacing = _spacing(slices[0])
+    steps = None if spacing is None else (spacing[1], spacing[0], round(float(lengths(affine)[2]), 6))
+    return slices, Geometry(folder, sides, steps, affine, radiological_view(sides, steps, affine, folder))
+
+
+def _series_affine(slices: list[Any], folder: Path) -> np.ndarray:
+    """Sorts `slices`, and refuses those that make no even grid."""
+    cure = "Keep one whole series in the folder, or convert it to NIfTI."
+    if (count := len({dicom.get("SeriesInstanceUID") for dicom in slices})) > 1:
+        raise InputError(f"{folder} holds {count} DICOM series. {cure}")
+    first, affines = slices[0], []
+    for dicom in slices:
+        if (affine := _affine(dicom)) is None or _numbers(dicom, "ImagePositionPatient", 3) is None:
+            raise InputError(f"{dicom.filename} does not give its orientation and position. {cure}")
+        affines.append(affine)
+        if dicom.get("SamplesPerPixel", 1) != 1 or int(dicom.get("NumberOfFrames") or 1) > 1:
+            raise InputError(f"{dicom.filename} is not one grey slice. {cure}")
+        same_size = (dicom.Rows, dicom.Columns) == (first.Rows, first.Columns)
+        if not same_size or not np.allclose(affine[:, :2], affines[0][:, :2], atol=1e-3):
+            raise InputError(f"{dicom.filename} differs from {first.filename} in size, spacing or orientation. {cure}")
+    affine, positions = affines[0], np.array([each[:3, 3] for each in affines])
+    order = np.argsort(positions @ affine[:3, 2])
+    slices[:], positions = [slices[index] for index in order], positions[order]
+    gaps = np.diff(positions @ affine[:3, 2]) / lengths(affine)[2]
+    if gaps.min() < 1e-3:
+        twins = slices[gaps.argmin()].filename, slices[gaps.argmin() + 1].filename
+        raise InputError(f"{twins[0]} and {twins[1]} are at the same position, as echoes, phases or copies are. {cure}")
+    affine[:3, 2], affine[:3, 3] = (positions[-1] - positions[0]) / len(gaps), positions[0]
+    even = positions[0] + np.arange(len(slices))[:, None] * affine[:3, 2]
+    if np.abs(positions - even).max() > 0.2 * gaps.min():
+        raise InputError(
+            f"{folder} has slices from {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some may be missing. {cure}"
+        )
+    return affine
+
+
+def series_values(slices: list[Any], as_labels: bool = False) -> np.ndarray:
+    """The stored grid: a mask's values, or an image's in their units with NaN for padding."""
+    values = np.empty((len(slices), slices[0].Rows, slices[0].Columns), dtype=np.float32)
+    for plane, dicom in zip(values, slices, strict=True):
+        with reading(dicom.filename):
+            _lift(dicom, _FRAME_GREY_LEVELS)
+            if as_labels:
+                plane[:] = label_values(dicom)
+            else:
+                stored = _stored(dicom)
+                plane[:] = _modality_values(stored, dicom)
+                if (padding := _padding(stored, dicom)) is not None:
+                    plane[padding] = np.nan
+            del dicom.PixelData
+    return values.T
+
+
+def series_displayed(folder: Path, scaling: str) -> np.ndarray:
+    slices, geometry = open_series(folder)
+    values = geometry.shown(series_values(slices))
+    scaled = grey.volume_to_8_bits(values, scaling)
+    return np.where(np.isnan(values), np.uint8(0), 255 - scaled) if _is_inverted(slices[0]) else scaled

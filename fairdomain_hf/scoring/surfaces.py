@@ -1,0 +1,149 @@
+"""Distances between the borders of two label maps, for all classes at once. The definitions are MONAI's."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+First, Second = TypeVar("First"), TypeVar("Second")
+
+_QUANTILE = 0.95
+# Most border points have one of the other mask's close by, and looking there is far quicker than asking a k-d tree.
+# These are the numbers of nearest offsets tried by the end of each round.
+_ROUNDS = (1, 7, 27, 64, 128)
+_LOOKUPS_AT_ONCE = 1 << 17
+_WORTH_A_THREAD = 1 << 20
+
+
+def side_by_side(first: Callable[[], First], second: Callable[[], Second], worth_it: bool) -> tuple[First, Second]:
+    """Both results, on two cores if `worth_it`. NumPy, SciPy and zlib all let go of the interpreter's lock."""
+    if not worth_it:
+        return first(), second()
+    with ThreadPoolExecutor(1) as pool:
+        later = pool.submit(second)
+        return first(), later.result()
+
+
+@dataclass(frozen=True)
+class _Border:
+    """The pixels that share a face with another class or with the outside."""
+
+    grid: np.ndarray  # their classes, and 0 elsewhere
+    points: np.ndarray  # flat indices into the grid, class after class
+    starts: np.ndarray  # where each class begins in `points`
+
+    @classmethod
+    def of(cls, mask: np.ndarray, margins: Sequence[int], classes: int) -> "_Border":
+        grid = np.zeros([side + 2 * margin for side, margin in zip(mask.shape, margins, strict=True)], dtype=mask.dtype)
+        grid[tuple(slice(margin, -margin) for margin in margins)] = mask
+        flat, on_border = grid.ravel(), np.zeros(grid.size, dtype=bool)
+        differs = np.empty(grid.size, dtype=bool)
+        for step in _flat_steps(grid):
+            np.not_equal(flat[step:], flat[:-step], out=differs[step:])
+            on_border[step:] |= differs[step:]
+            on_border[:-step] |= differs[step:]
+        flat *= on_border.view(np.uint8)
+        points = np.flatnonzero(np.not_equal(flat, 0, out=differs))
+        points = points[np.argsort(flat[points], kind="stable")]
+        return cls(grid, points, np.searchsorted(flat[points], np.arange(classes + 1)))
+
+    def part(self, index: int) -> slice:
+        return slice(self.starts[index], self.starts[index + 1])
+
+    def millimetres(self, points: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
+        return np.column_stack(np.unravel_index(points, self.grid.shape)) * spacing
+
+
+def surface_scores(
+    reference: np.ndarray, prediction: np.ndarray, classes: int, spacing: tuple[float, ...], tolerance: float
+) -> dict[int, tuple[float, float]]:
+    """HD95 and surface Dice for each class that both masks hold.
+
+    HD95 is the larger of the two directed 95th percentiles of the distance between border pixels' centres. Surface
+    Dice is the share of both borders' pixels that lie within `tolerance` of the other border.
+    """
+    margins = np.abs(_nearest_offsets(spacing)[0]).max(axis=0).clip(1).tolist()
+    large = reference.size > _WORTH_A_THREAD
+    one, other = side_by_side(
+        lambda: _Border.of(reference, margins, classes), lambda: _Border.of(prediction, margins, classes), large
+    )
+    shared = np.flatnonzero((np.diff(one.starts) > 0) & (np.diff(other.starts) > 0)).tolist()
+    there, back = side_by_side(
+        lambda: _directed(one, other, shared, spacing, tolerance),
+        lambda: _directed(other, one, shared, spacing, tolerance),
+        large,
+    )
+    sizes = np.diff(one.starts) + np.diff(other.starts)
+    return {
+        index: (max(first[0], second[0]), (first[1] + second[1]) / int(sizes[index]))
+        for index, first, second in zip(shared, there, back, strict=True)
+    }
+
+
+def _directed(
+    start: _Border, end: _Border, classes: list[int], spacing: tuple[float, ...], tolerance: float
+) -> list[tuple[float, int]]:
+    """For each class, the 95th percentile of the distances from `start` to `end`, and how many are within tolerance."""
+    offsets, reaches = _nearest_offsets(spacing)
+    jumps, targets = offsets @ _flat_steps(end.grid), end.grid.ravel()
+    # As in MONAI, the comparison is in single precision, which forgives a header's rounding.
+    limit = np.float32(tolerance)
+    results = []
+    for index in classes:
+        left = start.points[start.part(index)]
+        rank = _QUANTILE * (len(left) - 1)
+        found, tried = [], 0
+        for count in _ROUNDS:
+            nearest = _first_hits(targets, left, jumps[tried:count], index)
+            found.append(reaches[tried + nearest[nearest >= 0]])
+            left, tried = left[nearest < 0], count
+            # What is left lies farther than all that was found, so it may matter to neither score.
+            if not len(left) or (sum(map(len, found)) > math.ceil(rank) and np.float32(reaches[count]) > limit):
+                break
+        else:
+            found.append(_far_distances(start.millimetres(left, spacing), end, index, spacing))
+        distances = np.concatenate(found)
+        below, above = np.partition(distances, ranks := [math.floor(rank), math.ceil(rank)])[ranks]
+        within = np.count_nonzero(distances.astype(np.float32) <= limit)
+        results.append((float(below + (above - below) * (rank % 1)), int(within)))
+    return results
+
+
+def _first_hits(targets: np.ndarray, points: np.ndarray, jumps: np.ndarray, index: int) -> np.ndarray:
+    """For each point, the first of `jumps` that lands on the class, or -1."""
+    first = np.empty(len(points), dtype=np.intp)
+    step = _LOOKUPS_AT_ONCE // len(jumps)
+    countdown = np.arange(len(jumps), 0, -1, dtype=np.uint8)[:, None]
+    for at in range(0, len(points), step):
+        hits = targets.take(jumps[:, None] + points[at : at + step]) == index
+        first[at : at + step] = (hits.view(np.uint8) * countdown).max(axis=0)
+    return np.where(first, len(jumps) - first, -1)
+
+
+def _far_distances(points: np.ndarray, end: _Border, index: int, spacing: tuple[float, ...]) -> np.ndarray:
+    from scipy.spatial import KDTree  # slow to import, and good predictions never need it
+
+    tree = KDTree(end.millimetres(end.points[end.part(index)], spacing), 32, compact_nodes=False, balanced_tree=False)
+    return tree.query(points)[0]
+
+
+@lru_cache(maxsize=64)
+def _nearest_offsets(spacing: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The shortest steps on the grid, in order, and their lengths. There is one more than the rounds try."""
+    count, radius = _ROUNDS[-1] + 1, min(spacing)
+    while True:
+        radius *= 2
+        sides = np.array([int(radius / step) for step in spacing])
+        offsets = np.indices(2 * sides + 1).reshape(len(spacing), -1).T - sides
+        lengths = np.linalg.norm(offsets * spacing, axis=1)
+        if np.count_nonzero(lengths <= radius) >= count:
+            order = np.argsort(lengths, kind="stable")[:count]
+            return offsets[order], lengths[order]
+
+
+def _flat_steps(grid: np.ndarray) -> list[int]:
+    return [stride // grid.itemsize for stride in grid.strides]
