@@ -8,20 +8,27 @@ from fairdomain_hf.models.architectures.lvit import LViT, LViTConfig
 from fairdomain_hf.models.architectures.samed import SAMed, SAMedConfig
 from fairdomain_hf.models.architectures.transunet import TransUNet, TransUNetConfig
 from fairdomain_hf.models.auto import register_auto_classes
-from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
+from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.dafn import DAFN
 from fairdomain_hf.models.fia import FairIdentityAttention
+from fairdomain_hf.models.foreign.stock import StockConfig, StockModel
+from fairdomain_hf.models.foreign.stock_processor import StockProcessor
+from fairdomain_hf.models.foreign.wrapped import WrappedConfig, WrappedModel, wrap
+from fairdomain_hf.models.loading import present, task_of
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.processor import FairProcessor
 from fairdomain_hf.models.prompted import ExtraPrompts
+from fairdomain_hf.models.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION, TASKS, Task
 
 __all__ = [
     "CLASSIFICATION",
     "DAFN",
     "FPN",
     "MODELS",
+    "MULTI_LABEL",
     "SEGMENTATION",
+    "TASKS",
     "CDTrans",
     "CDTransConfig",
     "Classifier",
@@ -39,8 +46,17 @@ __all__ = [
     "LViTConfig",
     "SAMed",
     "SAMedConfig",
+    "StockConfig",
+    "StockModel",
+    "StockProcessor",
+    "Task",
     "TransUNet",
     "TransUNetConfig",
+    "WrappedConfig",
+    "WrappedModel",
+    "present",
+    "task_of",
+    "wrap",
 ]
 
 MODELS: dict[str, type[FairModel]] = {
@@ -53,4 +69,4 @@ MODELS: dict[str, type[FairModel]] = {
     "cdtrans": CDTrans,
 }
 
-register_auto_classes(MODELS.values())
+register_auto_classes([*MODELS.values(), StockModel, WrappedModel])

@@ -8,7 +8,10 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from fairdomain_hf.models.base import FairModel
-from fairdomain_hf.models.hub.shim import TASK_AUTO_CLASSES
+from fairdomain_hf.models.foreign.base import ForeignModel
+from fairdomain_hf.models.foreign.stock import StockModel
+from fairdomain_hf.models.foreign.stock_processor import StockProcessor
+from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.models.processor import FairProcessor
 
 
@@ -17,9 +20,9 @@ def register_auto_classes(models: Iterable[type[FairModel]]) -> None:
         config = model.config_class
         AutoConfig.register(config.model_type, config)
         AutoModel.register(config, model)
-        TASK_AUTO_CLASSES[model.task].register(config, model)
-        AutoProcessor.register(config, FairProcessor)
+        for pipeline in AUTO_CLASSES if issubclass(model, ForeignModel) else [model.task.pipeline]:
+            AUTO_CLASSES[pipeline].register(config, model)
+        processor = StockProcessor if model is StockModel else FairProcessor
+        AutoProcessor.register(config, processor)
         # One class for either backend, so that installing torchvision changes no pixel.
-        AutoImageProcessor.register(
-            config, image_processor_classes=dict.fromkeys(("pil", "torchvision"), FairProcessor)
-        )
+        AutoImageProcessor.register(config, image_processor_classes=dict.fromkeys(("pil", "torchvision"), processor))

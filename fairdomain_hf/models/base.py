@@ -1,6 +1,7 @@
 """What every architecture shares: the contract that training methods rely on, FIA and DAFN."""
 
 import copy
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,35 +11,44 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import IGNORE  # noqa: F401
+from fairdomain_hf.models.class_layers import refit, unnamed
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.dafn import DAFN, Moments
+from fairdomain_hf.models.encoders import read_backbone_config
 from fairdomain_hf.models.fia import FairIdentityAttention, withhold
 from fairdomain_hf.models.hub.stored import StoredModel
 from fairdomain_hf.models.layers import keep_narrow_shortcuts_channels_first
 from fairdomain_hf.models.outputs import FairOutput
+from fairdomain_hf.models.tasks import CLASSIFICATION, SEGMENTATION, Task  # noqa: F401
 
-IGNORE = 255
-SEGMENTATION, CLASSIFICATION = "segmentation", "classification"
+logger = logging.getLogger(__name__)
 
 
 class FairModel(StoredModel):
     """An `encoder`, its `fia` blocks, `dafn` layers and a `head`. An architecture builds these, and `encode`.
 
     Attributes:
+        task: segmentation, classification or multi-label.
         prompted: whether the model reads text.
+        has_features: whether its outputs have `feature_maps` and `pooled`.
+        lora_rank: the rank that `add_lora` gave it, if any.
         default_lora_rank: the rank at which a pretrained encoder is trained by default; 0 trains all its weights.
         updates_dafn: whether each pass in training mode moves DAFN's statistics, as it does batch norm's. Our trainers
             switch this off, and call `update_dafn` for the labelled source images alone.
     """
 
     config_class: ClassVar[type[FairConfig]] = FairConfig
-    task: ClassVar[str]
+    task: Task
     prompted: ClassVar[bool] = False
     default_lora_rank: ClassVar[int] = 0
     suggested_backbone: ClassVar[str | None] = "microsoft/resnet-18"
     main_input_name = "pixel_values"
     supports_gradient_checkpointing = True
     updates_dafn = True
+    has_features = True
+    lacking_features: ClassVar[str] = "Name its encoder after --backbone."
+    lora_rank: int | None = None
 
     encoder: Any
     head: Any
@@ -53,6 +63,11 @@ class FairModel(StoredModel):
         config = copy.deepcopy(pretrained.config)
         model = cls(cls.config_class(backbone_config=config, pretrained_backbone=True, **settings))
         model.start_from(pretrained)
+        if any("For" in name for name in read_backbone_config(backbone).architectures or []):
+            logger.warning(
+                "Only the encoder of %s is used: its trained head is dropped. To keep that, name it after --model.",
+                backbone,
+            )
         return model
 
     @classmethod
@@ -62,6 +77,59 @@ class FairModel(StoredModel):
 
     def start_from(self, pretrained: PreTrainedModel) -> None:
         self.encoder.backbone.load_state_dict(pretrained.state_dict())
+
+    @property
+    def display_name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def adapted_part(self) -> nn.Module:
+        """The module whose layers a peft config names."""
+        return getattr(self.encoder, "backbone", self.encoder)
+
+    def require_features(self, who: str) -> None:
+        if not self.has_features:
+            raise InputError(
+                f"{who} needs features, and this {self.display_name} gives only logits. {self.lacking_features}"
+            )
+
+    def heads(self) -> list[nn.Module]:
+        """The parts that each end in a layer with a logit for every class."""
+        return [self.head]
+
+    def with_heads(self, head_count: int) -> Self:
+        if head_count != 1:
+            raise InputError(
+                f"This method needs {head_count} heads, and a {self.display_name} has one. Use --model classifier, and "
+                "name the encoder after --backbone."
+            )
+        return self
+
+    def with_classes(self, classes: Sequence[str], task: Task | None = None) -> Self:
+        """This model, changed in place to predict these classes. Those that it knew keep their trained weights."""
+        task = task or self.task
+        if list(classes) == self.config.class_names and task == self.task:
+            return self
+        old, logits = self._names_for(classes), self._logit_count()
+        if [name.casefold() for name in old] != [name.casefold() for name in classes] or logits != len(classes):
+            untrained = ", ".join(refit(self.heads(), logits, old, classes))
+            if untrained and not unnamed(old):
+                logger.warning("The model's classes are not the data's, so it gets a new head for: %s.", untrained)
+        self._name_classes(classes, task)
+        return self
+
+    def _logit_count(self) -> int:
+        return self.config.num_labels
+
+    def _names_for(self, classes: Sequence[str]) -> Sequence[str]:
+        """The model's classes. If they have no names, and are as many as these, they are taken to be these."""
+        own = self.config.class_names
+        return classes if unnamed(own) and len(own) == len(classes) else own
+
+    def _name_classes(self, classes: Sequence[str], task: Task) -> None:
+        config, self.task = self.config, task
+        config.id2label, config.label2id = dict(enumerate(classes)), {name: index for index, name in enumerate(classes)}
+        config.problem_type = task.problem_type
 
     def with_fia(self, fia_groups: dict[str, list[str]]) -> Self:
         """A copy of this model with fresh FIA blocks. Until it is trained, it predicts exactly as this one does."""
@@ -85,7 +153,7 @@ class FairModel(StoredModel):
         counts = [len(groups) for groups in self.config.fia_groups.values()]
         # `features` withholds attributes once for all blocks, so that they agree on who is unknown.
         return nn.ModuleList(
-            FairIdentityAttention(width, counts, grid=max(grid, 2), unknown_rate=0)
+            FairIdentityAttention(width, counts, grid=max(grid, 2), unknown_rate=0, key_grid=self.config.fia_key_grid)
             for width, grid in zip(channels, grids, strict=True)
             if counts
         )
@@ -151,23 +219,29 @@ class FairModel(StoredModel):
             layer.update(gathered, settle)
 
     def forward(
-        self, pixel_values: Tensor, attribute_ids: Tensor | None = None, labels: Tensor | None = None
+        self,
+        pixel_values: Tensor,
+        attribute_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        full_size: bool = True,
     ) -> FairOutput:
-        """Predict from the processor's outputs. With `labels`, the output holds their cross-entropy as `loss`."""
+        """Predict from the processor's outputs. With `labels`, the output holds the task's `loss`.
+
+        `full_size=False` lets another's segmenter keep the size of its own logits. Ours always give the image's.
+        """
         outputs = self.features(pixel_values, attribute_ids)
         return self.finished(outputs, self.resized(self.decode(outputs.feature_maps), pixel_values), labels)
 
     def resized(self, logits: Tensor, pixel_values: Tensor) -> Tensor:
         """Logits in float32, and a segmenter's at the images' size."""
-        if self.task != SEGMENTATION:
+        if not self.task.has_masks:
             return logits.float()
         return F.interpolate(logits.float().contiguous(), pixel_values.shape[2:], mode="bilinear")
 
     def finished(self, outputs: FairOutput, logits: Tensor, labels: Tensor | None) -> FairOutput:
         if outputs.moments and self.updates_dafn:
             self.update_dafn(outputs.moments)
-        ignored = IGNORE if self.task == SEGMENTATION else -100
-        loss = None if labels is None else F.cross_entropy(logits, labels, ignore_index=ignored)
+        loss = None if labels is None else self.task.loss(logits, labels)
         return FairOutput(loss=loss, logits=logits, **outputs)
 
     def head_parameters(self) -> Iterator[nn.Parameter]:

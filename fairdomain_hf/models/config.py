@@ -6,8 +6,10 @@ from typing import Any, ClassVar, NoReturn
 from transformers import AutoConfig, PreTrainedConfig
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+OUR_KEY = "fairdomain"  # what we add to the files of a stock model
 
 
 class FairConfig(PreTrainedConfig):
@@ -18,12 +20,14 @@ class FairConfig(PreTrainedConfig):
         pretrained_backbone: whether the encoder began from pretrained weights.
         image_size: the side that the model was built for.
         fia_groups: for each attribute that FIA reads, its groups. Empty means no FIA.
+        fia_key_grid: the side that FIA pools its keys and values to. None is the paper's attention over all of them.
         dafn_groups: the same for DAFN.
         unknown_rate: the chance that an attribute is withheld in training.
         dafn_statistics: `own` for those of the patient's groups, or `shared` for the mean of all groups'.
         dafn_restore_scale: whether DAFN's output gets the mean and deviation of all patients, or 0 and 1.
         dafn_rate: the weight of new statistics in DAFN's moving averages.
         use_dafn: set it to False to predict without DAFN.
+        training_images: summaries of what the model was trained on, by which unfamiliar images are found.
     """
 
     sub_configs: ClassVar[dict[str, type]] = {"backbone_config": AutoConfig}
@@ -35,6 +39,7 @@ class FairConfig(PreTrainedConfig):
         "fia_groups",
         "dafn_groups",
         "use_dafn",
+        "training_images",
     )
 
     format_version: int = FORMAT_VERSION
@@ -42,18 +47,22 @@ class FairConfig(PreTrainedConfig):
     pretrained_backbone: bool = False
     image_size: int = 128
     fia_groups: dict[str, list[str]] = field(default_factory=dict)
+    fia_key_grid: int | None = 8
     dafn_groups: dict[str, list[str]] = field(default_factory=dict)
     unknown_rate: float = 0.1
     dafn_statistics: str = "own"
     dafn_restore_scale: bool = True
     dafn_rate: float = 0.3
     use_dafn: bool = True
+    training_images: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
+        if check_format(self.format_version, FORMAT_VERSION, "This model") == 1 and self.fia_groups:
+            self.fia_key_grid = None
+        self.format_version = FORMAT_VERSION
+        if self.fia_key_grid is not None and self.fia_key_grid < 1:
             raise InputError(
-                f"This model has format {self.format_version}, and this fairdomain-hf reads up to format "
-                f"{FORMAT_VERSION}. Upgrade fairdomain-hf."
+                f"fia_key_grid is {self.fia_key_grid}. It takes a side of 1 or more, or null for all keys."
             )
         if self.backbone_config is None:
             self.backbone_config = self.small_backbone()
@@ -68,7 +77,7 @@ class FairConfig(PreTrainedConfig):
             raise InputError(f"dafn_statistics is {self.dafn_statistics!r}. It takes own or shared.")
         check_rate("dafn_rate", self.dafn_rate)
         super().__post_init__(**kwargs)
-        _forget_paths(self)
+        forget_paths(self)
 
     def small_backbone(self) -> PreTrainedConfig | None:
         """The encoder that is trained from scratch when no backbone is named."""
@@ -97,12 +106,12 @@ class FairConfig(PreTrainedConfig):
         return [entry.name for entry in fields(cls) if entry.name not in fixed]
 
 
-def _forget_paths(config: PreTrainedConfig) -> None:
+def forget_paths(config: PreTrainedConfig) -> None:
     """transformers saves the folder that a nested config was read from, and a local path must not be published."""
     for part in vars(config).values():
         if isinstance(part, PreTrainedConfig):
             part._name_or_path = ""
-            _forget_paths(part)
+            forget_paths(part)
 
 
 def check_rate(name: str, rate: Any) -> None:

@@ -60,8 +60,8 @@ class DAFN(nn.Module):
 
     def forward(self, features: Tensor, attribute_ids: Tensor | None = None) -> Tensor:
         """Normalise a map (B, C, H, W) or tokens (B, T, C) under ids (B, attributes). Without ids all are unknown."""
-        seen = self.seen[:-1].float().expand(len(features), -1)
-        weights = self._members(attribute_ids, len(features)) * seen if self.groups == "own" else seen
+        seen = self.seen[:-1].float().expand(features.shape[0], -1)
+        weights = self._members(attribute_ids, features.shape[0]) * seen if self.groups == "own" else seen
         weights = torch.where(weights.sum(1, keepdim=True) > 0, weights, seen)
         weights = (weights / weights.sum(1, keepdim=True).clamp(min=1))[:, :, None]
         mean, deviation = ((weights * statistic[:-1]).sum(1) for statistic in (self.mean, self.deviation))
@@ -85,7 +85,7 @@ class DAFN(nn.Module):
             values = values * mask[:, :, None]
             count = mask.sum(1, keepdim=True).float().expand(-1, values.shape[2])
         sums = torch.stack([count, values.sum(1), values.square().sum(1)], 1)
-        return Moments(self._members(attribute_ids, len(features)), sums)
+        return Moments(self._members(attribute_ids, features.shape[0]), sums)
 
     @torch.no_grad()
     def update(self, moments: Moments, settle: bool = True) -> None:

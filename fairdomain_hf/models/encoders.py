@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +14,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.models.config import FairConfig
 
 # Backbones that are a plain chain of stages, as (stem, stages). Only in these can FIA's output feed the next stage.
 CHAINS = {"segformer": (None, "stages"), "resnet": ("embedder", "encoder.stages")}
@@ -27,22 +29,32 @@ def read_backbone_config(backbone: str, role: str = "backbone") -> PreTrainedCon
             f"Cannot load the {role} {backbone!r}. Name a Hub model that you can reach, or a folder written by "
             f"save_pretrained. ({str(error).splitlines()[0]})"
         ) from None
+    if isinstance(config, FairConfig):
+        raise InputError(f"{backbone} is a whole trained model, not a {role}. Name it after --model.")
     # The backbone's own classes are of no use here, and ImageNet's thousand would fill config.json.
     config.num_labels = 2
     return config
 
 
-def load_weights(model_class: Any, backbone: str, config: PreTrainedConfig, **options: Any) -> PreTrainedModel:
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Without transformers' table of weights. What is missing or dropped, we say ourselves."""
     verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # its report would list the checkpoint's own classifier, which we drop on purpose
+    logging.set_verbosity_error()
     try:
-        model, report = model_class.from_pretrained(
-            backbone, config=config, dtype=torch.float32, output_loading_info=True, **options
-        )
-    except OSError as error:
-        raise InputError(f"Cannot load the weights of {backbone!r}: {str(error).splitlines()[0]}") from None
+        yield
     finally:
         logging.set_verbosity(verbosity)
+
+
+def load_weights(model_class: Any, backbone: str, config: PreTrainedConfig, **options: Any) -> PreTrainedModel:
+    try:
+        with quiet_loading():
+            model, report = model_class.from_pretrained(
+                backbone, config=config, dtype=torch.float32, output_loading_info=True, **options
+            )
+    except OSError as error:
+        raise InputError(f"Cannot load the weights of {backbone!r}: {str(error).splitlines()[0]}") from None
     # Some backbones add a norm to each output. Any other layer that is missing would silently start from scratch.
     if missing := sorted(name for name in report["missing_keys"] if "norm" not in name and "mask_token" not in name):
         raise InputError(f"{backbone!r} has no weights for {missing[0]} and {len(missing) - 1} more of its layers.")

@@ -1,5 +1,6 @@
 """Fair Identity Attention (FairDomain, section 4.2): a patient's attributes ask the image's tokens a question."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -31,6 +32,8 @@ class FairIdentityAttention(nn.Module):
         heads: attention heads. By default there is one for every 64 channels, as in MiT.
         grid: the side of the position table, which is interpolated to the size of the input.
         unknown_rate: the chance that an attribute is withheld in training.
+        key_grid: average a larger map's keys and values down to about this side. Time then grows with the area, not
+            with its square. None is the paper's attention over every token.
     """
 
     def __init__(
@@ -40,12 +43,13 @@ class FairIdentityAttention(nn.Module):
         heads: int | None = None,
         grid: int = 16,
         unknown_rate: float = 0.1,
+        key_grid: int | None = None,
     ) -> None:
         super().__init__()
         self.heads = heads or (channels // 64 if channels % 64 == 0 else 1)
         if channels % self.heads:
             raise ValueError(f"{channels} channels cannot be divided among {self.heads} heads.")
-        self.unknown_rate = unknown_rate
+        self.unknown_rate, self.key_grid = unknown_rate, key_grid
         counts = [group_counts] if isinstance(group_counts, int) else group_counts
         self.embeddings = nn.ModuleList(nn.Embedding(count + 1, channels) for count in counts)
         self.positions = nn.Parameter(0.02 * torch.randn(1, channels, grid, grid))
@@ -64,8 +68,8 @@ class FairIdentityAttention(nn.Module):
         is_map = features.ndim == 4
         tokens = features.flatten(2).transpose(1, 2) if is_map else features
         positions = self._positions(features)
-        placed = tokens + positions
-        queries = self.query(self._identity(attribute_ids, len(tokens))[:, None] + positions)
+        placed = self._pooled(features) if is_map and self.key_grid else tokens + positions
+        queries = self.query(self._identity(attribute_ids, tokens.shape[0])[:, None] + positions)
         by_head = [
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (queries, self.key(placed), self.value(placed))
@@ -75,6 +79,12 @@ class FairIdentityAttention(nn.Module):
         tokens = tokens + self.output(attended.transpose(1, 2).flatten(2))
         tokens = tokens + self.contract(F.gelu(self.expand(self.norm(tokens))))
         return tokens.transpose(1, 2).unflatten(2, features.shape[2:]) if is_map else tokens
+
+    def _pooled(self, features: Tensor) -> Tensor:
+        """The tokens X + E_p, averaged over square cells. Adaptive pooling would fail on MPS at uneven sizes."""
+        cell = math.ceil(max(features.shape[2:]) / self.key_grid)
+        table = F.interpolate(self.positions, features.shape[2:], mode="bilinear")
+        return sum(F.avg_pool2d(part, cell, ceil_mode=True) for part in (features, table)).flatten(2).transpose(1, 2)
 
     def _identity(self, attribute_ids: Tensor | None, batch_size: int) -> Tensor:
         shape = (batch_size, len(self.embeddings))

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.base import CLASSIFICATION, FairModel
+from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig, check_rate
+from fairdomain_hf.models.tasks import CLASSIFICATION, classifier_task
 
 MAX_HEAD_WIDTH = 1000  # CGDM's, on ResNet-50's 2,048 channels
 
@@ -18,7 +19,7 @@ class FeatureNorm(nn.BatchNorm1d):
     """Batch norm that can also train on a lone image, which has no spread of its own, by the running statistics."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if len(features) > 1:
+        if not self.training or len(features) > 1:
             return super().forward(features)
         return F.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
 
@@ -63,9 +64,16 @@ class HeadsConfig(FairConfig):
 
 
 class FairClassifier(FairModel):
-    """A model that gives each image a class. An architecture sets `head` with `new_head`."""
+    """A model that gives each image a class, or any number of findings. An architecture sets `head` with `new_head`."""
 
     task = CLASSIFICATION
+
+    def __init__(self, config: HeadsConfig) -> None:
+        super().__init__(config)
+        self.task = classifier_task(config.problem_type)
+
+    def heads(self) -> list[nn.Module]:
+        return list(self.head) if isinstance(self.head, TwoHeads) else [self.head]
 
     def single_head(self, channels: int) -> nn.Module:
         return nn.Linear(channels, self.config.num_labels)

@@ -1,6 +1,7 @@
-"""Low-rank adaptation of a transformer encoder, through peft. It is a way to train: saved models have it merged."""
+"""LoRA and peft's other adapters. They are a way to train: saved models have them merged."""
 
 import copy
+from collections import Counter
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,19 +14,76 @@ PROJECTIONS = {"q_proj": "query", "query": "query", "v_proj": "value", "value": 
 
 
 def add_lora(model: Any, rank: int) -> None:
-    """Freeze the model's encoder, and give its attention adapters of scale 1 that start at zero."""
-    from peft import LoraConfig, inject_adapter_in_model  # slow to import, and prediction does not need it
+    """Freeze the encoder, and give its attention, or else its convolutions, adapters of scale 1 that start at zero."""
+    from peft import LoraConfig  # slow to import, and prediction does not need it
 
-    backbone = getattr(model.encoder, "backbone", nn.Module())
-    found = {name.rpartition(".")[2] for name, part in backbone.named_modules() if isinstance(part, nn.Linear)}
-    if not (targets := sorted(found & PROJECTIONS.keys())):
-        raise InputError("--lora adapts a transformer's attention, and this encoder has none. Leave it out.")
-    model.encoder.requires_grad_(False)
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=targets), backbone)
+    add_peft(model, LoraConfig(r=rank, lora_alpha=rank))
+    model.lora_rank = rank
+
+
+def add_peft(model: Any, peft_config: Any) -> None:
+    """Freeze the encoder, and put in the adapters of a peft config. The head and FIA are still trained in full.
+
+    Without `target_modules`, the layers are those of `add_lora`.
+    """
+    from peft import inject_adapter_in_model
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    if has_lora(model):
+        raise InputError("This model has peft adapters already. Leave the peft config and --lora out.")
+    root, config = model.adapted_part, copy.deepcopy(peft_config)
+    whole, config.modules_to_save = getattr(config, "modules_to_save", None) or [], None
+    config.target_modules = _targets(root, model.encoder, getattr(config, "target_modules", None))
+    tied = _tied_layers(root)
+    head = [weights for weights in model.head_parameters() if weights.requires_grad]
+    try:
+        inject_adapter_in_model(config, root)
+    except ValueError as error:
+        raise InputError(f"peft cannot adapt this {model.display_name}: {error}") from None
+    layers = [part for part in root.modules() if isinstance(part, BaseTunerLayer)]
+    if any(layer.get_base_layer() in tied for layer in layers):
+        raise InputError("An adapter cannot be merged into weights that two layers share. Leave those layers out.")
+    if any(type(layer).merge is BaseTunerLayer.merge for layer in layers):
+        raise InputError(f"The adapters of {type(config).__name__} cannot be merged into a model. Use LoRA.")
+    adapted = set(root.parameters())
+    for weights in set(model.encoder.parameters()) - adapted:
+        weights.requires_grad_(False)
+    for weights in head:
+        weights.requires_grad_(True)
+    for name, part in root.named_modules():
+        if f".{name}".endswith(tuple(f".{suffix}" for suffix in whole)):
+            part.requires_grad_(True)
+
+
+def _targets(root: nn.Module, encoder: nn.Module, wanted: Any) -> Any:
+    if isinstance(wanted, str):
+        return wanted
+    inside = set(encoder.modules()) - _tied_layers(root)
+    layers = {name: part for name, part in root.named_modules() if part in inside}
+    endings = {name.rpartition(".")[2] for name, part in layers.items() if isinstance(part, nn.Linear)}
+    attention = endings & PROJECTIONS.keys()
+    if wanted:
+        return {*wanted, *(name for name in attention if PROJECTIONS[name] in map(PROJECTIONS.get, wanted))}
+    convolutions = {name for name, part in layers.items() if isinstance(part, nn.Conv2d) and part.groups == 1}
+    if not (attention or convolutions):
+        raise InputError("LoRA adapts attention or convolutions, and this encoder has neither. Leave it out.")
+    return attention or convolutions
+
+
+def _tied_layers(root: nn.Module) -> set[nn.Module]:
+    layers = [part for parent in root.modules() for part in parent._modules.values() if part is not None]
+    uses = Counter(weights for layer in layers for weights in layer.parameters(recurse=False))
+    return {layer for layer in layers if any(uses[weights] > 1 for weights in layer.parameters(recurse=False))}
+
+
+def is_adapted(layer: nn.Module) -> bool:
+    """Whether it is one of peft's layers. Asking peft would import it."""
+    return hasattr(layer, "get_base_layer") and hasattr(layer, "merge")
 
 
 def has_lora(model: nn.Module) -> bool:
-    return any(hasattr(part, "lora_A") for part in model.modules())
+    """Whether it holds adapters of any kind."""
+    return any(map(is_adapted, model.modules()))
 
 
 def merged(model: Any, weights: dict[str, Tensor] | None = None) -> Any:
@@ -33,10 +91,21 @@ def merged(model: Any, weights: dict[str, Tensor] | None = None) -> Any:
     model = copy.deepcopy(model)
     if weights is not None:
         model.load_state_dict(weights)
-    for name, part in list(model.named_modules()):
-        if hasattr(part, "lora_A"):
-            part.merge()
-            model.set_submodule(name, part.get_base_layer())
-        vars(part).pop("peft_config", None)
+    _merge_inside(model)
     model.encoder.requires_grad_(True)
+    model.lora_rank = None
     return model
+
+
+def _merge_inside(parent: nn.Module) -> None:
+    for mark in ("peft_config", "_hf_peft_config_loaded"):
+        vars(parent).pop(mark, None)
+    part: Any
+    for name, part in list(parent.named_children()):
+        if hasattr(part, "unload_and_optionally_merge_module"):
+            part = part.unload_and_optionally_merge_module(merge=True, safe_merge=False, adapter_names=None)
+        elif is_adapted(part):
+            part.merge()
+            part = part.get_base_layer()
+        setattr(parent, name, part)
+        _merge_inside(part)

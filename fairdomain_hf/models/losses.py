@@ -1,19 +1,15 @@
 """Losses that several methods share. All are computed in float32."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from fairdomain_hf.models.base import IGNORE
+from fairdomain_hf.images import IGNORE
+from fairdomain_hf.models.tasks import CLASSIFICATION, SEGMENTATION
 
 
 def cross_entropies(logits: Tensor, labels: Tensor, weights: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
     """Each sample's cross-entropy, (B,). A mask's is the mean over its labelled pixels, and 0 if it has none."""
-    if labels.ndim == 1:
-        return F.cross_entropy(logits.float(), labels, reduction="none", label_smoothing=smoothing)
-    losses = F.cross_entropy(logits.float(), labels, reduction="none", ignore_index=IGNORE, label_smoothing=smoothing)
-    weighted = losses if weights is None else losses * weights
-    return weighted.sum((1, 2)) / (labels != IGNORE).sum((1, 2)).clamp(min=1)
+    return (CLASSIFICATION if labels.ndim == 1 else SEGMENTATION).losses(logits, labels, smoothing, weights)
 
 
 def one_hot(masks: Tensor, classes: int) -> Tensor:

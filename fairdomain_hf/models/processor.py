@@ -1,10 +1,13 @@
 """Images, attributes and text in, model inputs out; and logits back to masks."""
 
+import copy
+import inspect
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,22 +21,31 @@ from transformers.image_processing_utils import BaseImageProcessor
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import read_image
+from fairdomain_hf.files import check_format
+from fairdomain_hf.images import DEFAULT_SCALING, FORMAT_1_SCALING, IGNORE, parse_scaling, read_image
+from fairdomain_hf.models.config import FORMAT_VERSION
 from fairdomain_hf.models.fia import UNKNOWN
 from fairdomain_hf.models.hub.publishable import Publishable
 from fairdomain_hf.models.hub.shim import in_shim
 from fairdomain_hf.models.templates import filled, template_fields
-from fairdomain_hf.tables.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, group_of, intersect
+from fairdomain_hf.tables.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, intersect, match_group
 
 Attributes = Mapping[str, Any]
+Size = tuple[int, int]  # height and width
+
+PADS_BY_DEFAULT = False
+FORMAT_1_SETTINGS: dict[str, Any] = {"pad": False, "grey_scaling": FORMAT_1_SCALING}
+RARE_GROUPS = "(rare groups)"  # stands for the groups that are too small to be named in a model's files
 
 logger = logging.getLogger(__name__)
 
 
 def resize_image(image: Any, size: int) -> np.ndarray:
-    """A file, PIL image or array as (3, size, size) bytes. Training and prediction both come through here."""
-    resized = Image.fromarray(read_image(image)).resize((size, size), Image.Resampling.BILINEAR)
-    return np.ascontiguousarray(np.asarray(resized.convert("RGB")).transpose(2, 0, 1))
+    return FairProcessor(size, **FORMAT_1_SETTINGS).shrink(image)
+
+
+def _resized(logits: Tensor, size: Size) -> Tensor:
+    return logits if logits.shape[1:] == size else F.interpolate(logits[None], size, mode="bilinear")[0]
 
 
 def _by_column(patient: Attributes | None) -> dict[str, Any]:
@@ -41,16 +53,24 @@ def _by_column(patient: Attributes | None) -> dict[str, Any]:
 
 
 class FairProcessor(Publishable, BaseImageProcessor):
-    """Prepares inputs for every fairdomain-hf model.
+    """Prepares inputs for every fairdomain-hf model. Training, prediction and export all take their geometry from it.
 
     Args:
-        image_size: the side of the square that images are stretched to.
+        image_size: the side of the square that the model reads.
         image_mean, image_std: per channel, on the scale 0 to 1.
         attribute_groups: for each attribute that the model reads, its groups.
         bins: the edges at which numeric attributes are cut.
         text_length: for a model that reads text, the tokens that each prompt is cut or padded to.
         prompt_template: the prompt of an image without text. `{age}` and the like stand for the patient's values.
         tokenizer: the text encoder's, or its JSON.
+        pad: keep an image's shape, in the middle of a black square. Otherwise it is stretched.
+        grey_scaling: how an image of more than 8 bits is scaled: `robust`, `range` or `window:CENTRE,WIDTH`.
+        signed: the columns in which -1 is a number, and does not stand for unknown.
+
+    Example:
+        processor = FairProcessor(image_size=256, attribute_groups={"sex": ["female", "male"]})
+        inputs = processor(["scan.png"], attributes=[{"sex": "F"}])
+        (mask,) = processor.post_process_semantic_segmentation(model(**inputs), target_sizes=[(480, 640)])
     """
 
     replaces_card = False
@@ -65,16 +85,27 @@ class FairProcessor(Publishable, BaseImageProcessor):
         text_length: int | None = None,
         prompt_template: str | None = None,
         tokenizer: Tokenizer | str | None = None,
+        pad: bool = PADS_BY_DEFAULT,
+        grey_scaling: str = DEFAULT_SCALING,
+        signed: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
+        check_format(kwargs.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "This processor")
+        if not isinstance(image_size, Integral) or image_size < 1 or 0 in list(image_std):
+            raise InputError("image_size must be a whole number of pixels, and image_std above 0.")
         super().__init__(**kwargs)
-        self.image_size = image_size
+        self.image_size, self.pad, self.grey_scaling = int(image_size), pad, parse_scaling(grey_scaling)
         self.image_mean, self.image_std = list(image_mean), list(image_std)
         self.attribute_groups = {name: list(groups) for name, groups in sorted((attribute_groups or {}).items())}
         read = columns_of(self.attribute_groups)
         self.bins = {name: list(edges) for name, edges in {**DEFAULT_BINS, **(bins or {})}.items() if name in read}
+        self.signed = [name for name in signed if name in read]
         self.text_length, self.prompt_template = text_length, prompt_template
         self.tokenizer: Any = Tokenizer.from_str(tokenizer) if isinstance(tokenizer, str) else tokenizer
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other settings."""
+        return type(self)(**self.settings() | {"tokenizer": self.tokenizer} | changes)
 
     def __call__(self, images: Any, attributes: Any = None, **kwargs: Any) -> BatchFeature:
         return self.preprocess(images, attributes, **kwargs)
@@ -85,10 +116,12 @@ class FairProcessor(Publishable, BaseImageProcessor):
         attributes: Attributes | Sequence[Attributes | None] | None = None,
         return_tensors: str | None = "pt",
         text: str | Sequence[str | None] | None = None,
+        segmentation_maps: Any = None,
     ) -> BatchFeature:
         """`images` are paths, PIL images or arrays; `attributes` has a mapping such as `{"sex": "F"}` for each.
 
         `text` has a prompt for each image, or is one for all. Where it is None, the template stands in.
+        `segmentation_maps` hold class indices, and come back as `labels`.
         """
         images = images if isinstance(images, list | tuple) else [images]
         patients = [attributes] if isinstance(attributes, Mapping) else attributes or [None] * len(images)
@@ -96,8 +129,11 @@ class FairProcessor(Publishable, BaseImageProcessor):
         for name, given, is_read in (("attributes", patients, self.columns), ("text", texts, self.text_length)):
             if is_read and len(given) != len(images):
                 raise InputError(f"There are {len(images)} images but {name} for {len(given)}. Give one each.")
-        pixels = torch.from_numpy(np.stack([resize_image(image, self.image_size) for image in images]))
+        pixels = torch.from_numpy(np.stack([self.shrink(image) for image in images]))
         inputs = {"pixel_values": self.normalise(pixels / 255).numpy()}
+        if segmentation_maps is not None:
+            masks = segmentation_maps if isinstance(segmentation_maps, list | tuple) else [segmentation_maps]
+            inputs["labels"] = np.stack([self.shrink_mask(mask) for mask in masks]).astype(np.int64)
         if self.attribute_groups:
             inputs["attribute_ids"] = self.attribute_ids(patients)
         if self.text_length:
@@ -106,6 +142,80 @@ class FairProcessor(Publishable, BaseImageProcessor):
                 logger.warning("%d of %d prompts are cut to %d tokens.", count, len(prompts), self.text_length)
             inputs |= self.tokenize(prompts)
         return BatchFeature(inputs, tensor_type=return_tensors)
+
+    # Geometry
+
+    @property
+    def shape(self) -> Size | None:
+        """The height and width of the model's input, or None if they follow the image's."""
+        return self.image_size, self.image_size
+
+    def box(self, size: Size) -> tuple[int, int, int, int]:
+        """The top, left, height and width of an image of this height and width, inside the model's input."""
+        side, longest = self.image_size, max(size)
+        if not self.pad:
+            return 0, 0, side, side
+        height, width = (max(1, (2 * int(length) * side + longest) // (2 * longest)) for length in size)
+        return (side - height) // 2, (side - width) // 2, height, width
+
+    def read(self, image: Any) -> np.ndarray:
+        """A file, PIL image or array as bytes, at its own size."""
+        return read_image(image, self.grey_scaling)
+
+    def shrink(self, image: Any) -> np.ndarray:
+        """A file, PIL image or array as the model's input, (3, height, width) bytes."""
+        placed = self._placed(self.read(image), Image.Resampling.BILINEAR, 0)
+        return np.ascontiguousarray(placed.transpose(2, 0, 1)) if placed.ndim == 3 else np.stack([placed] * 3)
+
+    def shrink_mask(self, mask: Any) -> np.ndarray:
+        """Class indices, laid on the input as their image is. Padding is `IGNORE`."""
+        return self._placed(np.asarray(mask).astype(np.uint8, copy=False), Image.Resampling.NEAREST, IGNORE)
+
+    def _placed(self, picture: np.ndarray, resample: Image.Resampling, filling: int) -> np.ndarray:
+        top, left, height, width = self.box(picture.shape[:2])
+        resized = np.array(Image.fromarray(picture).resize((width, height), resample))
+        if not self.pad:
+            return resized
+        square = np.full((self.image_size, self.image_size, *picture.shape[2:]), filling, np.uint8)
+        square[top : top + height, left : left + width] = resized
+        return square
+
+    def cropped(self, logits: Tensor, size: Size) -> Tensor:
+        """One image's (classes, h, w) logits without the padding. `size` is the image's own."""
+        if not self.pad or size[0] == size[1]:
+            return logits
+        top, left, height, width = self.box(size)
+        return _resized(logits, (self.image_size,) * 2)[:, top : top + height, left : left + width]
+
+    def restore(self, logits: Tensor, size: Size) -> Tensor:
+        """One image's (classes, h, w) logits on the image's own grid."""
+        return _resized(self.cropped(logits, size), size)
+
+    def post_process_semantic_segmentation(
+        self, outputs: Any, target_sizes: Sequence[Size] | None = None
+    ) -> list[Tensor]:
+        """A map of class indices for each image, at its own (height, width) in `target_sizes`.
+
+        Without them, it is the map of the model's input, with any padding.
+        """
+        sizes = [outputs.logits.shape[2:]] * len(outputs.logits) if target_sizes is None else target_sizes
+        pairs = zip(outputs.logits, sizes, strict=True)
+        return [self.restore(logits, (int(height), int(width))).max(0).indices for logits, (height, width) in pairs]
+
+    def geometry(self) -> dict[str, Any]:
+        """How an image becomes the input, for a program that does it by itself."""
+        return {"shape": self.shape, "fit": "pad" if self.pad else "stretch", "resample": "bilinear"}
+
+    def pixel_settings(self) -> dict[str, Any]:
+        """All that decides what `shrink` returns."""
+        return self.geometry() | {"grey_scaling": self.grey_scaling}
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """Standardise (B, 3, H, W) pixels that run from 0 to 1."""
+        channels = zip(pixels.unbind(1), self.image_mean, self.image_std, strict=True)
+        return torch.stack([(channel - mean) / std for channel, mean, std in channels], 1)
+
+    # Text and attributes
 
     @property
     def columns(self) -> list[str]:
@@ -142,11 +252,6 @@ class FairProcessor(Publishable, BaseImageProcessor):
         self.tokenizer.enable_padding(**self.tokenizer.padding | {"length": self.text_length})
         return [self.tokenizer.encode(prompt) for prompt in prompts]
 
-    def normalise(self, pixels: Tensor) -> Tensor:
-        """Standardise (B, 3, H, W) pixels that run from 0 to 1."""
-        channels = zip(pixels.unbind(1), self.image_mean, self.image_std, strict=True)
-        return torch.stack([(channel - mean) / std for channel, mean, std in channels], 1)
-
     def attribute_ids(self, patients: Sequence[Attributes | None], unseen_as_unknown: bool = False) -> np.ndarray:
         """Ids of the shape (patients, attributes). A group that training never saw is refused unless allowed."""
         ids = np.full((len(patients), len(self.attribute_groups)), UNKNOWN, dtype=np.int64)
@@ -155,6 +260,8 @@ class FairProcessor(Publishable, BaseImageProcessor):
                 known = self.attribute_groups[attribute]
                 if group in known:
                     ids[row, column] = known.index(group) + 1
+                elif group is not None and RARE_GROUPS in known:
+                    ids[row, column] = known.index(RARE_GROUPS) + 1
                 elif group is not None and not unseen_as_unknown:
                     raise InputError(
                         f"The model has never seen {attribute} = {group!r}. It knows: {', '.join(known)}. "
@@ -167,28 +274,38 @@ class FairProcessor(Publishable, BaseImageProcessor):
         values, read = _by_column(patient), self.columns
         if values and read and not values.keys() & set(read):
             raise InputError(f"The model reads {', '.join(read)}, but was given only {', '.join(values)}.")
-        return {
-            attribute: intersect(
-                [group_of(part, values.get(part), self.bins) for part in attribute.split(INTERSECTION)]
-            )
-            for attribute in self.attribute_groups
-        }
+        return {attribute: self._group(attribute, values) for attribute in self.attribute_groups}
 
-    def post_process_semantic_segmentation(
-        self, outputs: Any, target_sizes: Sequence[tuple[int, int]] | None = None
-    ) -> list[Tensor]:
-        """A map of class indices for each image, at its (height, width) in `target_sizes` if that is given."""
-        sizes = [outputs.logits.shape[2:]] * len(outputs.logits) if target_sizes is None else target_sizes
-        return [
-            F.interpolate(logits[None], tuple(size), mode="bilinear")[0].max(0).indices
-            for logits, size in zip(outputs.logits, sizes, strict=True)
-        ]
+    def _group(self, attribute: str, values: Attributes) -> str | None:
+        columns, groups = attribute.split(INTERSECTION), self.attribute_groups[attribute]
+        parts = [group.split(" & ") if columns[1:] else [group] for group in groups]
+        known = [[names[place] for names in parts if len(names) == len(columns)] for place in range(len(columns))]
+        return intersect(
+            [
+                match_group(column, values.get(column), names, self.bins, column in self.signed)
+                for column, names in zip(columns, known, strict=True)
+            ]
+        )
+
+    # Saving and loading
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that build it again, but for the tokenizer."""
+        names = inspect.signature(FairProcessor).parameters.keys() - {"tokenizer", "kwargs"}
+        return {name: copy.deepcopy(getattr(self, name)) for name in sorted(names)}
 
     def to_dict(self) -> dict[str, Any]:
-        settings = {name: value for name, value in super().to_dict().items() if name != "tokenizer"}
-        classes = dict.fromkeys(("AutoImageProcessor", "AutoProcessor"), in_shim(FairProcessor))
+        name, classes = type(self).__name__, dict.fromkeys(("AutoImageProcessor", "AutoProcessor"), in_shim(type(self)))
         # By `processor_class`, AutoProcessor finds the imported class even where there is no config.json.
-        return settings | {"processor_class": FairProcessor.__name__, "auto_map": classes}
+        marks = {"format_version": FORMAT_VERSION, "image_processor_type": name, "processor_class": name}
+        return self.settings() | marks | {"auto_map": classes}
+
+    @classmethod
+    def from_dict(cls, image_processor_dict: dict[str, Any], **kwargs: Any) -> Any:
+        if (kind := image_processor_dict.get("image_processor_type")) != cls.__name__:
+            raise InputError(f"This is no {cls.__name__}, but a {kind or 'stock processor'}. Load it with `present`.")
+        earlier = {} if "format_version" in image_processor_dict else FORMAT_1_SETTINGS
+        return super().from_dict(earlier | image_processor_dict, **kwargs)
 
     def to_json_file(self, json_file_path: str | Path) -> None:
         """The tokenizer goes in too: AutoImageProcessor and pipelines build a processor from this file alone."""

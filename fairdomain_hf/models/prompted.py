@@ -11,9 +11,10 @@ from torch import Tensor
 from transformers import AutoConfig
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.base import SEGMENTATION, FairModel
+from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.outputs import FairOutput
+from fairdomain_hf.models.tasks import SEGMENTATION
 from fairdomain_hf.models.text import DEFAULT_TEXT_ENCODER, DEFAULT_TEXT_LENGTH, TextEncoder
 
 
@@ -92,6 +93,7 @@ class PromptedModel(FairModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         extra_prompts: ExtraPrompts | None = None,
+        full_size: bool = True,
     ) -> FairOutput:
         """Predict from the processor's outputs. `extra_prompts` reuse the images' features, and give `extra_logits`."""
         if input_ids is None:

@@ -6,9 +6,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.base import SEGMENTATION, FairModel
+from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.encoders import PyramidEncoder
+from fairdomain_hf.models.tasks import SEGMENTATION
 
 
 class PyramidConfig(FairConfig):

@@ -64,7 +64,7 @@ def attend(layer: Any, tokens: Tensor, paired: bool) -> Tensor:
 
     The fusion stream's own tokens take no part: it gets what the source's queries find among the target's keys.
     """
-    attention, pairs = layer.attention, len(tokens) // 3
+    attention, pairs = layer.attention, tokens.shape[0] // 3
     normed = layer.layernorm_before(tokens[: 2 * pairs] if paired else tokens)
     queries, keys, values = (
         project(normed).unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)

@@ -110,6 +110,12 @@ class SAMed(PromptedModel):
         self.post_init()
         self.freeze()
 
+    def heads(self) -> list[nn.Module]:
+        raise InputError(
+            f"This SAMed has a mask token for each of {', '.join(self.config.class_names)}, and the data has other "
+            "classes. Name them alike with --mask-values, or start a new model from --backbone."
+        )
+
     def freeze(self) -> None:
         super().freeze()
         if hasattr(self, "head"):

@@ -10,9 +10,10 @@ from transformers import AutoConfig, PreTrainedConfig, ViTConfig
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.architectures.transunet_encoder import TransUNetEncoder, bit_config, load_cnn, load_vit
-from fairdomain_hf.models.base import SEGMENTATION, FairModel
+from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.layers import conv_block
+from fairdomain_hf.models.tasks import SEGMENTATION
 
 VIT_BASE_WIDTH = 768
 PAPER_DECODER, SMALL_DECODER = [512, 256, 128, 64, 16], [64, 64, 32, 16, 16]

@@ -18,9 +18,11 @@ class Publishable:
 
     Attributes:
         replaces_card: whether its card takes the place of one that the repository has.
+        standalone: whether it is saved as a class of transformers, and so loads without this package.
     """
 
     replaces_card: ClassVar[bool] = True
+    standalone = False
 
     def card_for(self, folder: Path, token: str | bool | None) -> ModelCard:
         """The card that goes with what was just saved in `folder`."""
@@ -33,11 +35,15 @@ class Publishable:
     def save_pretrained(self, save_directory: str | Path, *, push_to_hub: bool = False, **kwargs: Any) -> Any:
         """As in transformers, with the shim."""
         options = {name: kwargs.pop(name) for name in PUSH_OPTIONS if push_to_hub and name in kwargs}
-        written = super().save_pretrained(save_directory, **kwargs)  # type: ignore[misc]
-        write_shim(save_directory)
+        written = self.write_files(save_directory, **kwargs)
+        if not self.standalone and Path(save_directory).is_dir():
+            write_shim(save_directory)
         if push_to_hub and kwargs.get("is_main_process", True):
             self.push_to_hub(options.pop("repo_id", Path(save_directory).name), **options)
         return written
+
+    def write_files(self, folder: str | Path, **kwargs: Any) -> Any:
+        return super().save_pretrained(folder, **kwargs)  # type: ignore[misc]
 
     def save_with_card(self, folder: Path, token: str | bool | None = None, tags: str | Sequence[str] = ()) -> None:
         self.save_pretrained(folder)

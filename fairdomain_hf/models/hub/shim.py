@@ -5,9 +5,9 @@ from pathlib import Path
 
 from transformers import AutoModelForImageClassification, AutoModelForSemanticSegmentation
 
-TASK_AUTO_CLASSES = {
-    "segmentation": AutoModelForSemanticSegmentation,
-    "classification": AutoModelForImageClassification,
+AUTO_CLASSES = {
+    "image-segmentation": AutoModelForSemanticSegmentation,
+    "image-classification": AutoModelForImageClassification,
 }
 SHIM = Path(__file__).with_name("modeling_fairdomain.py")
 

@@ -10,7 +10,7 @@ from transformers.utils import cached_file
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.hub.publishable import Publishable
-from fairdomain_hf.models.hub.shim import TASK_AUTO_CLASSES, in_shim
+from fairdomain_hf.models.hub.shim import AUTO_CLASSES, in_shim
 from fairdomain_hf.models.lora import has_lora, merged
 
 
@@ -26,22 +26,22 @@ class StoredModel(Publishable, PreTrainedModel):
         self.config.save_pretrained(folder)
 
     def _ready_config(self) -> None:
-        classes = dict.fromkeys(("AutoModel", TASK_AUTO_CLASSES[self.task].__name__), in_shim(type(self)))
+        classes = dict.fromkeys(("AutoModel", AUTO_CLASSES[self.task.pipeline].__name__), in_shim(type(self)))
         self.config.auto_map = {"AutoConfig": in_shim(self.config_class), **classes}
         self.config._auto_class = None  # see register_for_auto_class
 
-    def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> Any:
+    def write_files(self, folder: str | Path, **kwargs: Any) -> Any:
         """Any LoRA is merged into the saved weights."""
         if has_lora(self):
-            return merged(self, kwargs.pop("state_dict", None)).save_pretrained(save_directory, **kwargs)
+            return merged(self, kwargs.pop("state_dict", None)).write_files(folder, **kwargs)
         self._ready_config()
-        return super().save_pretrained(save_directory, **kwargs)
+        return super().write_files(folder, **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | Path, *args: Any, **kwargs: Any) -> Any:
         """As in transformers, but a weight that the files lack is an error: it would be left as arbitrary memory."""
         source, wants_report = pretrained_model_name_or_path, kwargs.pop("output_loading_info", False)
-        place = {name: kwargs[name] for name in ("cache_dir", "revision", "subfolder") if name in kwargs}
+        place = dict(kwargs)
         model, report = super().from_pretrained(source, *args, output_loading_info=True, **kwargs)
         if lacking := sorted(report["missing_keys"]) + sorted(key for key, *_ in report["mismatched_keys"]):
             raise InputError(
@@ -50,9 +50,17 @@ class StoredModel(Publishable, PreTrainedModel):
             )
         model.freeze()
         if source is not None:
-            place = {name: str(value) for name, value in place.items() if value}
-            model.card_source = str(Path(source).resolve() if Path(source).is_dir() else source), place
+            model.remember_source(source, place)
         return (model, report) if wants_report else model
+
+    def remember_source(self, source: str | Path, options: dict[str, Any]) -> None:
+        place = {name: str(options[name]) for name in ("cache_dir", "revision", "subfolder") if options.get(name)}
+        self.card_source = str(Path(source).resolve() if Path(source).is_dir() else source), place
+
+    @property
+    def origin(self) -> str | None:
+        """The folder or Hub id where its processor may lie."""
+        return self.card_source[0] if self.card_source else None
 
     def card_for(self, folder: Path, token: str | bool | None) -> ModelCard:
         """The card that the model was loaded with, less its scores if the model has changed since."""

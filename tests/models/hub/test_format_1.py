@@ -98,14 +98,14 @@ def test_the_finished_run_is_published_with_results_and_the_shim(hub, own_run):
 
 def make_newer(path):
     text = path.read_text()
-    newer = text.replace('"format_version": 1', '"format_version": 2').replace("format_version: 1", "format_version: 2")
+    newer = re.sub(r'(format_version"?: )1', r"\g<1>99", text)
     assert newer != text
     path.write_text(newer)
 
 
 def test_a_newer_model_is_refused(run, tmp_path, capsys):
     make_newer(run / "model" / "config.json")
-    with pytest.raises(InputError, match=r"has format 2.*Upgrade fairdomain-hf"):
+    with pytest.raises(InputError, match=r"has format 99.*Upgrade fairdomain-hf"):
         AutoModel.from_pretrained(run / "model")
     assert main(["train", "--model", str(run), "--output-dir", str(tmp_path / "next")]) == 2
     assert "Upgrade fairdomain-hf" in capsys.readouterr().err
@@ -114,7 +114,7 @@ def test_a_newer_model_is_refused(run, tmp_path, capsys):
 def test_a_newer_audit_is_refused(run, capsys):
     make_newer(run / "audit" / "audit.json")
     assert main(["compare", str(STORED / "run"), str(run)]) == 2
-    assert "audit.json has format 2" in capsys.readouterr().err
+    assert "audit.json has format 99" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("config_from", ["the newer run", "an older one"])
@@ -122,7 +122,7 @@ def test_a_newer_run_is_neither_repeated_nor_resumed(run, config_from, capsys):
     make_newer(run / "recipe.yaml")
     recipe = (run if config_from == "the newer run" else STORED / "run") / "recipe.yaml"
     assert main(["train", "--config", str(recipe), "--output-dir", str(run)]) == 2
-    assert "recipe.yaml has format 2" in capsys.readouterr().err
+    assert "recipe.yaml has format 99" in capsys.readouterr().err
 
 
 def test_the_files_are_small_and_name_no_folder():

@@ -189,8 +189,6 @@ def test_an_adapter_refuses_what_would_not_give_its_model(finished, tmp_path):
         load_adapter(adapter, **bases)
 
 
-def test_lora_needs_a_pretrained_transformer(tmp_path):
+def test_lora_needs_a_pretrained_encoder(tmp_path):
     with pytest.raises(InputError, match="needs a pretrained one"):
         prepared(tmp_path / "run", "cdtrans", lora=True)
-    with pytest.raises(InputError, match="this encoder has none"):
-        prepared(tmp_path / "run", lora=True, backbone=saved_backbone(tmp_path / "cnn", RESNET), model_config=None)

@@ -1,0 +1,164 @@
+"""A model of transformers' own, for semantic segmentation or image classification."""
+
+import copy
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import check_format
+from fairdomain_hf.models.class_layers import class_layer, unnamed
+from fairdomain_hf.models.config import FORMAT_VERSION, OUR_KEY, forget_paths
+from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
+from fairdomain_hf.models.hub.shim import AUTO_CLASSES
+from fairdomain_hf.models.lora import has_lora
+from fairdomain_hf.models.tasks import SEGMENTATION, Task, classifier_task, task_named
+
+# For each family that takes FIA, the part of its encoder that holds the stages, or that comes last.
+# UperNet's encoder may be any, so there FIA acts on what the head reads.
+FIA_PLACES = {
+    "segformer": "stages",
+    "upernet": None,
+    "resnet": "encoder.stages",
+    "convnext": "encoder.stages",
+    "convnextv2": "encoder.stages",
+    "swin": "layernorm",
+    "vit": "layernorm",
+    "deit": "layernorm",
+    "dinov2": "layernorm",
+}
+
+
+def stock_task(class_names: Sequence[str], config: PreTrainedConfig) -> Task | None:
+    """What a model of one of these classes does, if it has a head that we can read."""
+    if any(name.endswith("ForSemanticSegmentation") for name in class_names):
+        return SEGMENTATION
+    if not any("ForImageClassification" in name for name in class_names):
+        return None
+    if config.problem_type == "regression":
+        raise InputError("This model predicts a number, not a class. To use its encoder, name it after --backbone.")
+    return classifier_task(config.problem_type)
+
+
+class StockConfig(ForeignConfig):
+    """Its `backbone_config` is the whole stock model's own."""
+
+    model_type = "fairdomain-stock"
+
+
+class StockModel(ForeignModel):
+    """Without FIA and DAFN it is saved as the `network`'s own class, which loads without this package.
+
+    Example:
+        model, processor = present("microsoft/resnet-18")
+        model.with_fia({"sex": ["female", "male"]}).save_pretrained("resnet-fia")
+    """
+
+    config_class = StockConfig
+
+    def __init__(self, config: StockConfig, network: PreTrainedModel | None = None) -> None:
+        if network is None:
+            auto_class = AUTO_CLASSES[task_named(config.task_name).pipeline]
+            network = auto_class.from_config(copy.deepcopy(config.backbone_config), trust_remote_code=False)
+        super().__init__(config, network)
+
+    @classmethod
+    def around(cls, network: PreTrainedModel, task: Task) -> Self:
+        own = network.config
+        ours = getattr(own, OUR_KEY, {})
+        check_format(ours.get("format_version", FORMAT_VERSION), FORMAT_VERSION, "This model")
+        names = [str(own.id2label[index]) for index in range(own.num_labels)]
+        if task.exclusive and len(names) == 1:
+            names = ["background" if task.has_masks else f"not {names[0]}", *names]
+        config = StockConfig(
+            backbone_config=_described(network),
+            task_name=task.name,
+            id2label=dict(enumerate(names)),
+            channels=getattr(getattr(own, "backbone_config", None) or own, "num_channels", 3),
+            pretrained_backbone=bool(own.name_or_path),
+            training_images=ours.get("training_images", []),
+        )
+        return cls(config, network)
+
+    @property
+    def display_name(self) -> str:
+        return type(self.network).__name__
+
+    @property
+    def origin(self) -> str | None:
+        return super().origin or self.network.name_or_path or None
+
+    @property
+    def standalone(self) -> bool:  # type: ignore[override]
+        return not self.config.attribute_groups
+
+    @property
+    def encoder(self) -> Any:  # type: ignore[override]
+        network = self.network
+        return getattr(network, "backbone", network) if network.base_model is network else network.base_model
+
+    def heads(self) -> list[nn.Module]:
+        logits, parts = self.network.config.num_labels, self.network.children()
+        return [part for part in parts if part is not self.encoder and class_layer(part, logits)]
+
+    def tap_features(self, change: Callable[[Any], Any]) -> RemovableHandle | None:
+        auxiliary = getattr(self.network, "auxiliary_head", None)
+        head = next((head for head in self.heads() if head is not auxiliary), None)
+        if head is None:
+            return None
+        return head.register_forward_pre_hook(lambda _, inputs: (change(inputs[0]), *inputs[1:]) if inputs else None)
+
+    def fia_sites(self) -> list[nn.Module]:
+        """As in FairDomain: each stage of a segmenter, and the end of a classifier's encoder."""
+        family = self.network.config.model_type
+        if family not in FIA_PLACES:
+            raise InputError(
+                f"FIA cannot be added to a {family} model, only to: {', '.join(FIA_PLACES)}. "
+                "For another encoder, name it after --backbone."
+            )
+        if (place := FIA_PLACES[family]) is None:
+            return []
+        part = self.encoder.get_submodule(place)
+        sites = list(part) if isinstance(part, nn.ModuleList) else [part]
+        return sites if self.task.has_masks else sites[-1:]
+
+    def _logit_count(self) -> int:
+        return self.network.config.num_labels
+
+    def _names_for(self, classes: Sequence[str]) -> Sequence[str]:
+        lone = self._logit_count() == 1 and unnamed(self.config.class_names[-1:]) and len(classes) == 2
+        return classes if lone else super()._names_for(classes)
+
+    def _name_classes(self, classes: Sequence[str], task: Task) -> None:
+        super()._name_classes(classes, task)
+        own = self.network.config
+        own.id2label, own.label2id = dict(self.config.id2label), dict(self.config.label2id)
+        own.problem_type, self.config.task_name = task.problem_type, task.name
+        if hasattr(self.network, "num_labels"):
+            self.network.num_labels = len(classes)
+
+    def _ready_config(self) -> None:
+        self.config.backbone_config = _described(self.network)
+        super()._ready_config()
+
+    def write_files(self, folder: str | Path, **kwargs: Any) -> Any:
+        if has_lora(self) or not self.standalone:
+            return super().write_files(folder, **kwargs)
+        if (weights := kwargs.pop("state_dict", None)) is not None:
+            kwargs["state_dict"] = {name.removeprefix("network."): tensor for name, tensor in weights.items()}
+        own = self.network.config
+        setattr(own, OUR_KEY, {"format_version": FORMAT_VERSION, "training_images": self.config.training_images})
+        forget_paths(own)
+        return self.network.save_pretrained(folder, **kwargs)
+
+
+def _described(network: PreTrainedModel) -> PreTrainedConfig:
+    """A config from which the Auto classes build the same network again."""
+    config = copy.deepcopy(network.config)
+    config.architectures, config._name_or_path = [type(network).__name__], ""
+    forget_paths(config)
+    return config
