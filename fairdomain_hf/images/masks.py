@@ -57,6 +57,8 @@ def open_mask(path: Path) -> StoredMask:
         else:
             values, lossy, palette = decode_labels(path)
             geometry = Geometry(path, (values.shape[1], values.shape[0], 1))
+    if lossy and values.shape[2:] == (3,) and np.ptp(values, axis=2).max() < _RINGING:
+        values = values[..., 1]  # Compression tints grey a little.
     values = as_mask(values, path)
     return StoredMask(geometry.stored(_without_ringing(values, path) if lossy else values), geometry, palette)
 

@@ -3,7 +3,6 @@ import time
 import zlib
 
 import imagecodecs
-import nibabel
 import numpy as np
 import pydicom
 import pytest
@@ -11,8 +10,9 @@ import tifffile
 from PIL import Image
 
 from fairdomain_hf import InputError, load_dataset
-from fairdomain_hf.images import draw_outlines, read_image, read_mask, read_spacing
+from fairdomain_hf.images import draw_outlines, read_geometry, read_image, read_mask, read_spacing
 from tests.data.helpers import disc, picture, save, write_csv
+from tests.images.scans import dicom, nifti
 
 # Smooth, from 0 to 255, and unlike itself under every turn and flip.
 PICTURE = np.round(np.add.outer(np.linspace(0, 60, 24), np.linspace(0, 195, 32))).astype(np.uint8)
@@ -38,22 +38,6 @@ def exif(orientation):
     tags = Image.Exif()
     tags[274] = orientation
     return tags
-
-
-def dicom(path, values, photometric="MONOCHROME2", **tags):
-    file = pydicom.Dataset()
-    file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    file.set_pixel_data(np.ascontiguousarray(values), photometric, values.dtype.itemsize * 8)
-    for name, value in tags.items():
-        setattr(file, name, value)
-    file.save_as(path, enforce_file_format=True)
-    return path
-
-
-def nifti(path, values, affine):
-    file = nibabel.Nifti1Image(values, None if affine is None else np.array(affine, dtype=float))
-    nibabel.save(file, path)
-    return path
 
 
 def palette_png(path):
@@ -117,6 +101,7 @@ def largest_error(image):
 def test_one_picture_is_the_same_in_every_format(tmp_path, name):
     WRITERS[name](tmp_path / name)
     assert largest_error(read_image(tmp_path / name)) <= (3 if name.endswith(".jpg") else 0)
+    assert read_geometry(tmp_path / name).shape == PICTURE.shape
 
 
 def test_a_dataset_holds_what_the_reader_gives(tmp_path):
@@ -144,6 +129,7 @@ def test_every_exif_orientation_is_undone_once(tmp_path, orientation):
     tifffile.imwrite(tmp_path / "deep.tif", stored(rgb(TWELVE_BIT)), extratags=[(274, "H", 1, orientation)])
     for name in ("a.png", "a.tif", "deep.tif"):
         assert largest_error(read_image(tmp_path / name)) == 0, name
+        assert read_geometry(tmp_path / name).shape == PICTURE.shape
     assert np.array_equal(read_mask(save(tmp_path / "m.png", stored(disc()), exif=exif(orientation))), disc())
 
 
@@ -188,7 +174,7 @@ def test_spacing_is_rows_then_columns(tmp_path):
 
 VOLUMES = {
     "frames.dcm": lambda path: dicom(path, np.stack([TWELVE_BIT] * 2)),
-    "three_slices.nii.gz": lambda path: nifti(path, rgb(PICTURE), np.eye(4)),
+    "times.nii.gz": lambda path: nifti(path, np.stack([rgb(PICTURE)] * 2, -1), np.eye(4)),
     "pages.tif": lambda path: tifffile.imwrite(path, np.stack([PICTURE] * 5), photometric="minisblack"),
     "float_pages.tif": lambda path: tifffile.imwrite(path, np.stack([PICTURE / 2] * 3), photometric="minisblack"),
     "slices.npy": lambda path: np.save(path, np.stack([PICTURE] * 5)),
@@ -199,9 +185,6 @@ VOLUMES = {
 @pytest.mark.parametrize("read", [read_image, read_mask])
 def test_a_stack_is_no_picture(tmp_path, name, read):
     VOLUMES[name](tmp_path / name)
-    if read is read_mask and name.endswith(".nii.gz"):
-        assert read(tmp_path / name).shape == (3, 32, 24)
-        return
     with pytest.raises(InputError, match=f"{name} is a volume"):
         read(tmp_path / name)
 

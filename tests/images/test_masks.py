@@ -1,12 +1,15 @@
+import nibabel
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from fairdomain_hf import InputError, load_dataset
 from fairdomain_hf.data import describe, names_a_side
-from fairdomain_hf.images import MaskCoding, read_mask
-from fairdomain_hf.images.masks import values_in
+from fairdomain_hf.images import MaskCoding, MaskSurvey, read_mask
+from fairdomain_hf.images.runs import values_in
 from tests.data.helpers import disc, make_folder, save
+from tests.images.scans import dicom
 
 MASK = disc()
 
@@ -69,6 +72,86 @@ def test_unclear_mask_values_are_refused(text):
 def test_a_probability_map_is_no_mask(tmp_path):
     with pytest.raises(InputError, match=r"0\.5, but a mask holds whole numbers"):
         read_mask(save(tmp_path / "a.tif", MASK.astype(np.float32) / 2))
+
+
+@pytest.mark.parametrize("word", ["ignore", "Void"])
+def test_ignored_pixels_are_no_class(word):
+    coding = MaskCoding.parse(f"2=cup,1=rim,9..11={word}")
+    assert coding.class_names == ["background", "rim", "cup"]
+    assert coding.to_indices(np.array([[0, 1, 2, 10]])).tolist() == [[0, 1, 2, 255]]
+    with pytest.raises(InputError, match="background"):
+        MaskCoding.parse(f"0={word},1=rim")
+
+
+def surveyed(*masks):
+    survey = MaskSurvey()
+    for number, mask in enumerate(masks):
+        survey.add(mask, f"mask {number}")
+    return survey.coding()
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_black_on_white_is_not_guessed_at(white):
+    drawn = (MASK > 0).astype(np.uint8) * np.uint8(white)
+    touching = np.roll(drawn, MASK.shape[0] // 2, axis=0)
+    assert surveyed(drawn, touching, np.full_like(drawn, white)).indices == {0: 0, white: 1}
+    with pytest.raises(InputError, match=f"most of them.*--mask-values {white}=background"):
+        surveyed(white - drawn, white - touching)
+    with pytest.raises(InputError, match="edge of mask 2"):
+        surveyed(drawn, drawn, white - drawn)
+
+
+def test_volumes_may_lack_organs():
+    volume = np.pad(np.array([[[1, 2, 4, 117]]], dtype=np.uint8), 1)
+    assert surveyed(volume).class_names == ["background", "class_1", "class_2", "class_4", "class_117"]
+    with pytest.raises(InputError, match="--mask-values"):
+        surveyed(volume[1])
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.webp", "a.tif", "named_wrongly.png"])
+def test_lossy_files(tmp_path, name):
+    options = {"a.tif": {"compression": "jpeg"}, "named_wrongly.png": {"format": "JPEG"}}.get(name, {})
+    assert np.array_equal(read_mask(save(tmp_path / name, coloured(0, 255, 255), **options)), coloured(0, 255, 255))
+    three = read_mask(save(tmp_path / name, coloured(0, 128, 255).repeat(4, 0).repeat(4, 1), **options))
+    indices = MaskCoding.parse("0..63=background,64..191=rim,192..255=cup").to_indices(three)
+    assert np.array_equal(indices[2::4, 2::4], MASK)
+    with pytest.raises(InputError, match="lossy"):
+        read_mask(save(tmp_path / name, MASK * 2, **options))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+@pytest.mark.parametrize("shape", [(3, 4), (2, 2, 3)])
+def test_whole_numbers_stored_with_a_scale(tmp_path, dtype, shape):
+    labels = np.array([0, 1, 2, 3, 7, 13] * 2, dtype=float).reshape(shape)
+    for values, name in ((labels, "labels.nii"), (labels / 13, "chances.nii")):
+        nibabel.save(nibabel.Nifti1Image(values, None, dtype=dtype), tmp_path / name)
+    assert (nibabel.load(tmp_path / "labels.nii").get_fdata() != labels).any()
+    assert np.array_equal(read_mask(tmp_path / "labels.nii"), labels.T)
+    with pytest.raises(InputError, match="whole numbers"):
+        read_mask(tmp_path / "chances.nii")
+
+
+@pytest.mark.parametrize(
+    ("times", "plus", "slope", "intercept"), [(1, 0, 1, -1024), (1, 0, 2.5, 0), (1, 1024, 1, -1024), (100, 0, 0.01, 0)]
+)
+def test_a_dicom_masks_rescale_counts_only_if_it_undoes_a_scale(tmp_path, times, plus, slope, intercept):
+    stored = MASK.astype(np.uint16) * times + plus
+    assert np.array_equal(
+        read_mask(dicom(tmp_path / "a", stored, RescaleSlope=slope, RescaleIntercept=intercept)), MASK
+    )
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8"])
+def test_every_kind_of_tiff_gives_its_stored_labels(tmp_path, dtype):
+    labels = (-MASK.astype(int) if dtype[0] == "i" else MASK).astype(dtype)
+    for order in "<>":
+        for photometric in ("minisblack", "miniswhite"):
+            for compression in (None, "zlib"):
+                tifffile.imwrite(
+                    tmp_path / "a.tif", labels, byteorder=order, photometric=photometric, compression=compression
+                )
+                expected = labels * 255 if dtype == "?" else labels
+                assert np.array_equal(read_mask(tmp_path / "a.tif"), expected), (order, photometric, compression)
 
 
 def test_values_match_numpy():
