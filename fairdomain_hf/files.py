@@ -21,6 +21,7 @@ MAX_DEPTH = 50
 MAX_YAML_VALUES = 100_000
 MAX_YAML_BYTES = 1_000_000
 _WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY)
+_CURE = "Choose another --output-dir."
 _TOO_DEEP = f"its values are nested more than {MAX_DEPTH} deep"
 
 AnyPath = str | os.PathLike[str]
@@ -45,7 +46,9 @@ def write_file(path: AnyPath, content: str | bytes, *, private: bool = False) ->
 
 
 @contextmanager
-def write_folder(folder: AnyPath, *, replace: bool | Sequence[str] = False, private: bool = False) -> Iterator[Path]:
+def write_folder(
+    folder: AnyPath, *, replace: bool | Sequence[str] = False, private: bool = False, cure: str = _CURE
+) -> Iterator[Path]:
     """Yield an empty folder, whose content becomes that of `folder` when the block ends well.
 
     Args:
@@ -53,11 +56,12 @@ def write_folder(folder: AnyPath, *, replace: bool | Sequence[str] = False, priv
         replace: what may be there already. `False`: nothing. `True`: anything, and all of it goes. File names: those
             files of an earlier result, which go even if the block does not write them again; other files stay.
         private: the result holds cases, so only its owner can read it.
+        cure: what to advise if the place cannot be written to.
     """
     check_folder(folder, replace)
     folder = Path(folder).expanduser().resolve()
     beside = folder if isinstance(replace, bool) else folder / replace[0]
-    with failure_explained(folder):
+    with failure_explained(folder, cure):
         _clear_unfinished(beside.parent)
         with _scratch(beside) as scratch:
             check_folder(folder, replace)  # again, since another writer may have finished meanwhile
@@ -136,7 +140,7 @@ def lock_folder(folder: AnyPath, on_wait: Callable[[], object] | None = None) ->
 
 
 @contextmanager
-def failure_explained(path: Path, cure: str = "Choose another --output-dir.") -> Iterator[None]:
+def failure_explained(path: Path, cure: str = _CURE) -> Iterator[None]:
     try:
         yield
     except (WriteError, BrokenPipeError):

@@ -1,13 +1,12 @@
 """`fairdomain data`: inspect, export or simulate a dataset."""
 
 import argparse
-import os
 from pathlib import Path
 
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.files import failure_explained
-from fairdomain_hf.settings import add_settings
+from fairdomain_hf.settings import add_settings, settings_from
+from fairdomain_hf.tables.flags import parse_bins, parse_names
 
 
 def main(argv: list[str]) -> None:
@@ -52,24 +51,17 @@ def _add_source(parser: argparse.ArgumentParser) -> None:
 def _inspect(arguments: argparse.Namespace) -> None:
     from fairdomain_hf.data.cache import cache_folder
     from fairdomain_hf.data.cases import LoadOptions
+    from fairdomain_hf.data.contact_sheet import save_sheet
     from fairdomain_hf.data.inspection import inspect_layout
     from fairdomain_hf.data.inspection_text import format_inspection
     from fairdomain_hf.data.layouts import open_layout
-    from fairdomain_hf.data.loading import parse_columns
-    from fairdomain_hf.tables.groups import parse_bins, parse_names
 
     source = arguments.path or arguments.data or ""
-    options = loader_keywords(arguments)
-    options["columns"] = parse_columns(options["columns"])
-    layout = open_layout(source, LoadOptions(task=arguments.task, **options))
+    layout = open_layout(source, settings_from(LoadOptions, {"task": arguments.task, **loader_keywords(arguments)}))
     inspection = inspect_layout(layout, parse_names(arguments.attributes), parse_bins(arguments.bins))
     print(format_inspection(inspection))
     if inspection.contact_sheet:
-        path = Path(arguments.output_dir or cache_folder()) / "contact_sheet.png"
-        with failure_explained(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                inspection.contact_sheet.save(file, "PNG")
+        path = save_sheet(inspection.contact_sheet, Path(arguments.output_dir or cache_folder()).expanduser())
         print(f"\nContact sheet: {path}")
     if inspection.problems:
         raise InputError(f"{source} has problems ({len(inspection.problems)}), listed above.")
@@ -78,7 +70,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
 def _export(arguments: argparse.Namespace) -> None:
     from fairdomain_hf.data import describe, load_dataset
     from fairdomain_hf.data.export import export_dataset
-    from fairdomain_hf.tables.groups import columns_of, parse_names
+    from fairdomain_hf.tables.groups import columns_of
 
     dataset = load_dataset(arguments.path or arguments.data or "", task=arguments.task, **loader_keywords(arguments))
     attributes = columns_of(parse_names(arguments.attributes))

@@ -5,9 +5,11 @@ from typing import Any
 
 _HOMES = {
     "DatasetFacts": "facts",
+    "as_rows": "loading",
     "describe": "facts",
     "load_dataset": "loading",
     "names_a_side": "sides",
+    "task_of": "loading",
 }
 __all__ = list(_HOMES)
 

@@ -1,124 +1,140 @@
-"""The `datasets` builder that turns any layout into cached rows."""
+"""Turn any layout into cached rows of a `datasets.DatasetDict`."""
 
 import hashlib
-import io
 import json
 import warnings
-import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import datasets
-import numpy as np
-from datasets.exceptions import DatasetGenerationError
-from PIL import Image
+import pyarrow as pa
+from datasets.table import MemoryMappedTable
+from tqdm.auto import tqdm
 
 from fairdomain_hf import __version__
-from fairdomain_hf.data.cache import cache_folder, stamp
-from fairdomain_hf.data.cases import SPLITS, Layout, Problems
+from fairdomain_hf.data.cache import CURE, cache_folder, stamp
+from fairdomain_hf.data.cases import SPLITS, Case, Layout, Problems
 from fairdomain_hf.data.catalogue import Catalogue
+from fairdomain_hf.data.encoding import as_bitmap, as_png
+from fairdomain_hf.data.facts import SLICE_COLUMNS
+from fairdomain_hf.data.pixels import Pixels
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import read_json, write_folder
+from fairdomain_hf.tables.labels import label_name
 
 # Raise it when the same files should give other rows, so that no older cache is used.
-_ROWS_VERSION = 1
+_ROWS_VERSION = 2
+_SUMMARY = "summary.json"
+_BATCH_BYTES = 16_000_000
+
+Row = dict[str, Any]
 
 
 def build(layout: Layout) -> datasets.DatasetDict:
     """A layout's rows, from the cache if none of its files has changed."""
-    own_files = layout.files()
-    files = [*own_files, *(file for file in (layout.options.prompts, layout.manifest) if file)]
-    origin = layout.name if own_files else layout.source  # However its path is spelled, a folder is cached once.
-    key = stamp(files, __version__, _ROWS_VERSION, origin, asdict(layout.options))
-    builder = CaseBuilder(layout, key)
-    try:
-        # It holds a lock, and writes to a folder that it renames only when all is there.
-        builder.download_and_prepare()
-    except DatasetGenerationError as error:
-        if isinstance(error.__cause__, InputError):
-            raise error.__cause__ from None
-        if isinstance(error.__cause__, OSError):
-            raise InputError(
-                f"Cannot write to {cache_folder()} ({error.__cause__}). Make room, or set HF_DATASETS_CACHE."
-            ) from None
-        raise
-    summary = json.loads(builder.info.description)
-    if repeats := Problems(summary["repeats"]):
-        if layout.options.task and not layout.published:
-            repeats.stop()
-        warnings.warn(f"{len(repeats)} images are in two splits, which inflates scores. {repeats[0]}", stacklevel=3)
-    info = datasets.DatasetInfo(description=summary["facts"], features=builder.info.features, license=layout.licence)
-    return datasets.DatasetDict(
-        {
-            name: datasets.Dataset(rows.data, info=info, split=rows.split, fingerprint=summary["hashes"][name])
-            for name, rows in builder.as_dataset().items()
-        }
+    files = [*layout.files(), *(file for file in (layout.options.prompts, layout.manifest) if file)]
+    folder = (
+        cache_folder() / f"rows-{stamp(files, __version__, _ROWS_VERSION, layout.content(), asdict(layout.options))}"
     )
+    try:
+        if not folder.exists():
+            with write_folder(folder, cure=CURE) as scratch:
+                _write_rows(Catalogue(layout, stop_early=True), scratch)
+    except InputError:
+        if not folder.exists():  # Otherwise another process wrote the same rows while this one waited.
+            raise
+    summary = read_json(folder / _SUMMARY)
+    if repeats := summary["repeats"]:
+        if layout.options.task and not layout.published:
+            Problems(map(InputError, repeats)).stop()
+        warnings.warn(f"{len(repeats)} images are in two splits, which inflates scores. {repeats[0]}", stacklevel=4)
+    splits = {}
+    for split, fingerprint in summary["hashes"].items():
+        info = datasets.DatasetInfo(description=summary["facts"], license=layout.licence)
+        table = MemoryMappedTable.from_file(str(folder / f"{split}.arrow"))
+        splits[split] = datasets.Dataset(table, info=info, split=datasets.NamedSplit(split), fingerprint=fingerprint)
+    return datasets.DatasetDict(splits)
 
 
-class CaseBuilder(datasets.GeneratorBasedBuilder):
-    DEFAULT_WRITER_BATCH_SIZE = 16  # rows held in memory; each may be tens of megabytes
-
-    def __init__(self, layout: Layout, key: str) -> None:
-        self.layout = layout
-        self._hashes: dict[str, str] = {}
-        super().__init__(cache_dir=str(cache_folder()), dataset_name="rows", config_name=key)
-
-    def _info(self) -> datasets.DatasetInfo:
-        return datasets.DatasetInfo()
-
-    def _split_generators(self, dl_manager: object) -> list[datasets.SplitGenerator]:
-        catalogue = Catalogue(self.layout, stop_early=True)
-        self.info.features = row_features(catalogue.label_classes, catalogue.columns)
-        present = {case.split for case in catalogue.cases}
-        return [
-            datasets.SplitGenerator(datasets.Split(split), {"catalogue": catalogue, "split": split})
-            for split in SPLITS
-            if split in present
-        ]
-
-    def _generate_examples(self, catalogue: Catalogue, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
-        facts = catalogue.facts()
-        digest = hashlib.sha256(json.dumps([facts.mask_classes, facts.label_classes]).encode())
-        for index, case in enumerate(case for case in catalogue.cases if case.split == split):
-            pixels = catalogue.read(case)
-            assert pixels is not None  # The catalogue stops at an unreadable image.
-            row = {
-                "label": None if case.label is None else facts.label_classes.index(case.label),
-                "file_name": case.file_name,
-                "patient_id": case.patient_id,
-                "domain": case.domain,
-                "text": case.text,
-                "spacing": pixels.spacing and list(pixels.spacing),
-                **{column: case.columns.get(column, "") for column in catalogue.columns},
-            }
-            # Pixels are hashed before encoding, which may differ between versions of zlib.
-            digest.update(json.dumps([row, pixels.image_hash], sort_keys=True).encode())
-            digest.update(b"" if pixels.mask is None else pixels.mask.tobytes())
-            yield index, {"image": as_png(pixels.image), "mask": as_png(pixels.mask), **row}
-        self._hashes[split] = digest.hexdigest()[:32]
-        summary = {"facts": facts.to_json(), "hashes": self._hashes, "repeats": catalogue.repeats}
-        self.info.description = json.dumps(summary)
+def holds_our_pixels(rows: datasets.Dataset) -> bool:
+    """Whether a dataset still reads from the files that `build` wrote, as it does after `filter` or `select`."""
+    files = [Path(block.path) for block in _blocks(rows.data) if isinstance(block, MemoryMappedTable)]
+    pictures = [block for block in _blocks(rows.data) if {"image", "mask"} & set(block.column_names)]
+    ours = all(file.stem in SPLITS and (file.parent / _SUMMARY).is_file() for file in files)
+    return ours and all(isinstance(block, MemoryMappedTable) for block in pictures)
 
 
-def row_features(label_classes: list[str], columns: list[str]) -> datasets.Features:
+def _blocks(table: Any) -> list[Any]:
+    return [block for row in getattr(table, "blocks", [[table]]) for block in row]
+
+
+def _write_rows(catalogue: Catalogue, folder: Path) -> None:
+    schema, facts, hashes = _features(catalogue).arrow_schema, catalogue.facts(), {}
+    indices = {label_name(name): index for index, name in enumerate(facts.label_classes)}
+    with tqdm(total=len(catalogue.cases), desc="Loading", unit=" files", disable=None, leave=False) as progress:
+        for split in SPLITS:
+            if not (cases := [case for case in catalogue.cases if case.split == split]):
+                continue
+            digest = hashlib.sha256(json.dumps([facts.mask_classes, facts.label_classes]).encode())
+            batch: list[Row] = []
+            held = 0
+            with open(folder / f"{split}.arrow", "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+                for case, pixels in catalogue.read(cases):
+                    row = {
+                        "label": case.findings if facts.multi_label else indices[case.label] if case.label else None,
+                        "file_name": case.file_name,
+                        "patient_id": case.patient_id,
+                        "domain": case.domain,
+                        "text": case.text,
+                        "spacing": pixels.spacing and list(pixels.spacing),
+                        **{column: case.columns.get(column, "") for column in catalogue.columns},
+                        **dict(zip(SLICE_COLUMNS, case.slice or (), strict=False)),
+                    }
+                    # Pixels are hashed before encoding, which may differ between versions of zlib.
+                    digest.update(json.dumps([row, pixels.image_hash], sort_keys=True).encode())
+                    digest.update(b"" if pixels.mask is None else pixels.mask)
+                    for each in _with_pictures(row, case, pixels):
+                        batch.append(each)
+                        if (held := held + len(each["image"]["bytes"])) > _BATCH_BYTES:
+                            writer.write_batch(pa.RecordBatch.from_pylist(batch, schema))
+                            batch, held = [], 0
+                    progress.update()
+                if batch:
+                    writer.write_batch(pa.RecordBatch.from_pylist(batch, schema))
+            hashes[split] = digest.hexdigest()[:32]
+    summary = {"facts": catalogue.facts().to_json(), "hashes": hashes, "repeats": catalogue.repeats}
+    (folder / _SUMMARY).write_text(json.dumps(summary))
+
+
+def _with_pictures(row: Row, case: Case, pixels: Pixels) -> Iterator[Row]:
+    """An image's row, or a row for each slice of a volume."""
+
+    def pictures(image: bytes, mask: Any) -> Row:
+        return {"image": {"bytes": image}, "mask": None if mask is None else {"bytes": as_png(mask)}}
+
+    if not case.is_volume:
+        yield row | pictures(pixels.file or as_bitmap(pixels.image), pixels.mask)
+        return
+    between, *within = pixels.spacing or [None]
+    for number, image in enumerate(pixels.image):
+        place = {"spacing": within or None, "slice": number, "slices": len(pixels.image), "slice_spacing": between}
+        yield row | place | pictures(as_bitmap(image), None if pixels.mask is None else pixels.mask[number])
+
+
+def _features(catalogue: Catalogue) -> datasets.Features:
+    names, text, whole = catalogue.label_classes, datasets.Value("string"), datasets.Value("int64")
+    label = datasets.ClassLabel(names=names) if names else whole
+    slices = dict(zip(SLICE_COLUMNS, (whole, whole, datasets.Value("float64")), strict=True))
     return datasets.Features(
         {
             "image": datasets.Image(),
             "mask": datasets.Image(),
-            "label": datasets.ClassLabel(names=label_classes) if label_classes else datasets.Value("int64"),
-            **{name: datasets.Value("string") for name in ("file_name", "patient_id", "domain", "text")},
+            "label": datasets.List(datasets.Value("float32")) if catalogue.layout.multi_label else label,
+            **dict.fromkeys(("file_name", "patient_id", "domain", "text"), text),
             "spacing": datasets.List(datasets.Value("float64")),
-            **{name: datasets.Value("string") for name in columns},
+            **(slices if catalogue.volumes else {}),
+            **dict.fromkeys(catalogue.columns, text),
         }
     )
-
-
-def as_png(array: np.ndarray | None) -> dict[str, bytes | None] | None:
-    """A value for `datasets.Image`: the pixels alone, with no header and no path."""
-    if array is None:
-        return None
-    buffer = io.BytesIO()
-    # On noisy scans, run-length coding is both quicker and smaller than zlib's usual search for repeats.
-    Image.fromarray(array).save(buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
-    return {"bytes": buffer.getvalue(), "path": None}

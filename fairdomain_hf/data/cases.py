@@ -1,49 +1,60 @@
 """What every layout provides: a list of cases whose pixels are read on demand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from fairdomain_hf.data.options import LoaderOptions
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images.masks import MaskCoding
+from fairdomain_hf.images import DEFAULT_SCALING, MaskCoding, parse_scaling, window_scaling
+from fairdomain_hf.images.runs import Runs
+from fairdomain_hf.settings import setting
+from fairdomain_hf.tables.domains import ONE_DOMAIN
 
 TASKS = ("segmentation", "classification")
+MULTI_LABEL = "multi-label"
 SPLITS = ("train", "validation", "test")
-ONE_DOMAIN = "all"
 
 
-@dataclass(frozen=True)
-class LoadOptions:
+@dataclass
+class LoadOptions(LoaderOptions):
     """The keywords of `load_dataset`."""
 
-    task: str | None = None
-    mask_values: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
-    positive_label: str | None = None
-    prompts: str | None = None
-    split_lists: str | None = None
-    race_coding: str | None = None
-    validation_share: float | None = None
+    task: str | None = setting(None, "what the data is for", choices=(*TASKS, MULTI_LABEL))
 
     def __post_init__(self) -> None:
-        if self.task not in (None, *TASKS):
-            raise InputError(f"The task is {' or '.join(TASKS)}, not {self.task!r}.")
-        if not 0 <= (self.validation_share or 0) <= 0.5:
-            raise InputError(f"--validation-share is {self.validation_share}. It must be from 0 to 0.5.")
+        super().__post_init__()
+        self.task = "classification" if self.task == MULTI_LABEL else self.task  # The table tells them apart.
+        self.grey_scaling = self.grey_scaling and parse_scaling(self.grey_scaling)
+        if self.window:
+            if self.grey_scaling not in (None, window_scaling(self.window)):
+                raise InputError(
+                    f"--window {self.window} differs from the grey scaling {self.grey_scaling}, with which a model "
+                    "was trained or which was asked for. Leave --window out."
+                )
+            self.grey_scaling, self.window = window_scaling(self.window), None
 
 
 @dataclass
 class Case:
+    """An image or a volume, and all that is known of it."""
+
     where: str  # how messages point at it: a table's row, or a file
     file_name: str
     read_image: Callable[[], np.ndarray]
-    read_mask: Callable[[], np.ndarray] | None = None  # stored values
-    read_spacing: Callable[[], tuple[float, float] | None] | None = None
+    read_mask: Callable[[], np.ndarray | Runs] | None = None  # stored values
+    read_spacing: Callable[[], Sequence[float] | None] | None = None
+    read_file: Callable[[], bytes] | None = None  # the image as it is encoded, if it may be a PNG or JPEG
+    may_be_deep: bool = False
+    same_as: str = ""  # what stands for the patient if none is named, and the file name would not do
+    is_volume: bool = False
+    slice: tuple[int, int, float | None] | None = None  # `SLICE_COLUMNS`, where a volume was cut before it came here
     label: str | None = None
+    findings: list[float] | None = None
     patient_id: str = ""
     domain: str = ONE_DOMAIN
     split: str = ""
@@ -51,35 +62,49 @@ class Case:
     columns: dict[str, str] = field(default_factory=dict)  # attributes, and other wordings of the text
 
 
-class Problems(list[str]):
+class Problems(list[InputError]):
     """Faults found so far. Loading stops at them; `data inspect` carries on and lists them all."""
+
+    def add(self, problem: str | InputError, where: str = "") -> None:
+        error = InputError(problem) if isinstance(problem, str) else problem
+        if where not in str(error):
+            error.args = (f"{where}: {error}",)
+        self.append(error.with_traceback(None))
 
     @contextmanager
     def noting(self, where: str = "") -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            self.append(str(error) if where in str(error) else f"{where}: {error}")
+            self.add(error, where)
 
     def stop(self) -> None:
+        if len(self) > 1:
+            self[0].args = (f"{self[0]} There are {len(self) - 1} more: `fairdomain data inspect` lists them.",)
         if self:
-            more = f" There are {len(self) - 1} more: `fairdomain data inspect` lists them." if len(self) > 1 else ""
-            raise InputError(self[0] + more)
+            raise self[0] from None
 
 
 class Layout(ABC):
-    """One way of arranging a dataset on disk. Making one must be quick, since a cached load does no more than that."""
+    """One way of arranging a dataset. Making one must be quick, since a cached load does no more than that."""
 
     name: str
     licence: str | None = None
     simulated = False
     published = False  # its splits are a benchmark's, and not the user's to repair
+    whole = True  # a whole dataset, and no single split that may lack labels
+    threadsafe = False  # its cases can be read at the same time
     default_source: str | None = None
     default_target: str | None = None
     coding: MaskCoding | None = None
-    classes_declared = True  # whether the names in `coding` mean anything
+    mask_classes: Sequence[str] = ()  # the names of the masks' values, if those are indices but for a 255
+    classes_declared = True  # whether the names in `coding` or `mask_classes` mean anything
     label_classes: list[str] | None = None
-    text_columns: Sequence[str] = ()  # in every row, but no attributes
+    multi_label = False
+    has_patient_ids: bool | None = None  # None: if any case has one
+    rescaled = False  # its pixels are 8-bit already, and were made so by `grey_scaling`
+    other_columns: Sequence[str] = ()  # in every row, but no attributes
+    notes: Sequence[str] = ()
     split_origin = "given"
     own_options: Sequence[str] = ()  # those that it takes, of the options that only some layouts do
     manifest: Path | None = None
@@ -87,11 +112,25 @@ class Layout(ABC):
     def __init__(self, source: str, options: LoadOptions) -> None:
         self.source = source
         self.options = options
+        self.grey_scaling = options.grey_scaling or DEFAULT_SCALING
 
     @abstractmethod
     def files(self) -> list[Path]:
         """Every file on which the rows depend."""
 
+    def content(self) -> object:
+        """What else the rows depend on. However its path is spelled, a folder is cached once."""
+        return self.name
+
     @abstractmethod
     def cases(self, problems: Problems) -> list[Case]:
         """The cases. What is wrong with a single one goes into `problems`."""
+
+
+def check_scaling(wanted: str | None, used: str, rescaled: bool, source: str) -> None:
+    """Pixels that are 8-bit already cannot be scaled another way."""
+    if rescaled and wanted not in (None, used):
+        raise InputError(
+            f"The images of {source} were made 8-bit with the grey scaling {used}, but {wanted} is needed. "
+            f"Load the original files with grey_scaling={wanted!r}."
+        )

@@ -1,19 +1,24 @@
 """A few images from each domain with their masks outlined, to see at a glance whether they were read rightly."""
 
+import io
 import math
 from collections import defaultdict
+from itertools import count
+from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
 
 from fairdomain_hf.data.cases import Case
-from fairdomain_hf.data.catalogue import Pixels
 from fairdomain_hf.data.facts import DatasetFacts
-from fairdomain_hf.images import OUTLINE_COLOURS, draw_outlines
+from fairdomain_hf.data.pixels import Pixels
+from fairdomain_hf.files import failure_explained, write_file
+from fairdomain_hf.images import IGNORE, OUTLINE_COLOURS, draw_outlines
 
 _TILE, _LINE, _MARGIN = 192, 14, 4
 _COLUMNS, _ROWS, _MOST_DOMAINS = 6, 4, 24
 _CAPTION_LETTERS = 34
+_MAKER = "fairdomain data inspect"
 
 
 class ContactSheet:
@@ -33,9 +38,13 @@ class ContactSheet:
     def offer(self, case: Case, pixels: Pixels) -> None:
         if id(case) not in self._tiles:
             return
-        thumbnail = ImageOps.contain(Image.fromarray(pixels.image), (_TILE, _TILE))
-        if pixels.mask is not None:
-            thumbnail = Image.fromarray(draw_outlines(thumbnail, pixels.mask))
+        image, mask = pixels.image, pixels.mask
+        if case.is_volume:  # its fullest slice, or else its middle one
+            shown = int(np.isin(mask, (0, IGNORE)).sum(axis=(1, 2)).argmin()) if mask is not None else len(image) // 2
+            image, mask = image[shown], None if mask is None else mask[shown]
+        thumbnail = ImageOps.contain(Image.fromarray(image), (_TILE, _TILE))
+        if mask is not None:
+            thumbnail = Image.fromarray(draw_outlines(thumbnail, mask))
         tile = Image.new("RGB", (_TILE, _TILE + 2 * _LINE), "white")
         tile.paste(thumbnail, ((_TILE - thumbnail.width) // 2, (_TILE - thumbnail.height) // 2))
         captions = [case.file_name[-_CAPTION_LETTERS:], ", ".join(filter(None, [case.domain, case.split, case.label]))]
@@ -59,3 +68,18 @@ class ContactSheet:
             pen.text((left, _MARGIN), name, fill=colour)
             left += pen.textlength(name.replace("\n", " ")) + _LINE
         return sheet
+
+
+def save_sheet(sheet: Image.Image, folder: Path) -> Path:
+    """Write `contact_sheet.png` over an earlier sheet. Beside a user's file of that name, it gets a number."""
+    paths = (folder / f"contact_sheet{f'-{number}' * (number > 1)}.png" for number in count(1))
+    with failure_explained(folder):
+        path = next(path for path in paths if not path.exists() or _is_sheet(path))
+    (header := PngImagePlugin.PngInfo()).add_text("Software", _MAKER)
+    sheet.save(content := io.BytesIO(), "PNG", pnginfo=header)
+    write_file(path, content.getvalue(), private=True)
+    return path
+
+
+def _is_sheet(path: Path) -> bool:
+    return path.is_file() and _MAKER.encode() in path.read_bytes()[:100]

@@ -1,16 +1,23 @@
 """Write a dataset as Parquet with a dataset card, for plain `datasets.load_dataset`."""
 
+import io
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 import yaml
+from PIL import Image
 
-from fairdomain_hf.data.facts import DatasetFacts, describe
+from fairdomain_hf.data.encoding import as_png
+from fairdomain_hf.data.facts import SLICE_COLUMNS, DatasetFacts, describe
 from fairdomain_hf.data.manifest import write_manifest
-from fairdomain_hf.data.output import new_folder
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import write_folder
 from fairdomain_hf.reports.markup import markdown_text
 
 _SHARD_BYTES = 500_000_000
@@ -35,11 +42,12 @@ def export_dataset(
         "domain": True,
         "spacing": any(any(rows["spacing"][:]) for rows in dataset.values()),
         "text": text,
+        **dict.fromkeys(SLICE_COLUMNS, facts.volumes),
     }
     columns = [name for name, wanted in present.items() if wanted] + list(attributes)
     patients = dict.fromkeys(patient for rows in dataset.values() for patient in rows["patient_id"][:])
     numbers = {patient: f"p{number:06d}" for number, patient in enumerate(patients, 1)}
-    with new_folder(folder) as output:
+    with write_folder(folder, private=True) as output:
         (output / "data").mkdir()
         for split, rows in dataset.items():
             patient_ids = [numbers[patient] for patient in rows["patient_id"][:]]
@@ -49,9 +57,10 @@ def export_dataset(
             shards = min(math.ceil(kept.data.nbytes / _SHARD_BYTES), len(kept))
             for index in range(shards):
                 path = output / "data" / f"{split}-{index:05d}-of-{shards:05d}.parquet"
-                kept.shard(shards, index).to_parquet(path, batch_size=_ROW_GROUP)
+                _write_shard(kept.shard(shards, index), path)
         columns += ["patient_id"] * facts.has_patient_ids
         (output / "README.md").write_text(_card(dataset, facts, columns), encoding="utf-8")
+        ordered = facts.positive_label or facts.multi_label or len(facts.label_classes) > 2
         write_manifest(
             output,
             simulated=facts.simulated,
@@ -60,9 +69,20 @@ def export_dataset(
             default_target=facts.default_target,
             mask_classes=facts.mask_classes,
             classes_declared=facts.classes_declared,
-            label_classes=facts.label_classes if facts.positive_label or len(facts.label_classes) > 2 else None,
+            label_classes=facts.label_classes if ordered else None,
+            **{name: getattr(facts, name) for name in ("multi_label", "volumes", "ignores_pixels", "rescaled")},
+            grey_scaling=facts.grey_scaling,
         )
     return columns
+
+
+def _write_shard(rows: datasets.Dataset, path: Path) -> None:
+    schema = rows.features.arrow_schema
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for batch in rows.with_format("arrow").iter(_ROW_GROUP):
+            decoded = (np.asarray(Image.open(io.BytesIO(cell["bytes"]))) for cell in batch["image"].to_pylist())
+            images = pa.array([{"bytes": as_png(image)} for image in decoded], schema.field("image").type)
+            writer.write_table(batch.set_column(0, "image", images).cast(schema))
 
 
 def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]) -> str:
@@ -76,10 +96,13 @@ def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]
     }
     meanings = {
         "image": "8-bit grey or RGB, upright",
-        "mask": "class indices: " + _numbered(facts.mask_classes),
-        "label": _numbered(facts.label_classes),
+        "mask": "class indices: " + _numbered(facts.mask_classes) + "; 255 = ignore" * facts.ignores_pixels,
+        "label": "1, 0 or NaN (not labelled) for each of " * facts.multi_label + _numbered(facts.label_classes),
         "domain": "scanner or site",
         "spacing": "millimetres between rows and between columns",
+        "slice": "its place in its volume, whose slices follow each other",
+        "slices": "how many its volume has",
+        "slice_spacing": "millimetres between slices",
         "text": "note or prompt",
         "patient_id": "a number made for this export; no patient is in two splits",
     }

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
-
-from datasets import DatasetDict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from fairdomain_hf.errors import InputError
+
+ROW_COLUMNS = ("image", "mask", "label", "file_name", "patient_id", "domain", "text", "spacing")
+SLICE_COLUMNS = ("slice", "slices", "slice_spacing")
 
 
 @dataclass(frozen=True)
@@ -24,17 +27,36 @@ class DatasetFacts:
     layout: str = ""
     split_origin: str = "given"
     positive_label: str | None = None  # None unless there are two classes and it is clear which is positive
+    multi_label: bool = False  # `label_classes` are findings, and a row's label has a 1, 0 or NaN for each
+    volumes: bool = False  # each row is a slice
+    grey_scaling: str = "robust"
+    rescaled: bool = False  # whether `grey_scaling` may have played a part
+    ignores_pixels: bool = False
+    other_columns: list[str] = field(default_factory=list)  # in every row, but no attributes
+    notes: list[str] = field(default_factory=list)  # what was read otherwise than as written
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
 
-def describe(dataset: DatasetDict) -> DatasetFacts:
-    """The facts of a dataset from `load_dataset`, also after `filter`, `select` or `map`."""
+def stored_facts(rows: Any) -> DatasetFacts | None:
+    """The facts that a split of ours carries along, or None for any other `Dataset`."""
     try:
-        facts = DatasetFacts(**json.loads(next(iter(dataset.values())).info.description))
-    except (ValueError, TypeError, StopIteration):
-        raise InputError("This dataset did not come from fairdomain_hf.load_dataset. Load it with that.") from None
+        return DatasetFacts(**json.loads(rows.info.description))
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def describe(dataset: Any) -> DatasetFacts:
+    """The facts of what `load_dataset` gave, or of one of its splits, also after `filter`, `select` or `map`."""
+    splits = dataset if isinstance(dataset, Mapping) else {str(getattr(dataset, "split", "")): dataset}
+    first: Any = next(iter(splits.values()), None)
+    if (facts := stored_facts(first)) is None:
+        raise InputError("This dataset did not come from fairdomain_hf.load_dataset. Pass it through that first.")
     # Each split starts with a hash of its content, and `datasets` derives a new one at every change.
-    parts = [(name, split._fingerprint) for name, split in dataset.items()]
-    return replace(facts, fingerprint=hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32])
+    parts = [(name, split._fingerprint) for name, split in splits.items()]
+    return replace(
+        facts,
+        fingerprint=hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32],
+        attributes=[name for name in first.column_names if name not in (*ROW_COLUMNS, *facts.other_columns)],
+    )

@@ -13,8 +13,9 @@ from fairdomain_hf.data.cases import SPLITS, Layout, Problems
 from fairdomain_hf.data.catalogue import Catalogue
 from fairdomain_hf.data.contact_sheet import ContactSheet
 from fairdomain_hf.data.facts import DatasetFacts
-from fairdomain_hf.images.masks import MaskCoding
+from fairdomain_hf.images import MaskCoding
 from fairdomain_hf.tables.groups import Bins, assign_groups
+from fairdomain_hf.tables.labels import label_column
 
 # Unless they are named, columns with more groups than this are taken for ids or measurements.
 _MOST_GROUPS = 12
@@ -36,7 +37,7 @@ class Inspection:
     counts: pd.DataFrame  # images by domain and split
     groups: dict[str, pd.DataFrame]  # for each attribute, images by group, and by domain and split
     differences: list[DomainDifference]
-    sizes: Counter[tuple[int, int]]  # width and height
+    sizes: Counter[tuple[int, ...]]  # width, height and any slices
     mask_values: Counter[int]  # in how many masks each stored value occurs
     coding: MaskCoding | None
     problems: list[str]
@@ -45,13 +46,13 @@ class Inspection:
 
 def inspect_layout(layout: Layout, attributes: Sequence[str] = (), bins: Bins | None = None) -> Inspection:
     catalogue = Catalogue(layout, stop_early=False)
+    sheet = ContactSheet(catalogue.cases, catalogue.facts())
+    sizes: Counter[tuple[int, ...]] = Counter()
+    cases = catalogue.cases
+    for case, pixels in tqdm(catalogue.read(cases), "Reading", len(cases), leave=False, unit=" files", disable=None):
+        sizes[pixels.image.shape[: 2 + case.is_volume][::-1]] += 1
+        sheet.offer(case, pixels)
     facts = catalogue.facts()
-    sheet = ContactSheet(catalogue.cases, facts)
-    sizes: Counter[tuple[int, int]] = Counter()
-    for case in tqdm(catalogue.cases, desc="Reading", unit=" images", disable=None, leave=False):
-        if pixels := catalogue.read(case):
-            sizes[pixels.image.shape[1], pixels.image.shape[0]] += 1
-            sheet.offer(case, pixels)
     frame = pd.DataFrame(
         [{**case.columns, "label": case.label, "domain": case.domain, "split": case.split} for case in catalogue.cases],
         columns=[*facts.attributes, "label", "domain", "split"],
@@ -59,6 +60,10 @@ def inspect_layout(layout: Layout, attributes: Sequence[str] = (), bins: Bins | 
         index=[case.where.rpartition(", row ")[2] for case in catalogue.cases],
     )
     groups = _groups(frame, attributes, facts, bins, catalogue.problems)
+    if facts.multi_label:
+        states = pd.DataFrame([case.findings or [] for case in cases]).reindex(columns=range(len(facts.label_classes)))
+        for name, (_, state) in zip(facts.label_classes, states.items(), strict=True):
+            groups[label_column(name)] = state.map({1: "present", 0: "absent"}).fillna("unknown")
     domain = frame["domain"].reset_index(drop=True)
     split = frame["split"].reset_index(drop=True).astype(pd.CategoricalDtype(SPLITS))
     return Inspection(
@@ -70,7 +75,7 @@ def inspect_layout(layout: Layout, attributes: Sequence[str] = (), bins: Bins | 
         sizes=sizes,
         mask_values=catalogue.mask_values,
         coding=catalogue.coding,
-        problems=[*catalogue.problems, *catalogue.repeats],
+        problems=[*map(str, catalogue.problems), *catalogue.repeats],
         contact_sheet=sheet.render(),
     )
 
@@ -79,7 +84,7 @@ def _groups(
     frame: pd.DataFrame, named: Sequence[str], facts: DatasetFacts, bins: Bins | None, problems: Problems
 ) -> dict[str, pd.Series]:
     groups = {}
-    for name in [*["label"] * bool(facts.label_classes), *(named or facts.attributes)]:
+    for name in [*["label"] * (bool(facts.label_classes) and not facts.multi_label), *(named or facts.attributes)]:
         with problems.noting():
             members = frame[name] if name == "label" else assign_groups(frame, name, bins)
             if named or name == "label" or members.nunique() <= _MOST_GROUPS:

@@ -1,7 +1,8 @@
 """An inspection as text for the terminal."""
 
 from fairdomain_hf.data.inspection import Inspection
-from fairdomain_hf.images.masks import format_values
+from fairdomain_hf.images import IGNORE
+from fairdomain_hf.images.coding import format_values
 
 # A rule of thumb: past this, a difference between the domains' scores may well be one between their patients.
 _CONFOUNDING_DISTANCE = 0.1
@@ -10,6 +11,7 @@ _SPLIT_ORIGINS = {
     "given": "as given",
     "drawn": "drawn from a hash of each patient's id",
     "partly drawn": "as given, and drawn by patient where empty",
+    "worklist": "all for training, as this is a worklist",
     "release": "the release's own",
     "lists": "from --split-lists",
 }
@@ -34,19 +36,21 @@ def _overview(inspection: Inspection) -> str:
     patients = f"of {inspection.patients} patients" if facts.has_patient_ids else "with no patient ids, so one each"
     lines = [
         f"Layout: {facts.layout}" + (" (simulated data)" if facts.simulated else ""),
-        f"Images: {inspection.counts.to_numpy().sum()} {patients}",
+        f"{'Volumes' if facts.volumes else 'Images'}: {inspection.counts.to_numpy().sum()} {patients}",
         f"Splits: {_SPLIT_ORIGINS[facts.split_origin]}",
     ]
     if sizes:
-        commonest = ", ".join(f"{width} x {height} ({count})" for (width, height), count in sizes.most_common(3))
+        commonest = ", ".join(f"{' x '.join(map(str, size))} ({count})" for size, count in sizes.most_common(3))
         lines.append(f"Sizes: {commonest}" + (f" and {len(sizes) - 3} more" if len(sizes) > 3 else ""))
+    if facts.rescaled:
+        lines.append(f"Grey scaling: {facts.grey_scaling}")
     if facts.positive_label:
         lines.append(f"Positive label: {facts.positive_label}")
     if facts.licence:
         lines.append(f"Licence: {facts.licence}")
     if others := [name for name in facts.attributes if name not in inspection.groups]:
         lines.append(f"Not counted by group: {', '.join(others)}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *facts.notes])
 
 
 def _mask_values(inspection: Inspection) -> str:
@@ -54,8 +58,9 @@ def _mask_values(inspection: Inspection) -> str:
     if len(found) > _MOST_VALUES:
         return f"Mask values: {format_values(found)}"
     lines = ["Mask values:"] if found else []
+    names: dict[int | None, str] = {**dict(enumerate(coding.class_names if coding else [])), IGNORE: "ignore"}
     for value, masks in sorted(found.items()):
-        name = coding.class_names[coding.indices[value]] if coding and value in coding.indices else "no class"
+        name = names.get(coding.indices.get(value) if coding else None, "no class")
         lines.append(f"  {format_values([value]):>7} = {name}, in {masks} masks")
     return "\n".join(lines)
 

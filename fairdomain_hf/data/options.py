@@ -1,10 +1,11 @@
 """How a dataset is read, as the flags of every command that loads one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 from fairdomain_hf.settings import Checked, setting
-from fairdomain_hf.tables.flags import parse_columns, parse_mask_values
+from fairdomain_hf.tables.flags import parse_columns, parse_mask_values, parse_window
 
 
 @dataclass
@@ -12,12 +13,25 @@ class LoaderOptions(Checked):
     mask_values: str | None = setting(
         None, "the class of each stored value, such as 255=background,128=rim,0=cup", read=parse_mask_values
     )
-    columns: dict[str, str] | None = setting(
+    columns: Mapping[str, str] | None = setting(
         None, "the table's own names for our columns, such as label=dx", read=parse_columns
     )
     positive_label: str | None = setting(None, "which of two labels is the positive one")
+    blank_labels: str | None = setting(None, "what a finding's empty label means", choices=("negative", "ignore"))
+    uncertain_labels: str | None = setting(
+        None, "what a finding's label of -1 means", choices=("positive", "negative", "ignore")
+    )
+    window: str | None = setting(None, "for CT, the centre and width to show, such as 40,400", read=parse_window)
+    grey_scaling: str | None = setting(
+        None, "how deep images become 8-bit: robust, or range for a model that was trained so", formerly="range"
+    )
+    link_patients: bool = setting(
+        True, "find patients by subject_id or the like, and tell sites' numberings apart", formerly=False
+    )
     prompts: str | None = setting(None, "a table of file_name and text to join on")
-    validation_share: float | None = setting(None, "without a validation split, the training share to hold out")
+    validation_share: float | None = setting(
+        None, "without a validation split, the training share to hold out", high=0.5
+    )
     split_lists: str | None = setting(None, "for a Harvard set, a folder with train.txt and test.txt")
     race_coding: str | None = setting(None, "for a Harvard set: public (2 is White) or legacy (2 is Asian)")
 

@@ -8,6 +8,7 @@ import pandas as pd
 from fairdomain_hf.data.cases import Case
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.cells import locate
+from fairdomain_hf.tables.domains import domain_key
 from fairdomain_hf.tables.rows import read_table
 
 _NAME_COLUMNS = ("file_name", "image")
@@ -25,9 +26,9 @@ def join_prompts(cases: list[Case], path: str) -> None:
             by_name[name].append(case)
     joined: set[int] = set()
     for row, name, text in zip(table.index, names, texts, strict=True):
-        domain = table.at[row, "domain"].lower() if "domain" in table else ""
+        domain = domain_key(table.at[row, "domain"]) if "domain" in table else ""
         named = by_name.get(str(PurePosixPath(name.replace("\\", "/"))), [])
-        named = [case for case in named if domain in ("", case.domain.lower())]
+        named = [case for case in named if domain in ("", domain_key(case.domain))]
         if _is_ambiguous(named):
             files = " and ".join(sorted({case.file_name for case in named})[:2])
             raise InputError(f"{locate(table, row)}: {name} could be {files}. Write its folder too.")

@@ -18,8 +18,8 @@ def split_name(cell: str) -> str:
     return SPLIT_NAMES.get(cell.lower(), "")
 
 
-def patient_key(patient_id: str) -> str:
-    """What stays of an id when a spreadsheet takes `007` for the number `7.0`. Saving a table so moves no patient."""
+def _drawing_key(patient_id: str) -> str:
+    """`007` and `7.0` are drawn alike. Never change this: it would move the patients of stored runs."""
     key = unicodedata.normalize("NFKC", patient_id).casefold()
     number = re.fullmatch(r"0*(\d+)(?:[.,]0)?", key)
     return number[1] if number else key
@@ -31,7 +31,7 @@ def _position(key: str) -> float:
 
 def drawn_split(patient_id: str) -> str:
     """70/10/20 by a hash of the id alone, so a patient stays put whatever the seed, row order or other rows."""
-    position = _position(patient_key(patient_id))
+    position = _position(_drawing_key(patient_id))
     return "train" if position < _TRAIN_BELOW else "validation" if position < _VALIDATION_BELOW else "test"
 
 
@@ -40,12 +40,14 @@ def assign_splits(cases: list[Case], problems: Problems) -> None:
     spellings: dict[str, str] = {}
     placed: dict[str, Case] = {}
     for case in cases:
-        patient_id = case.patient_id or case.file_name
+        patient_id = case.patient_id or case.same_as or case.file_name
         case.patient_id = spellings.setdefault(plain_text(patient_id), patient_id)
         if case.split and (first := placed.setdefault(case.patient_id, case)).split != case.split:
-            problems.append(
+            problems.add(
                 f"{case.where}: patient {case.patient_id} is in {case.split} here, but in {first.split} at "
                 f"{first.where}. Put all of a patient's images in one split."
+                + " If they are two people, put the site's name into the patient_id."
+                * (case.domain != first.domain)
             )
     for case in cases:
         if not case.split:
@@ -56,5 +58,5 @@ def hold_out_validation(cases: list[Case], share: float) -> None:
     """Unless there is a validation split, move a share of the training patients to one, by their ids alone."""
     if all(case.split != "validation" for case in cases):
         for case in cases:
-            if case.split == "train" and _position(f"validation {patient_key(case.patient_id)}") < share:
+            if case.split == "train" and _position(f"validation {_drawing_key(case.patient_id)}") < share:
                 case.split = "validation"

@@ -63,6 +63,11 @@ def parse_mask_values(values: str | Mapping[Any, Any]) -> str:
     return _joined([f"{value}={name}" for value, name in values.items()] if isinstance(values, Mapping) else values)
 
 
+def parse_window(window: str | Iterable[float]) -> str:
+    """A centre and a width, as the text `40,400`."""
+    return _joined(window)
+
+
 def header_name(header: object) -> str:
     """A header, trimmed and lower-cased. `Patient ID` and the like are our `patient_id`."""
     name = " ".join(unicodedata.normalize("NFC", str(header)).strip(PADDING).lower().split())

@@ -21,7 +21,7 @@ def fingerprint(path, **options):
 
 
 def fail_at_picture(patch, number, fail):
-    as_png, calls = builder.as_png, iter(range(1000))
+    as_png, calls = builder.as_png, iter(range(1000))  # It is called for each mask.
     patch.setattr(builder, "as_png", lambda array: fail() if next(calls) == number else as_png(array))
 
 
@@ -63,14 +63,14 @@ def test_an_interrupted_load_leaves_no_cache(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        fail_at_picture(patch, 6, interrupt)
+        fail_at_picture(patch, 3, interrupt)
         load_dataset(make_folder(tmp_path))
     assert load_dataset(tmp_path).num_rows == {"train": 3, "test": 1}
 
 
 def test_a_killed_load_leaves_no_cache_that_looks_whole(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        fail_at_picture(patch, 6, lambda: os.kill(os.getpid(), signal.SIGKILL))
+        fail_at_picture(patch, 3, lambda: os.kill(os.getpid(), signal.SIGKILL))
         loader = FORK.Process(target=load_dataset, args=[make_folder(tmp_path)])
         loader.start()
         loader.join(60)

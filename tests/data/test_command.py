@@ -99,8 +99,8 @@ def test_an_export_drops_names_headers_and_notes_and_reads_back(tmp_path, study,
     shards[-1].unlink()
     with pytest.raises(InputError, match="Copy the whole export"):
         load_dataset(out)
-    (out / "fairdomain.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="newer fairdomain-hf"):
+    (out / "fairdomain.json").write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match="Upgrade fairdomain-hf"):
         load_dataset(out)
 
 

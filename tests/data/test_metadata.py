@@ -156,7 +156,7 @@ def test_real_sets_have_the_counts_of_their_readmes(real_data, name, by, counts)
     assert {value: [split[value] for split in found] for value in found[0]} == counts
 
 
-def test_ids_that_differ_by_leading_zeros_are_two_patients(tmp_path):
+def test_a_lone_id_with_leading_zeros_is_a_patient_of_its_own(tmp_path):
     ids = ["7", "8", "9", "007"]
     assert column(load_dataset(make_folder(tmp_path, patient_id=ids)), "patient_id") == ids
 

@@ -14,9 +14,10 @@ from fairdomain_hf.data.layouts.harvard_release import SLO_KEYS, Keys, Release, 
 from fairdomain_hf.data.layouts.npz import read_picture, read_scalars
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import read_image
+from fairdomain_hf.images import MaskCoding, read_image
 from fairdomain_hf.images.decoding import reading
-from fairdomain_hf.images.masks import MaskCoding, as_mask, values_in
+from fairdomain_hf.images.masks import as_mask
+from fairdomain_hf.images.runs import Runs
 from fairdomain_hf.tables.cells import SPLIT_NAMES
 from fairdomain_hf.tables.flags import respelled
 from fairdomain_hf.tables.rows import read_table, rename_columns
@@ -38,9 +39,9 @@ class Subject:
 
 class HarvardLayout(Layout):
     licence: str | None = "cc-by-nc-nd-4.0"
-    published = True
+    published = threadsafe = True
     coding = MaskCoding.parse("0=background,-1=rim,-2=cup")
-    text_columns = (_SUMMARY_COLUMN,)
+    other_columns = (_SUMMARY_COLUMN,)
     own_options = ("columns", "split_lists", "race_coding")
 
     def __init__(self, source: str, release: Release, options: LoadOptions) -> None:
@@ -63,13 +64,13 @@ class HarvardLayout(Layout):
         subjects: dict[str, Subject] = {}
         for path in self.release.subjects:
             if path.stem in subjects:
-                problems.append(f"{path}: this subject is also at {subjects[path.stem].path}. Keep one copy.")
+                problems.add(f"{path}: this subject is also at {subjects[path.stem].path}. Keep one copy.")
             elif not self.lists or path.stem in listed_splits:
                 with problems.noting(str(path)):
                     keys, scalars = read_scalars(path, (*FIELDS, *KEY_ALIASES, "pid"))
                     subjects[path.stem] = Subject(path, keys, scalars, rows.get(path.stem, {}))
         if self.lists and not subjects and not problems:
-            problems.append(f"The lists in {self.options.split_lists} name no file of {self.source}.")
+            problems.add(f"The lists in {self.options.split_lists} name no file of {self.source}.")
         decoder = self._decoder(list(subjects.values()))
         cases = []
         for stem, subject in subjects.items():
@@ -83,12 +84,13 @@ class HarvardLayout(Layout):
                 raise InputError(f"{self.source} has no data_summary.csv for --columns to apply to.")
             return {}
         known = (*_TABLE_COLUMNS, *KEY_ALIASES)
-        if stray := self.options.columns.keys() - set(known):
+        given = self.options.columns or {}
+        if stray := given.keys() - set(known):
             raise InputError(f"--columns names {min(stray)}, but a Harvard table has: {', '.join(_TABLE_COLUMNS)}.")
         table = read_table(self.table)
         spellings = {header: name for header in table if (name := respelled(header, known)) not in table}
         table = table.rename(columns=spellings)
-        columns = {ours: spellings.get(theirs, theirs) for ours, theirs in self.options.columns.items()}
+        columns = {ours: spellings.get(theirs, theirs) for ours, theirs in given.items()}
         names = columns.get("file_name", "file_name")
         names = names if names in table else table.columns[0]
         table = _by_stem(table, names)
@@ -121,10 +123,10 @@ class HarvardLayout(Layout):
             with reading(path):
                 names = path.read_text(encoding="utf-8-sig").split()
             if not names:
-                problems.append(f"{path} is empty. Copy the list again, or remove it.")
+                problems.add(f"{path} is empty. Copy the list again, or remove it.")
             for name in names:
                 if splits.setdefault(_stem(name), split) != split:
-                    problems.append(f"{path}: {name} is in another list too. Keep it in one.")
+                    problems.add(f"{path}: {name} is in another list too. Keep it in one.")
         return splits
 
     def _decoder(self, subjects: list[Subject]) -> Decoder:
@@ -154,7 +156,7 @@ class HarvardLayout(Layout):
             Case(
                 where=str(path),
                 file_name=f"{path.parent.name}/{path.name}" if folder_split else path.name,
-                read_image=partial(_read_image, path, _key(subject, image_keys)),
+                read_image=partial(_read_image, path, _key(subject, image_keys), self.grey_scaling),
                 read_mask=partial(self._read_mask, path, _key(subject, mask_keys)) if mask_keys else None,
                 label=None if label == UNKNOWN else label,
                 patient_id=subject.scalars.get("pid", path.stem),
@@ -166,19 +168,20 @@ class HarvardLayout(Layout):
             for domain, image_keys, mask_keys in self.release.kind.views
         ]
 
-    def _read_mask(self, path: Path, key: str) -> np.ndarray:
+    def _read_mask(self, path: Path, key: str) -> Runs:
         stored = as_mask(read_picture(path, key), f"{path}: {key}")
-        if not self.options.mask_values and set(values_in(stored)) <= {0, 1, 2}:  # Saved as training labels.
-            return -stored.astype(np.int8)
-        return stored
+        runs = Runs.of(stored)
+        if not self.options.mask_values and set(runs.distinct()) <= {0, 1, 2}:  # Saved as training labels.
+            return runs.holding(-runs.values.astype(np.int8))
+        return runs
 
 
-def _read_image(path: Path, key: str) -> np.ndarray:
+def _read_image(path: Path, key: str, scaling: str) -> np.ndarray:
     """These sets are 8-bit whatever type holds them, so a dark image saved as floats must stay dark."""
     stored = read_picture(path, key)
     if stored.dtype != np.uint8 and stored.min() >= 0 and 1 < stored.max() <= 255:
         stored = stored.round().astype(np.uint8)
-    return read_image(stored)
+    return read_image(stored, scaling)
 
 
 def _key(subject: Subject, names: Keys) -> str:

@@ -1,12 +1,12 @@
 """QaTa-COV19 and MosMedData+ as LViT arranges them: a folder for each split, with `img`, `labelcol` and a sheet."""
 
+from filecmp import cmp
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
 from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.prompt_table import first_column
-from fairdomain_hf.images import read_image, read_mask
-from fairdomain_hf.images.masks import MaskCoding
+from fairdomain_hf.images import MaskCoding, read_image, read_mask
 from fairdomain_hf.tables.cells import locate
 from fairdomain_hf.tables.rows import read_table
 
@@ -21,7 +21,7 @@ def lvit_roots(files: list[Path]) -> list[Path]:
 
 class LvitLayout(Layout):
     name = "LViT"
-    published = True
+    published = threadsafe = True
     coding = MaskCoding.parse("0=background,1..255=lesion")  # MosMedData+ has a few stray grey values.
 
     def __init__(self, source: str, root: Path, files: list[Path], options: LoadOptions) -> None:
@@ -44,7 +44,12 @@ class LvitLayout(Layout):
         in_validation = {_subject(image.name) for image in self._pictures("val_folder", "img")}
         cases = []
         for folder, split in _SPLIT_FOLDERS.items():
-            masks = {_subject(mask.name): mask for mask in self._pictures(folder, "labelcol")}
+            masks: dict[str, Path] = {}
+            for mask in self._pictures(folder, "labelcol"):
+                if (first := masks.setdefault(_subject(mask.name), mask)) != mask and not cmp(
+                    first, mask, shallow=False
+                ):
+                    problems.add(f"{mask}: its image has another mask, {first.name}. Keep one.")
             texts: dict[str, str] = {}
             # QaTa keeps one sheet for training and validation, so other folders' sheets fill in for a folder's own.
             for sheet in sorted(prompts, key=lambda sheet: sheet.parent.name.lower() == folder):
@@ -56,13 +61,15 @@ class LvitLayout(Layout):
                 if moved and subject in in_validation:
                     continue
                 if subject not in masks:
-                    problems.append(f"{image}: labelcol has no {image.name} or mask_{image.name}. Add the mask.")
+                    problems.add(f"{image}: labelcol has no {image.name} or mask_{image.name}. Add the mask.")
                     continue
                 cases.append(
                     Case(
                         where=str(image),
                         file_name=image.relative_to(self.root).as_posix(),
-                        read_image=partial(read_image, image),
+                        read_image=partial(read_image, image, self.grey_scaling),
+                        read_file=image.read_bytes,
+                        may_be_deep=True,
                         read_mask=partial(read_mask, masks[subject]),
                         split="validation" if moved else split,
                         text=texts.get(subject, ""),
@@ -91,5 +98,5 @@ def _prompts(sheet: Path, problems: Problems) -> dict[str, str]:
         names, texts = first_column(table, ("image",)), first_column(table, ("description", "text"))
         for row, name, text in zip(table.index, names, texts, strict=True):
             if name and prompts.setdefault(_subject(name), text) != text:
-                problems.append(f"{locate(table, row)}: {name} has another description above. Keep one row for it.")
+                problems.add(f"{locate(table, row)}: {name} has another description above. Keep one row for it.")
     return prompts

@@ -8,7 +8,7 @@ import numpy as np
 from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.simulator import MODALITIES, Cohort
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images.masks import MaskCoding
+from fairdomain_hf.images import MaskCoding
 
 
 class SimulatedLayout(Layout):
@@ -16,18 +16,21 @@ class SimulatedLayout(Layout):
     simulated = True
     default_source, default_target = MODALITIES
     coding = MaskCoding.parse("0=background,1=rim,2=cup")
-    text_columns = ("summary",)
+    other_columns = ("summary",)
     own_options = ("columns",)
 
     def __init__(self, source: str, options: LoadOptions) -> None:
         self.cohort = Cohort.parse(source)
         super().__init__(str(self.cohort), options)
         self.label_classes = ["normal", "glaucoma"]
-        if options.columns not in ({}, {"text": "summary"}):
+        if options.columns not in (None, {}, {"text": "summary"}):
             raise InputError("The simulated cohort takes only --columns text=summary, for its second style of note.")
 
     def files(self) -> list[Path]:
         return []
+
+    def content(self) -> object:
+        return self.source
 
     def cases(self, problems: Problems) -> list[Case]:
         draw = lru_cache(maxsize=1)(self.cohort.draw)  # A case's image and mask are read one after the other.

@@ -10,9 +10,9 @@ from PIL import Image
 
 from fairdomain_hf.data.layouts.harvard_codes import CODES, UNKNOWN
 from fairdomain_hf.data.manifest import write_manifest
-from fairdomain_hf.data.output import new_folder
 from fairdomain_hf.data.simulator import MODALITIES, Cohort, Patient
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import write_folder
 from fairdomain_hf.tables.rows import write_table
 
 LAYOUTS = ("metadata", "fairdomain", "fairseg", "fairvlmed")
@@ -21,7 +21,7 @@ LAYOUTS = ("metadata", "fairdomain", "fairseg", "fairvlmed")
 def write_cohort(cohort: Cohort, folder: str | os.PathLike[str], layout: str = "metadata") -> None:
     if layout not in LAYOUTS:
         raise InputError(f"The layout is one of {', '.join(LAYOUTS)}, not {layout!r}.")
-    with new_folder(folder) as output:
+    with write_folder(folder, private=True) as output:
         if layout == "metadata":
             _write_table_layout(cohort, output)
         elif layout == "fairdomain":

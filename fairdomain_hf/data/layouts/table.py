@@ -1,0 +1,122 @@
+"""What layouts with a row for each image share: the reading of patients, domains, labels, splits and files."""
+
+import re
+from abc import abstractmethod
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
+from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
+from fairdomain_hf.data.splits import split_name
+from fairdomain_hf.images import PaletteWatch, read_geometry, read_image, read_volume
+from fairdomain_hf.tables.cells import MISSING, locate, read_spacings
+from fairdomain_hf.tables.domains import ONE_DOMAIN, read_domains
+from fairdomain_hf.tables.labels import columns_by_class, is_multi_label, label_name, read_findings
+from fairdomain_hf.tables.patients import patient_column, read_patients
+
+KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain", "split", "text", "spacing")
+# Rows hold the decoded files under these names, so no attribute can have them.
+_DECODED_COLUMNS = ("image", "mask")
+_PLAN_COLUMNS = ("to_label", "label_chance")
+# In a worklist these tell of the model that it was planned with, and would pass for the next model's.
+_PREDICTED = re.compile(r"(score|confidence|size|prediction\w*|unfamiliar|plan|case)(:.*)?")
+
+
+class TableLayout(Layout):
+    own_options = ("columns",)
+
+    def __init__(self, source: str, table: pd.DataFrame, options: LoadOptions) -> None:
+        super().__init__(source, options)
+        self._palettes = PaletteWatch()
+        self.multi_label = options.task != "segmentation" and is_multi_label(table)
+        self.other_columns = [name for name in _PLAN_COLUMNS if name in table]
+        unkept = [*KNOWN_COLUMNS, *_DECODED_COLUMNS]
+        unkept += columns_by_class(table, "label").values() if self.multi_label else []
+        unkept += [name for name in table if self.other_columns and _PREDICTED.fullmatch(name)]
+        self.columns = [name for name in table if name not in unkept]
+        self.table = table.assign(**{name: "" for name in KNOWN_COLUMNS if name not in table})
+        for column in ("mask_file_name", "patient_id", "split"):
+            self.table[column] = ["" if cell.lower() in MISSING else cell for cell in self.table[column]]
+        if options.task == "classification":
+            self.table["mask_file_name"] = ""
+        if self.other_columns and not any(self.table["split"]):  # Its labels are too few to set some aside.
+            self.table["split"], self.split_origin = "train", "worklist"
+
+    def cases(self, problems: Problems) -> list[Case]:
+        nothing = [None] * len(self.table)
+        spacings: list = nothing
+        patients, findings = self.table["patient_id"].tolist(), list(nothing)
+        with problems.noting():
+            spacings = read_spacings(self.table)
+        with problems.noting():
+            patients = self._patients() if self.options.link_patients else patients
+        with problems.noting():
+            findings = self._findings() if self.multi_label else findings
+        domains = _first_spellings(self.table["domain"], read_domains(self.table))
+        named = ", ".join(dict.fromkeys(filter(None, domains)))
+        cases = []
+        rows = zip(self.table.to_dict("index").items(), spacings, patients, domains, findings, strict=True)
+        for (number, row), spacing, patient, domain, found in rows:
+            where, split = locate(self.table, number), ""
+            if named and not domain:
+                problems.add(f"{where}: the domain is empty. Write one of {named} or another.")
+            with problems.noting(where):
+                split = split_name(row["split"])
+            with problems.noting(where):
+                case = self._case(where, number, row, problems)
+                case.patient_id, case.domain, case.split, case.text = patient, domain or ONE_DOMAIN, split, row["text"]
+                case.label, case.findings = None if self.multi_label else label_name(row["label"]), found
+                case.columns = {name: row[name] for name in self.columns}
+                if spacing:
+                    case.read_spacing = partial(_with_pixel_spacing, case.is_volume and case.read_spacing, spacing)
+                cases.append(case)
+        return cases
+
+    @abstractmethod
+    def _case(self, where: str, number: object, row: dict[str, str], problems: Problems) -> Case:
+        """A row's case, with its file name and its readers."""
+
+    def _file_case(self, where: str, name: str, image: Path, mask: Path | None) -> Case:
+        case = Case(where, name, partial(read_image, image, self.grey_scaling), may_be_deep=True)
+        geometry = cache(partial(read_geometry, image))
+        if plain := image.suffix.lower() in PLAIN_SUFFIXES:
+            case.read_file = image.read_bytes
+        else:
+            case.read_spacing = lambda: geometry().spacing
+            if geometry().is_volume:
+                case.is_volume, case.read_image = True, partial(read_volume, image, self.grey_scaling)
+        if mask is not None:
+            placed = not plain or mask.suffix.lower() not in PLAIN_SUFFIXES
+            case.read_mask = lambda: self._palettes.read_mask(mask, onto=geometry() if placed else None)
+        return case
+
+    def _patients(self) -> list[str]:
+        column, ids = patient_column(self.table), read_patients(self.table)
+        if column is None or (column != "patient_id" and not ids.dropna().duplicated().any()):
+            return [""] * len(ids)
+        self.notes = ids.attrs["notes"]
+        written = set(self.table[column])
+        first = _first_spellings(self.table[column], ids)
+        return [cell if each in written else each or "" for cell, each in zip(first, ids, strict=True)]
+
+    def _findings(self) -> list[list[float] | None]:
+        options = self.options
+        found = read_findings(self.table, options.blank_labels, options.uncertain_labels, self.label_classes or ())
+        self.label_classes = list(found.columns)
+        return [None if np.isnan(row).all() else row.tolist() for row in found.to_numpy()]
+
+
+def _first_spellings(cells: pd.Series, names: pd.Series) -> list[str]:
+    """The cells, where those with one name are all spelled as the first of them."""
+    first: dict[str, str] = {}
+    return [cell and first.setdefault(name, cell) for cell, name in zip(cells, names, strict=True)]
+
+
+def _with_pixel_spacing(read_volume_spacing: object, spacing: tuple[float, float]) -> tuple[float, ...]:
+    """The table gives the step between pixels. That between slices stays the header's, or else is the same."""
+    if not callable(read_volume_spacing):
+        return spacing
+    return ((read_volume_spacing() or spacing)[0], *spacing)

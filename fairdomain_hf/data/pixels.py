@@ -1,0 +1,146 @@
+"""Read cases' images and masks, each file once, on several cores where that pays."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from fairdomain_hf.data.cases import Case, Layout, Problems
+from fairdomain_hf.data.encoding import without_headers
+from fairdomain_hf.data.manifest import indexed_coding
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import MaskCoding, MaskSurvey
+from fairdomain_hf.images.runs import Runs
+
+_KEPT_BYTES = 200_000_000  # of masks, between finding their coding and using it
+_THREADS = 8
+_WORTH_A_THREAD = 250_000  # values in an image. Below that, threads mostly wait for Python's lock.
+_TOO_MUCH_AT_ONCE = 50_000_000
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Pixels:
+    image: np.ndarray
+    mask: np.ndarray | None  # class indices
+    spacing: Sequence[float] | None
+    file: bytes | None  # the image as it came, where that can be stored
+    image_hash: str
+    mask_hash: str
+    mask_values: list[int]  # as stored
+
+
+class PixelReader:
+    def __init__(self, layout: Layout, cases: Sequence[Case], problems: Problems) -> None:
+        self._layout = layout
+        self._kept: dict[int, Runs] = {}
+        self._size = 0  # of the last image read
+        self.coding = self._coding([case for case in cases if case.read_mask], problems)
+
+    def read(self, cases: Sequence[Case]) -> Iterator[tuple[Pixels | None, Problems]]:
+        return self._each(self._read, cases)
+
+    def _each(self, read: Callable[[Case], Result], cases: Sequence[Case]) -> Iterator[Result]:
+        """The results in order. Only a few cases are in memory at a time."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = min(cores, _THREADS) if self._layout.threadsafe else 1
+        waiting: deque[Future[Result]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for case in cases:
+                ahead = threads if threads > 1 and _WORTH_A_THREAD < self._size < _TOO_MUCH_AT_ONCE else 0
+                if ahead:
+                    waiting.append(pool.submit(read, case))
+                while len(waiting) > ahead:
+                    yield waiting.popleft().result()
+                if not ahead:
+                    yield read(case)
+            yield from (future.result() for future in waiting)
+
+    def _coding(self, cases: Sequence[Case], problems: Problems) -> MaskCoding | None:
+        layout = self._layout
+        if not cases:
+            return None
+        if layout.options.mask_values:
+            return MaskCoding.parse(layout.options.mask_values)
+        if layout.coding:
+            return layout.coding
+        survey, room = MaskSurvey(), _KEPT_BYTES
+        holders: dict[int, list[Case]] = {}
+        for case, stored in zip(cases, self._each(self._readable_mask, cases), strict=True):
+            if stored is not None:
+                runs = Runs.of(stored)
+                for value in survey.add(stored, case.where, runs.distinct()):
+                    holders.setdefault(value, []).append(case)
+                if (room := room - runs.nbytes) > 0:
+                    self._kept[id(case)] = runs
+        if layout.mask_classes:
+            black_and_white = len(layout.mask_classes) == 2 and survey.values <= {0, 255}
+            names = list(layout.mask_classes)
+            return MaskCoding(names, {0: 0, 255: 1}) if black_and_white else indexed_coding(names)
+        if survey.values == {0} and layout.whole:
+            problems.add(f"Every mask of {layout.source} holds only 0. Export the masks again.")
+        try:
+            return survey.coding(f"The masks of {layout.source}")
+        except InputError as error:
+            rarest = min(holders.values(), key=len)
+            hint = f" The rarest value is in {len(rarest)} of them, first at {rarest[0].where}."
+            problems.add(str(error) + hint * (len(holders) > 2))
+            return None
+
+    def _readable_mask(self, case: Case) -> np.ndarray | None:
+        with Problems().noting():  # An unreadable mask is reported when its case is read.
+            stored = case.read_mask() if case.read_mask else None
+            stored = stored.array() if isinstance(stored, Runs) else stored
+            self._size = 0 if stored is None else stored.size
+            return stored
+        return None
+
+    def _read(self, case: Case) -> tuple[Pixels | None, Problems]:
+        problems, image, mask, spacing, file, values = Problems(), None, None, None, None, []
+        with problems.noting(case.where):
+            image = case.read_image()
+            spacing = case.read_spacing() if case.read_spacing else None
+            file = without_headers(case.read_file()) if case.read_file else None
+        if case.read_mask:
+            with problems.noting(case.where):
+                runs = self._kept.pop(id(case), None) or _as_runs(case.read_mask())
+                values = runs.distinct()
+                if image is not None:
+                    _check_size(runs.shape, image.shape[: 2 + case.is_volume], case.file_name)
+                if self.coding:
+                    mask = np.ascontiguousarray(self.coding.to_indices(runs, f"the mask of {case.file_name}"))
+        if image is None:
+            return None, problems
+        self._size = image.size
+        mask_hash = "" if mask is None else hashlib.sha256(mask).hexdigest()
+        return Pixels(image, mask, spacing, file, _hash(image, case.is_volume), mask_hash, values), problems
+
+
+def _as_runs(mask: np.ndarray | Runs) -> Runs:
+    return mask if isinstance(mask, Runs) else Runs.of(mask)
+
+
+def _check_size(mask: tuple[int, ...], image: tuple[int, ...], name: str) -> None:
+    if mask != image:
+        turned = " A mask belongs to the upright image, so turn it." if mask[::-1] == image else ""
+        raise InputError(
+            f"the mask is {' x '.join(map(str, mask[::-1]))}, but the image {name} is "
+            f"{' x '.join(map(str, image[::-1]))}. Save the mask at its image's size.{turned}"
+        )
+
+
+def _hash(image: np.ndarray, is_volume: bool) -> str:
+    """Grey that was saved as RGB is the same picture. One row tells nearly every picture that is in colour."""
+    if image.ndim == 3 and not is_volume:
+        parts = image[len(image) // 2], image
+        if all((part[..., 0] == part[..., channel]).all() for part in parts for channel in (1, 2)):
+            image = image[..., 0]
+    digest = hashlib.sha256(repr(image.shape).encode())
+    digest.update(np.ascontiguousarray(image))
+    return digest.hexdigest()
