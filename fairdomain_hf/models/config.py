@@ -20,7 +20,7 @@ class FairConfig(PreTrainedConfig):
         pretrained_backbone: whether the encoder began from pretrained weights.
         image_size: the side that the model was built for.
         fia_groups: for each attribute that FIA reads, its groups. Empty means no FIA.
-        fia_key_grid: the side that FIA pools its keys and values to. None is the paper's attention over all of them.
+        fia_key_grid: the side of the grid on which FIA attends. None is the paper's attention over every token.
         dafn_groups: the same for DAFN.
         unknown_rate: the chance that an attribute is withheld in training.
         dafn_statistics: `own` for those of the patient's groups, or `shared` for the mean of all groups'.

@@ -21,6 +21,14 @@ def withhold(attribute_ids: Tensor, rate: float) -> Tensor:
     return attribute_ids.masked_fill(single | whole, UNKNOWN)
 
 
+def _tokens(features: Tensor) -> Tensor:
+    return features.permute(0, 2, 3, 1).flatten(1, 2) if features.ndim == 4 else features
+
+
+def _shaped_like(features: Tensor, tokens: Tensor) -> Tensor:
+    return tokens.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2) if features.ndim == 4 else tokens
+
+
 class FairIdentityAttention(nn.Module):
     """Z = X + Attention(Q = E_a + E_p, K = V = X + E_p), then Z + MLP(LN(Z)).
 
@@ -32,8 +40,12 @@ class FairIdentityAttention(nn.Module):
         heads: attention heads. By default there is one for every 64 channels, as in MiT.
         grid: the side of the position table, which is interpolated to the size of the input.
         unknown_rate: the chance that an attribute is withheld in training.
-        key_grid: average a larger map's keys and values down to about this side. Time then grows with the area, not
-            with its square. None is the paper's attention over every token.
+        key_grid: attend over a larger map's averages on a grid of this side, and enlarge the answers. Time then grows
+            with the area, not with its square. None is the paper's attention over every token.
+
+    Example:
+        fia = FairIdentityAttention(channels=64, group_counts=[2, 3], key_grid=8)
+        features = fia(torch.randn(2, 64, 24, 32), attribute_ids=torch.tensor([[1, 3], [2, 0]]))
     """
 
     def __init__(
@@ -52,6 +64,7 @@ class FairIdentityAttention(nn.Module):
         self.unknown_rate, self.key_grid = unknown_rate, key_grid
         counts = [group_counts] if isinstance(group_counts, int) else group_counts
         self.embeddings = nn.ModuleList(nn.Embedding(count + 1, channels) for count in counts)
+        grid = min(grid, key_grid or grid)
         self.positions = nn.Parameter(0.02 * torch.randn(1, channels, grid, grid))
         self.query = nn.Linear(channels, channels)
         self.key = nn.Linear(channels, channels, bias=False)  # the softmax would cancel a bias
@@ -66,25 +79,26 @@ class FairIdentityAttention(nn.Module):
     def forward(self, features: Tensor, attribute_ids: Tensor | None = None) -> Tensor:
         """Condition a map (B, C, H, W) or tokens (B, N, C) on ids (B, attributes). Without ids all are unknown."""
         is_map = features.ndim == 4
-        tokens = features.flatten(2).transpose(1, 2) if is_map else features
+        cell = math.ceil(max(features.shape[2:]) / self.key_grid) if is_map and self.key_grid else 1
+        if cell == 1:
+            answers = self._attend(features, attribute_ids)
+        else:  # adaptive pooling would fail on MPS at uneven sizes
+            answers = self._attend(F.avg_pool2d(features, cell, ceil_mode=True), attribute_ids)
+            answers = F.interpolate(answers, features.shape[2:], mode="bilinear")
+        tokens = _tokens(features + answers)
+        return _shaped_like(features, tokens + self.contract(F.gelu(self.expand(self.norm(tokens)))))
+
+    def _attend(self, features: Tensor, attribute_ids: Tensor | None) -> Tensor:
         positions = self._positions(features)
-        placed = self._pooled(features) if is_map and self.key_grid else tokens + positions
-        queries = self.query(self._identity(attribute_ids, tokens.shape[0])[:, None] + positions)
+        placed = _tokens(features) + positions
+        queries = self.query(self._identity(attribute_ids, features.shape[0])[:, None] + positions)
         by_head = [
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (queries, self.key(placed), self.value(placed))
         ]
         # The fused kernel never holds the N x N weights, which keeps memory linear in the number of tokens.
         attended = F.scaled_dot_product_attention(by_head[0], by_head[1], by_head[2])
-        tokens = tokens + self.output(attended.transpose(1, 2).flatten(2))
-        tokens = tokens + self.contract(F.gelu(self.expand(self.norm(tokens))))
-        return tokens.transpose(1, 2).unflatten(2, features.shape[2:]) if is_map else tokens
-
-    def _pooled(self, features: Tensor) -> Tensor:
-        """The tokens X + E_p, averaged over square cells. Adaptive pooling would fail on MPS at uneven sizes."""
-        cell = math.ceil(max(features.shape[2:]) / self.key_grid)
-        table = F.interpolate(self.positions, features.shape[2:], mode="bilinear")
-        return sum(F.avg_pool2d(part, cell, ceil_mode=True) for part in (features, table)).flatten(2).transpose(1, 2)
+        return _shaped_like(features, self.output(attended.transpose(1, 2).flatten(2)))
 
     def _identity(self, attribute_ids: Tensor | None, batch_size: int) -> Tensor:
         shape = (batch_size, len(self.embeddings))
