@@ -96,8 +96,10 @@ class FairIdentityAttention(nn.Module):
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (queries, self.key(placed), self.value(placed))
         ]
-        # The fused kernel never holds the N x N weights, which keeps memory linear in the number of tokens.
-        attended = F.scaled_dot_product_attention(by_head[0], by_head[1], by_head[2])
+        if self.key_grid and placed.shape[1] <= self.key_grid**2:  # on so few, a CPU's fused kernel is the slower
+            attended = (by_head[0] @ by_head[1].mT / math.sqrt(by_head[0].shape[-1])).softmax(-1) @ by_head[2]
+        else:  # it never holds the N x N weights, which keeps memory linear in the number of tokens
+            attended = F.scaled_dot_product_attention(by_head[0], by_head[1], by_head[2])
         return _shaped_like(features, self.output(attended.transpose(1, 2).flatten(2)))
 
     def _identity(self, attribute_ids: Tensor | None, batch_size: int) -> Tensor:

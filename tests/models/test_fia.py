@@ -1,11 +1,14 @@
 import math
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import AutoModel
 
 from fairdomain_hf import FairIdentityAttention
+from fairdomain_hf.models import FPN
 from fairdomain_hf.models.fia import withhold
 
 
@@ -85,6 +88,26 @@ def test_memory_is_linear_in_the_number_of_tokens():
     with Largest() as largest:
         block(torch.randn(1, 8, 64, 64), torch.tensor([1])).sum().backward()
     assert largest.size == 64 * 64 * 16  # the MLP's hidden layer; attention weights would be 256 times as many
+
+
+def test_on_a_grid_it_is_the_papers_attention_over_the_cells_means():
+    full, pooled = awakened(8, 2, heads=2, grid=2), awakened(8, 2, heads=2, grid=16, key_grid=2)
+    features, ids = torch.randn(2, 8, 6, 6), torch.tensor([1, 2])
+    torch.testing.assert_close(pooled(features[..., :2, :2], ids), full(features[..., :2, :2], ids))
+    for block in (full, pooled):
+        for parameter in block.contract.parameters():
+            parameter.data.zero_()
+    means = features.reshape(2, 8, 2, 3, 2, 3).mean((3, 5))
+    answers = F.interpolate(full(means, ids) - means, (6, 6), mode="bilinear")
+    torch.testing.assert_close(pooled(features, ids), features + answers)
+    assert pooled(torch.randn(1, 8, 7, 3)).shape == (1, 8, 7, 3)
+
+
+def test_a_stored_model_keeps_its_full_attention_and_a_new_one_has_the_grid(tmp_path):
+    stored = AutoModel.from_pretrained(Path(__file__).parents[1] / "fixtures/format-1/run/model")
+    stored.save_pretrained(tmp_path)
+    assert [block.key_grid for block in AutoModel.from_pretrained(tmp_path).fia] == [None]
+    assert {block.key_grid for block in FPN.from_backbone(fia_groups={"sex": ["f", "m"]}).fia} == {8}
 
 
 def test_ids_of_the_wrong_shape_are_refused():

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, PreTrainedModel, SamConfig, SamModel
-from transformers.models.sam.modeling_sam import SamMaskDecoder, SamVisionEncoder
+from transformers import PreTrainedConfig, PreTrainedModel, SamConfig
+from transformers.models import sam  # its modelling code loads at first use
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.encoders import load_weights, read_backbone_config
@@ -51,7 +51,7 @@ def offset_table(queries: int, keys: int, table: Tensor) -> Tensor:
 class SAMedEncoder(nn.Module):
     def __init__(self, config: Any) -> None:
         super().__init__()
-        self.backbone = SamVisionEncoder(config)
+        self.backbone = sam.modeling_sam.SamVisionEncoder(config)
         for layer in self.backbone.layers:
             layer.attn.get_rel_pos = offset_table
 
@@ -67,7 +67,7 @@ class SAMedHead(nn.Module):
         self.prompt = nn.Sequential(nn.Linear(text_channels, config.hidden_size), nn.LayerNorm(config.hidden_size))
         self.no_mask = nn.Parameter(torch.zeros(config.hidden_size))
         self.register_buffer("frequencies", torch.randn(2, config.hidden_size // 2))
-        self.decoder = SamMaskDecoder(config)
+        self.decoder = sam.modeling_sam.SamMaskDecoder(config)
 
     def positions(self, grid: int) -> Tensor:
         """SAM's random Fourier features of each cell's centre, (1, C, grid, grid)."""
@@ -127,7 +127,7 @@ class SAMed(PromptedModel):
     def load_backbone(cls, backbone: str) -> PreTrainedModel:
         config = read_backbone_config(backbone)
         _refuse_other_than_sam(config)
-        return load_weights(SamModel, backbone, config)
+        return load_weights(sam.SamModel, backbone, config)
 
     @torch.no_grad()
     def start_from(self, pretrained: PreTrainedModel) -> None:

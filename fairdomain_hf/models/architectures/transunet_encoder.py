@@ -5,12 +5,12 @@ from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import AutoModel, BitConfig, BitModel, PreTrainedConfig, ResNetModel, ViTConfig, ViTModel
+from transformers import MODEL_MAPPING, AutoModel, BitConfig, PreTrainedConfig, PreTrainedModel, ViTConfig
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.encoders import load_weights, read_backbone_config
 
-CNNS = {"bit": BitModel, "resnet": ResNetModel}
+CNNS = ("bit", "resnet")
 CNN_STAGES, CNN_STRIDE = 3, 16
 VIT_SHAPE = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "layer_norm_eps")
 
@@ -45,7 +45,7 @@ def first_stages(config: PreTrainedConfig) -> PreTrainedConfig:
 def load_cnn(name: str) -> tuple[PreTrainedConfig, dict[str, Tensor]]:
     whole = read_backbone_config(name)
     config = first_stages(whole)
-    weights = load_weights(CNNS[config.model_type], name, whole).state_dict()
+    weights = load_weights(MODEL_MAPPING[type(config)], name, whole).state_dict()
     # A pre-activation BiT normalises a stage's output at the start of the next stage, which is cut off here.
     following = f"encoder.stages.{CNN_STAGES}."
     if config.layer_type == "preactivation" and len(whole.depths) > CNN_STAGES:
@@ -53,7 +53,7 @@ def load_cnn(name: str) -> tuple[PreTrainedConfig, dict[str, Tensor]]:
     return config, {key: tensor for key, tensor in weights.items() if not key.startswith(following)}
 
 
-def load_vit(name: str) -> tuple[ViTModel, BitModel | None]:
+def load_vit(name: str) -> tuple[PreTrainedModel, PreTrainedModel | None]:
     """A pretrained ViT, and the CNN that was trained with it if the checkpoint is a hybrid's."""
     try:
         saved: dict[str, Any] = PreTrainedConfig.get_config_dict(name)[0]
@@ -63,18 +63,18 @@ def load_vit(name: str) -> tuple[ViTModel, BitModel | None]:
         return _load_hybrid(name, saved)
     config = read_backbone_config(name)
     require_vit(config)
-    return load_weights(ViTModel, name, config, add_pooling_layer=False), None
+    return load_weights(MODEL_MAPPING[ViTConfig], name, config, add_pooling_layer=False), None
 
 
-def _load_hybrid(name: str, saved: dict[str, Any]) -> tuple[ViTModel, BitModel]:
+def _load_hybrid(name: str, saved: dict[str, Any]) -> tuple[PreTrainedModel, PreTrainedModel]:
     """transformers no longer has a class for these checkpoints, but it still has both of their halves."""
     cnn = first_stages(BitConfig.from_dict(saved["backbone_config"]))
     grid = saved["image_size"] // CNN_STRIDE
     shape = {key: saved[key] for key in VIT_SHAPE}
     vit = ViTConfig(**shape, image_size=grid, patch_size=1, num_channels=cnn.hidden_sizes[-1])
     return (
-        load_weights(ViTModel, name, vit, add_pooling_layer=False),
-        load_weights(BitModel, name, cnn, key_mapping={r"^.*patch_embeddings\.backbone\.bit\.": ""}),
+        load_weights(MODEL_MAPPING[ViTConfig], name, vit, add_pooling_layer=False),
+        load_weights(MODEL_MAPPING[BitConfig], name, cnn, key_mapping={r"^.*patch_embeddings\.backbone\.bit\.": ""}),
     )
 
 
@@ -99,7 +99,7 @@ class TransUNetEncoder(nn.Module):
             vit = copy.deepcopy(vit)
             vit.image_size, vit.patch_size = vit.image_size // vit.patch_size, 1
             vit.num_channels = cnn.hidden_sizes[CNN_STAGES - 1]
-        self.backbone = ViTModel(vit, add_pooling_layer=False)
+        self.backbone = MODEL_MAPPING[ViTConfig](vit, add_pooling_layer=False)
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
         grid = [max(1, round(side / self.stride)) for side in pixel_values.shape[2:]]
@@ -112,7 +112,7 @@ class TransUNetEncoder(nn.Module):
     @staticmethod
     def _cnn_maps(cnn: Any, pixel_values: Tensor) -> list[Tensor]:
         """The stem's map before pooling, which the CNN's own `forward` does not return, and each stage's."""
-        stem, is_bit = cnn.embedder, isinstance(cnn, BitModel)
+        stem, is_bit = cnn.embedder, cnn.config.model_type == "bit"
         maps = [stem.norm(stem.convolution(pixel_values)) if is_bit else stem.embedder(pixel_values)]
         features = stem.pooler(stem.pad(maps[0]) if is_bit else maps[0])
         for stage in cnn.encoder.stages:

@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 
 import pytest
+from torch.nn.modules.module import register_module_forward_hook
 
 pytest.importorskip("resource")
 SHALLOW = {"daformer-fia": [1, 1, 1, 1], "irm-fia": [1, 1, 1, 1]}
@@ -30,17 +31,37 @@ def one_step(steps):
 def test_a_workload_is_timed_beside_a_baseline_that_computes_the_same_loss(steps, workload):
     results = steps.time_workload(one_step(steps), workload, {}, steps.time_path)
     plain, tuned = results["plain"], results["tuned"]
-    assert tuned["speed_up"] == pytest.approx(plain["step_ms"] / tuned["step_ms"], abs=0.01)
     assert 0 < tuned["data_share"] < 1
     assert tuned["operators"] < plain["operators"]
     # DAFormer's separate passes have their own dropout and batch norm.
     assert tuned["mean_loss"] == pytest.approx(plain["mean_loss"], rel=0.1 if workload == "daformer-fia" else 1e-4)
     if workload == "irm-fia":
         assert results["tuned without FIA"]["operators"] < tuned["operators"]
-        assert "fia_cost" in tuned
 
 
-@pytest.mark.parametrize(("name", "kinds"), [("overhead", ("trainer", "bare")), ("counterfactuals", ("three", "none"))])
-def test_a_comparison_gives_the_ratio_of_its_two_kinds_of_step(steps, name, kinds):
-    result = steps.COMPARISONS[name](one_step(steps))
-    assert result["ratio"] == pytest.approx(result[f"{kinds[0]}_ms"] / result[f"{kinds[1]}_ms"], rel=0.05)
+def test_a_speed_up_is_over_the_plain_path_and_fias_cost_over_the_same_path_without_it(steps):
+    def timed(plan, workload, path, changes):
+        return {"step_ms": 600 if changes.get("optim") else 200 if "fia" in changes else 240}
+
+    tuned = steps.time_workload(one_step(steps), "irm-fia", {}, timed)["tuned"]
+    assert (tuned["speed_up"], tuned["fia_cost"]) == (2.5, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("overhead", {"trainer_ms": 2, "bare_ms": 2, "ratio": 1}),
+        ("counterfactuals", {"three_ms": 8, "none_ms": 2, "ratio": 4}),
+    ],
+)
+def test_a_lap_holds_the_work_of_its_own_kind_of_step_and_no_other(steps, monkeypatch, name, expected):
+    """The clock moves a millisecond for each mask that a head draws: one for each of 2 images and each prompt."""
+    masks = []
+
+    def count(module, _, output):
+        masks.append(len(output) if type(module).__name__.endswith("Head") else 0)
+
+    monkeypatch.setattr(steps, "host_time", lambda: sum(masks) / 1000)
+    with register_module_forward_hook(count):
+        result = steps.COMPARISONS[name](one_step(steps))
+    assert {key: result[key] for key in expected} == expected
