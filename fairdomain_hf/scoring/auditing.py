@@ -1,66 +1,178 @@
 """The audit: from a table of cases to a result for each domain, metric, class and attribute."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.scoring.cases import check_attributes, number_patients, patient_ids, prepare_cases, split_domains
-from fairdomain_hf.scoring.changes import Side, changes_between
-from fairdomain_hf.scoring.mask_files import MASK_COLUMNS, OnCase, score_mask_files
-from fairdomain_hf.scoring.masks import Spacing
-from fairdomain_hf.scoring.measures import Classification, measures_of
-from fairdomain_hf.scoring.results import Record, Result, group_rows, score_parts
-from fairdomain_hf.scoring.settings import DEFAULT_MARGIN, Settings
-from fairdomain_hf.scoring.stored import FORMAT_VERSION
-from fairdomain_hf.scoring.summaries import adjust_p_values, headline, summarise
-from fairdomain_hf.tables.cells import SPLIT_NAMES, locate, parse_pairs
-from fairdomain_hf.tables.groups import Bins, group_name, parse_bins, parse_names
-from fairdomain_hf.tables.rows import read_table, rename_columns
+from fairdomain_hf.scoring.cases import SIZE, check_attributes, columns_named, identified, prepare_cases
+from fairdomain_hf.scoring.chances import CHANCE, CHOSEN
+from fairdomain_hf.scoring.changes import changes_between
+from fairdomain_hf.scoring.classes import Classification
+from fairdomain_hf.scoring.directions import direction_of
+from fairdomain_hf.scoring.findings import conclude, floor_names
+from fairdomain_hf.scoring.intervals import ALPHA
+from fairdomain_hf.scoring.options import Numbers, read_floors, read_margin, read_threshold
+from fairdomain_hf.scoring.parts import Record, count_patients
+from fairdomain_hf.scoring.reading import Table, audited_rows, covariates_of, fit_thresholds, open_table
+from fairdomain_hf.scoring.results import Results
+from fairdomain_hf.scoring.settings import DEFAULT_MARGIN, MIN_RESAMPLES, Settings
+from fairdomain_hf.scoring.sides import Side, sides_of
+from fairdomain_hf.scoring.stored import FORMAT_VERSION, SAMPLED_FORMAT, audit_folder, read_audit
+from fairdomain_hf.scoring.summaries import adjust_p_values, summarise
+from fairdomain_hf.tables.cells import cell_text, locate
+from fairdomain_hf.tables.domains import UNKNOWN_DOMAIN, domain_key, named_domains
+from fairdomain_hf.tables.flags import parse_bins, parse_names
+from fairdomain_hf.tables.groups import Bins
+from fairdomain_hf.tables.rows import read_table
+
+if TYPE_CHECKING:
+    from fairdomain_hf.scoring.mask_files import OnCase
 
 Names = str | Iterable[str] | None
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Audit:
+    """What `audit` returns. Its figures are computed when they are first asked for.
+
+    Attributes:
+        cases: the rows and columns that were read, as in `cases.csv`.
+        settings: the options.
+        notes: the sentences at the top of the report.
+        subject: the names of the `model` and the `data`.
+        covariates: the table's other columns that may explain a gap. They are not saved.
+
+    Example:
+        >>> found = audit(pd.DataFrame({"sex": ["f", "m"] * 30, "dice": [0.6, 0.9] * 30}), "sex")
+        >>> found.to_dict()["headline"]["verdict"]
+        'disparity'
+    """
+
     cases: pd.DataFrame
     settings: Settings
     notes: list[str]
-    _domains: list[Record]
-    _results: list[Result]
-    _changes: list[Record]
+    subject: dict[str, str | None] = field(default_factory=lambda: {"model": None, "data": None})
+    covariates: pd.DataFrame | None = None
 
     def to_dict(self, withhold: bool = True) -> Record:
-        """The contents of `audit.json`. With `withhold=False` it includes the scores of fewer than 5 patients."""
-        results = [result.record(withhold) for result in self._results]
+        """The contents of `audit.json`. With `withhold=False` it includes what would tell of fewer than 5 patients."""
+        return self.record()
+
+    @cached_property
+    def sides(self) -> dict[str, Side]:
+        return sides_of(self.cases, self.settings, self.covariates)
+
+    @cached_property
+    def roles(self) -> tuple[list[str], list[str]]:
+        """The domains to compare from and to. Unless named, the first labelled one is compared with each other one."""
+        sources, targets = (
+            named_domains(f"--{role}", getattr(self.settings, role), list(self.sides), locate(self.cases))
+            for role in ("source", "target")
+        )
+        if both := set(sources) & set(targets):
+            raise InputError(f"{min(both)!r} is both a source and a target. Name it once.")
+        known = [name for name in self.sides if domain_key(name) != UNKNOWN_DOMAIN]
+        first = sorted(known, key=lambda name: not self.sides[name].labelled.all())[:1]
+        sources = sources or ([name for name in known if name not in targets] if targets else first)
+        return sources, targets or [name for name in known if name not in sources]
+
+    def record(self, sides: Mapping[str, Side] | None = None) -> Record:
+        """Every figure, with nothing withheld, from `sides` in place of the audit's own if they are given."""
+        sides, (sources, targets), settings = sides or self.sides, self.roles, self.settings
+        ordered = {name: sides[name] for name in [*sources, *targets, *sides]}
+        scored = [result for name, side in ordered.items() for result in self._results.of(name, side, side.measures)]
+        results = [result.record() for result in scored]
         adjust_p_values(results)
-        return {
-            "format_version": FORMAT_VERSION,
-            "settings": asdict(self.settings),
+        for result, record in zip(scored, results, strict=True):
+            if record["p_adjusted"] is not None and record["p_adjusted"] < ALPHA:
+                for each in filter(None, [record, record["non_empty"]]):
+                    each["explanations"] = deepcopy(result.explanations)
+        adjust_p_values(each["adjusted"] for each in results if each["adjusted"])
+        for record in (each for each in results if each["non_empty"]):
+            record["non_empty"]["adjusted"] = deepcopy(record["adjusted"])
+        changes = [
+            {"source": one, "target": other, **deepcopy(change)}
+            for one in sources
+            for other in targets
+            for change in self._changes_between(sides[one], sides[other])
+        ]
+        adjust_p_values(changes)
+        signals = (each for name, side in ordered.items() for each in self._signals.of(name, side, side.signals))
+        report = {
+            "format_version": SAMPLED_FORMAT if CHANCE in self.cases.columns else FORMAT_VERSION,
+            "settings": asdict(settings),
+            "subject": dict(self.subject),
+            "task": self._task,
             "notes": list(self.notes),
-            "headline": headline(results),
-            "domains": deepcopy(self._domains),
-            "results": results,
-            "summaries": summarise(results, self.settings.scaling),
-            "changes": deepcopy(self._changes),
+            "headline": None,
+            "domains": [self._domain(name, side) for name, side in ordered.items()],
+            "results": _worst_first(results) if self._task == "multi-label" else results,
+            "summaries": summarise(results, settings.scaling),
+            "changes": changes,
+            "signals": [each.record() for each in signals],
+        }
+        return report | {"headline": conclude(report)}
+
+    @cached_property
+    def _results(self) -> Results:
+        return Results(self.settings)
+
+    @cached_property
+    def _signals(self) -> Results:
+        return Results(replace(self.settings, resamples=MIN_RESAMPLES))  # they get intervals, but no test
+
+    @cached_property
+    def _changes(self) -> dict[tuple[Side, Side], list[Record]]:
+        return {}
+
+    def _changes_between(self, *sides: Side) -> list[Record]:
+        if (key := (sides[0], sides[1])) not in self._changes:
+            self._changes[key] = changes_between(*key, self.settings.attributes, self.settings)
+        return self._changes[key]
+
+    @cached_property
+    def _task(self) -> str:
+        if classification := Classification.of(self.cases, self.settings):
+            return "multi-label" if classification.multi_label else "classification"
+        return "values" if self.settings.values else "segmentation"
+
+    def _domain(self, name: str, side: Side) -> Record:
+        role = "source" if name in self.roles[0] else "target" if name in self.roles[1] else None
+        sampled = CHANCE in side.cases.columns and (side.cases[CHANCE] < 1).any()
+        return {
+            "name": name,
+            "role": role if self.settings.source or self.settings.target else None,
+            "compared_from": role == "source",
+            "n": len(side.cases),
+            "n_patients": int(side.patients.max()) + 1,
+            "labels": "none" if not side.labelled.any() else "sample" if sampled else "all",
+            "n_chosen": int((side.cases[CHOSEN] == "true").sum() if sampled else side.labelled.sum()),
+            "n_labelled": int(side.labelled.sum()),
+            "n_labelled_patients": count_patients(side.patients, side.labelled),
         }
 
 
 def audit(
-    frame: pd.DataFrame | str | Path,
+    frame: Table,
     attributes: Names = (),
     *,
     bins: Bins | Names = None,
     resamples: int = 1000,
     seed: int = 0,
     positive_label: object = None,
-    threshold: float | None = None,
-    margin: float = DEFAULT_MARGIN,
+    threshold: Numbers | None = None,
+    blank_labels: str | None = None,
+    uncertain_labels: str | None = None,
+    margin: Numbers = DEFAULT_MARGIN,
     margins: Mapping[str, float] | None = None,
+    require: Numbers | None = None,
+    adjust_for: Names = None,
     scaling: str = "fairdomain",
     values: Names = None,
     lower_is_better: Names = None,
@@ -68,144 +180,135 @@ def audit(
     source: Names = None,
     target: Names = None,
     notes: str | Sequence[str] = (),
+    model_name: str | None = None,
+    data_name: str | None = None,
     columns: Mapping[str, str] | str | None = None,
     split: str | None = None,
     skip_missing: bool = False,
     folder: str | Path | None = None,
+    references: str | Path | None = None,
+    predictions: str | Path | None = None,
+    id: str | None = None,
     mask_values: str | None = None,
     prediction_values: str | None = None,
-    spacing: Spacing | float = None,
-    on_case: OnCase | None = None,
+    spacing: Sequence[float] | float | None = None,
+    nsd_tolerance: float | None = None,
+    on_case: "OnCase | None" = None,
 ) -> Audit:
-    """Audit a model's predictions, a row per case. `frame` may be a table's path.
+    """Audit a model's predictions, group by group. The keywords are the flags of docs/reference/audit.md.
 
-    Mask files are looked for in `folder`, which defaults to the table's own, and `on_case` sees each scored pair.
-    The options are those of docs/reference/audit.md.
+    Args:
+        frame: a table with a row per case, or its path.
+        attributes: the columns to compare groups by.
+        folder: where the table's paths start. By default, the table's own folder.
+        on_case: called with each pair of masks that is scored.
+
+    Example:
+        >>> cases = pd.DataFrame({"age": [40, 70] * 30, "dice": [0.9, 0.7] * 30})
+        >>> audit(cases, ["age"], require={"dice": 0.8}).to_dict()["headline"]["verdict"]
+        'degraded'
     """
+    limits = read_margin(margin) | read_margin(margins or {})
+    ((aimed_at, level),) = ({"": None} if threshold is None else read_threshold(threshold)).items()
     settings = Settings(
         attributes=parse_names(attributes),
-        bins=_plain_bins(bins) if isinstance(bins, Mapping) else parse_bins(bins),
+        bins=parse_bins(bins),
         resamples=int(resamples),
         seed=int(seed),
         positive_label=None if positive_label is None else str(positive_label),
-        threshold=None if threshold is None else float(threshold),
-        margin=float(margin),
-        margins={metric.strip().lower(): float(value) for metric, value in (margins or {}).items()},
+        threshold=None if aimed_at else level,
+        margin=limits.pop("", DEFAULT_MARGIN),
+        margins=limits,
         scaling=scaling,
         values=parse_names(values),
         lower_is_better=parse_names(lower_is_better),
         higher_is_better=parse_names(higher_is_better),
-        source=parse_names(source),
-        target=parse_names(target),
+        source=_listed(source),
+        target=_listed(target),
+        require=read_floors(require or {}),
+        adjust_for=parse_names(adjust_for),
+        aim={"metric": aimed_at, "value": level} if aimed_at else None,
+        blank_labels=blank_labels,
+        uncertain_labels=uncertain_labels,
     )
-    columns = parse_pairs(columns) if isinstance(columns, str) else columns
-    table = (
-        read_table(frame, columns) if isinstance(frame, str | Path) else rename_columns(pd.DataFrame(frame), columns)
-    )
-    if isinstance(frame, pd.DataFrame):
-        table.attrs = frame.attrs
-    table, split_notes = _choose_split(table, split)
-    if not settings.values and set(MASK_COLUMNS) <= set(table.columns):
-        check_attributes(table, settings)  # before the slow part
+    whole, found = identified(open_table(frame, columns))
+    chosen, split_notes = audited_rows(whole, split, settings)
+    table, found = whole[chosen], [*split_notes, *found]
+    check_attributes(table, settings)  # before the slow part
+    if references is not None or predictions is not None or id is not None:
+        from fairdomain_hf.scoring.mask_folders import pair_masks  # with it come the readers of pictures
+
+        table, pair_notes = pair_masks(whole, references, predictions, id, skip_missing, chosen)
+        found += pair_notes
+    if not settings.values and "prediction_file_name" in table and any(map(cell_text, table.get("mask_file_name", []))):
+        from fairdomain_hf.scoring.mask_files import score_mask_files
+
         folder = Path(table.attrs.get("path", "")).parent if folder is None else Path(folder)
-        spacing = [spacing] * 2 if isinstance(spacing, int | float) else spacing
-        table = score_mask_files(table, folder, mask_values, prediction_values, spacing, on_case)
+        groups = {"attributes": settings.attributes, "bins": settings.bins}
+        table = score_mask_files(
+            table, folder, mask_values, prediction_values, spacing, on_case, nsd_tolerance=nsd_tolerance, **groups
+        )
     cases, case_notes = prepare_cases(table, settings, skip_missing)
-    sides = sides_of(cases, settings)
-    _check_margins(settings, sides)
-    sources, targets = _roles(list(sides), settings, locate(cases))
-    changes = [
-        {"source": one, "target": other, **change}
-        for one in sources
-        for other in targets
-        for change in changes_between(sides[one], sides[other], settings.attributes, settings)
-    ]
-    adjust_p_values(changes)
-    roles = dict.fromkeys(sources, "source") | dict.fromkeys(targets, "target")
-    named = bool(settings.source or settings.target)
-    domains = [
-        {"name": name, "role": roles.get(name) if named else None, **_counts(sides[name])} for name in roles | sides
-    ]
-    results = [result for name in roles | sides for result in _results(name, sides[name], settings)]
+    if settings.aim:
+        settings, aim_notes = fit_thresholds(whole, chosen, cases, settings, skip_missing)
+        case_notes += aim_notes
     given = [notes] if isinstance(notes, str) else list(notes)
-    return Audit(
-        cases, settings, [*given, *split_notes, *case_notes, *_reading(cases, settings)], domains, results, changes
-    )
+    subject = {"model": model_name, "data": data_name or (Path(frame).name if isinstance(frame, str | Path) else None)}
+    notes = [*given, *found, *case_notes, *_reading(cases, settings)]
+    result = Audit(cases, settings, notes, subject, covariates_of(table, cases, settings))
+    _check_names(result)
+    return result
 
 
-def sides_of(cases: pd.DataFrame, settings: Settings) -> dict[str, Side]:
-    """Each domain's cases, patients and measures."""
-    classification = Classification.of(cases, settings)
-    return {
-        name: Side(part, patient_ids(part), measures_of(part, settings, classification))
-        for name, part in split_domains(cases).items()
-    }
+def load_audit(path: str | Path) -> Audit:
+    """A saved audit, from its `cases.csv` and the settings that it was made with."""
+    saved, known = read_audit(path), {entry.name for entry in fields(Settings)}
+    if not isinstance(saved.get("settings"), dict) or not isinstance(saved.get("results"), list):
+        raise InputError(f"{audit_folder(path) / 'audit.json'} is damaged or is not an audit. Run the audit again.")
+    options = {key: value for key, value in saved["settings"].items() if key in known}
+    for result in saved["results"]:  # A name that is now refused as unclear keeps the direction that it had.
+        if (name := result["metric"]) in options.get("values", []) and direction_of(name) == "unclear":
+            key = "higher_is_better" if result["higher_is_better"] else "lower_is_better"
+            options[key] = list({*options.get(key, []), name})
+    settings = Settings(**options)
+    table, _ = identified(read_table(audit_folder(path) / "cases.csv"))
+    cases, _ = prepare_cases(table, replace(settings, blank_labels="ignore", uncertain_labels="ignore"), True)
+    return Audit(cases, settings, saved.get("notes", []), saved.get("subject") or {"model": None, "data": None})
 
 
-def _results(domain: str, side: Side, settings: Settings) -> Iterator[Result]:
-    patients = number_patients(side.ids)
-    tested = {measure: measure.tested for measure in side.measures}
-    measures = list(dict.fromkeys([*tested, *tested.values()]))
-    everyone = score_parts(measures, {domain: np.ones(len(patients), dtype=bool)}, patients, settings)
-    overall = {measure: parts[domain] for measure, parts in everyone.items()}
-    scales = {measure: part.scale for measure, part in overall.items()}
-    by_attribute = {
-        attribute: score_parts(measures, group_rows(side.cases, attribute, settings), patients, settings, scales)
-        for attribute in settings.attributes
-    }
-    for measure, basis in tested.items():
-        for attribute, parts in by_attribute.items() or [(None, {each: {} for each in measures})]:
-            inner = (
-                None if basis is measure else Result(domain, attribute, basis, overall[basis], parts[basis], settings)
-            )
-            yield Result(domain, attribute, measure, overall[measure], parts[measure], settings, inner)
+def _listed(names: Names) -> list[str]:
+    listed = names.split(",") if isinstance(names, str) else map(str, names or [])
+    return [name.strip().lower() for name in listed if name.strip()]
 
 
-def _counts(side: Side) -> Record:
-    return {"n": len(side.cases), "n_patients": int(number_patients(side.ids).max()) + 1}
+def _check_names(audit: Audit) -> None:
+    """Refuse options that name what the cases lack."""
+    settings, _ = audit.settings, audit.roles
+    measures = [measure for side in audit.sides.values() for measure in side.measures]
+    metrics = list(dict.fromkeys(measure.metric for measure in measures))
+    named = [name for each in measures for name in floor_names(each.metric, each.class_name)]
+    for flag, names, known in (("--margin", settings.margins, metrics), ("--require", settings.require, named)):
+        if stray := [name for name in names if name not in known and measures]:
+            raise InputError(f"{flag} names {stray[0]!r}, but the metrics are: {', '.join(dict.fromkeys(known))}.")
+    for measure in measures:
+        for name in settings.require.keys() & floor_names(measure.metric, measure.class_name):
+            if measure.counted.any() and measure.higher_is_better and settings.require[name] > 1 >= measure.range[1]:
+                raise InputError(f"--require {name}={settings.require[name]:g}: write a fraction, such as 0.8.")
+    has_size = SIZE in audit.cases.columns or columns_named(audit.cases, "reference_pixels")
+    if SIZE in settings.adjust_for and measures and not has_size:
+        raise InputError(f"{locate(audit.cases)}: --adjust-for size needs reference masks, or a column named size.")
 
 
-def _plain_bins(bins: Bins) -> dict[str, list[float]]:
-    return {column.strip().lower(): sorted({float(edge) for edge in edges}) for column, edges in bins.items()}
-
-
-def _split_of(cell: object) -> str | None:
-    name = group_name(cell)
-    return name and SPLIT_NAMES.get(name, name)
-
-
-def _choose_split(table: pd.DataFrame, split: str | None) -> tuple[pd.DataFrame, list[str]]:
-    splits = table["split"].map(_split_of) if "split" in table.columns else pd.Series(dtype=object)
-    found = sorted(splits.dropna().unique())
-    if split is not None:
-        if _split_of(split) not in found:
-            raise InputError(f"{locate(table)} has no split {split!r}. Its splits are: {', '.join(found) or 'none'}.")
-        return table[(splits == _split_of(split)).to_numpy()], []
-    if len(found) < 2:
-        return table, []
-    return table, [
-        f"The rows of several splits ({', '.join(found[:5])}) are audited together. Choose one with --split."
-    ]
-
-
-def _check_margins(settings: Settings, sides: dict[str, Side]) -> None:
-    metrics = dict.fromkeys(measure.metric for side in sides.values() for measure in side.measures)
-    if stray := settings.margins.keys() - metrics:
-        raise InputError(f"--margin names {min(stray)!r}, but the metrics are: {', '.join(metrics)}.")
-
-
-def _roles(domains: list[str], settings: Settings, table: str) -> tuple[list[str], list[str]]:
-    """The domains to compare from and to. Unless they are named, the first by name is compared with each other one."""
-    spelling = {group_name(name): name for name in domains}
-    for name in settings.source + settings.target:
-        if group_name(name) not in spelling:
-            raise InputError(f"{table} has no domain {name!r}. Its domains are: {', '.join(domains)}.")
-    sources, targets = ([spelling[group_name(name)] for name in names] for names in (settings.source, settings.target))
-    if both := set(sources) & set(targets):
-        raise InputError(f"{min(both)!r} is both a source and a target. Name it once.")
-    known = [name for key, name in spelling.items() if key is not None]
-    sources = sources or ([name for name in known if name not in targets] if targets else known[:1])
-    return sources, targets or [name for name in known if name not in sources]
+def _worst_first(results: list[Record]) -> list[Record]:
+    """Findings by their surest gap, then by their AUC. What concerns them all comes first."""
+    ranks: dict[str | None, tuple[float, float]] = {}
+    for result in results:
+        p_value, auc = result["p_adjusted"], result["overall"] if result["metric"] == "auc" else None
+        surest, lowest = ranks.get(result["class_name"], (ALPHA, 1))
+        ranks[result["class_name"]] = min(surest, p_value or 1), min(lowest, 1 if auc is None else auc)
+    domains = list(dict.fromkeys(result["domain"] for result in results))
+    ranks[None] = (0, 0)
+    return sorted(results, key=lambda each: (domains.index(each["domain"]), ranks[each["class_name"]]))
 
 
 def _reading(cases: pd.DataFrame, settings: Settings) -> list[str]:
@@ -215,5 +318,8 @@ def _reading(cases: pd.DataFrame, settings: Settings) -> list[str]:
         if cases[list(classification.columns.values())].isin([0, 1]).all(axis=None):
             notes.append("Every score is 0 or 1, so AUC is only balanced accuracy. Audit probabilities if you can.")
         return notes
+    if "nsd_tolerance" in cases.columns and cases["nsd_tolerance"].notna().any():
+        unit = "mm" if "mask_row_mm" in cases.columns and cases["mask_row_mm"].notna().any() else "pixels"
+        return [f"The surface Dice (NSD) has a tolerance of {cases['nsd_tolerance'].max():g} {unit}."]
     directions = {name: "Higher" if settings.is_higher_better(name) else "Lower" for name in settings.values}
     return [f"{direction} {name} counts as better." for name, direction in directions.items()]

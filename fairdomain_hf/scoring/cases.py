@@ -1,28 +1,28 @@
 """Check a user's table and reduce it to the rows and columns that an audit reads, which are those of `cases.csv`."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.scoring.chances import CHANCE, CHOSEN, read_chances
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.tables.cells import (
-    MISSING,
-    NEGATIVE_AND_POSITIVE,
-    cell_text,
-    label_classes,
-    label_name,
-    locate,
-    plain_text,
-    read_numbers,
-)
+from fairdomain_hf.tables.cells import SPLIT_NAMES, cell_text, locate, per_value, read_numbers
+from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import assign_groups, columns_of, group_name
+from fairdomain_hf.tables.labels import (
+    columns_by_class,
+    is_multi_label,
+    label_column,
+    read_findings,
+    read_labels,
+)
+from fairdomain_hf.tables.patients import read_patients
 
 MAX_GROUPS = 50
-MASK_METRICS = ("dice", "iou", "hd95")
-_MASK_FACTS = ("reference_pixels", "mask_height", "mask_width", "mask_row_mm", "mask_column_mm", "cdr_error")
-_UNDEFINED_AT_TIMES = ("cdr_error", "mask_row_mm", "mask_column_mm")
+MASK_METRICS = ("dice", "iou", "hd95", "nsd", "volume_error")
+SIZE = "size"
+_MASK_FACTS = ("reference_pixels", "mask_height", "mask_width")
+_UNDEFINED_AT_TIMES = ("mask_depth", "mask_row_mm", "mask_column_mm", "mask_slice_mm", "nsd_tolerance", "cdr_error")
 
 
 def columns_named(frame: pd.DataFrame, *stems: str) -> list[str]:
@@ -34,42 +34,169 @@ def class_of(column: str) -> str | None:
     return column.partition(":")[2].strip() or None
 
 
+def signal_columns(frame: pd.DataFrame) -> list[str]:
+    """What a model says of a case without its label. A plain `size` is the user's own column."""
+    return [column for column in columns_named(frame, "confidence", SIZE, "unfamiliar") if column != SIZE]
+
+
+def has_findings(frame: pd.DataFrame) -> bool:
+    """Whether a case may have several classes. Before any label, a confidence for each score shows it."""
+    return is_multi_label(frame) or bool(
+        columns_by_class(frame, "score").keys() & columns_by_class(frame, "confidence")
+    )
+
+
+def identified(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The table with one spelling of each patient and domain, which only all its rows and columns can tell."""
+    frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
+    ids = read_patients(frame)
+    read = {"patient_id": ids.fillna("").to_numpy()} if ids.notna().any() or "patient_id" in frame.columns else {}
+    read |= {"domain": read_domains(frame).to_numpy()} if "domain" in frame.columns else {}
+    return frame.assign(**read), ids.attrs.get("notes", [])
+
+
+def split_of(cell: object) -> str | None:
+    name = group_name(cell)
+    return name and SPLIT_NAMES.get(name, name)
+
+
+def rows_of_split(frame: pd.DataFrame, split: str) -> np.ndarray:
+    splits = per_value(frame["split"], split_of) if "split" in frame.columns else pd.Series(dtype=object)
+    if split_of(split) not in (found := sorted(splits.dropna().unique())):
+        raise InputError(f"{locate(frame)} has no split {split!r}. Its splits are: {', '.join(found) or 'none'}.")
+    return (splits == split_of(split)).to_numpy()
+
+
 def prepare_cases(frame: pd.DataFrame, settings: Settings, skip_missing: bool) -> tuple[pd.DataFrame, list[str]]:
-    """The cases, with numbers as floats and all else as text, and what the reader should be told about them."""
+    """The cases of an `identified` table, with numbers as floats and all else as text, and notes for the reader."""
     if frame.empty:
         raise InputError(f"{locate(frame)} has no rows to audit.")
     check_attributes(frame, settings)
-    numbers = settings.values or _score_columns(frame)
-    labelled = not settings.values and bool(columns_named(frame[numbers], "score"))
-    words = [column for column in ("patient_id", "domain", "file_name") if column in frame.columns]
-    words += ["label"] * labelled + columns_of(settings.attributes)
-    cases = pd.DataFrame(
-        {column: [cell_text(cell) for cell in frame[column].tolist()] for column in words},
-        index=frame.index,
-        dtype=object,
-    )
+    cases, outcomes, scores, notes = _typed(frame, settings)
+    blank = cases[outcomes].isna()
+    if "label" in outcomes:
+        blank["label"] = read_labels(cases).isna()
+    labelled = ~blank.all(axis=1).to_numpy()
+    domains = read_domains(cases).to_numpy()
+    if len(set(domains)) > MAX_GROUPS:
+        raise InputError(f"{locate(cases)}: there are {len(set(domains))} domains, and the most is {MAX_GROUPS}.")
+    # A domain without any label is shown by what the model said of it, if it said anything.
+    expected = pd.Series(labelled).groupby(domains).transform("any").to_numpy() | (not scores + signal_columns(cases))
+    if CHANCE in frame.columns:
+        chances, chance_notes = read_chances(frame, labelled, domains, skip_missing)
+        if (chances[CHANCE] < 1).any():
+            cases, notes = cases.assign(**chances), notes + chance_notes
+            unasked = labelled & (chances[CHOSEN] == "false")
+            cases.loc[unasked, outcomes] = np.nan
+            labelled = labelled & ~unasked
+            expected = labelled | (
+                expected & pd.Series(chances[CHANCE] == 1).groupby(domains).transform("all").to_numpy()
+            )
+    required = [
+        column for column in outcomes if not column.startswith("label:")
+    ]  # the user said what those blanks mean
+    missing = pd.concat([blank[required] & expected[:, None], cases[scores].isna()], axis=1)
+    for column in [] if settings.values else columns_named(missing, *MASK_METRICS):
+        # An organ that is in neither mask has no score.
+        missing[column] &= cases.get(":".join(["reference_pixels", *column.split(":", 1)[1:]]), np.nan) != 0
+    cases, missing_notes = _complete(cases, missing, skip_missing)
+    return cases, notes + missing_notes + _patient_notes(cases)
+
+
+def _typed(frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, list[str], list[str], list[str]]:
+    """The columns that an audit reads, which of them need a label, which are a classifier's scores, and notes."""
+    masks = [] if settings.values else columns_named(frame, *MASK_METRICS)
+    outcomes = settings.values or masks + columns_named(frame, *_MASK_FACTS) * bool(masks)
+    has_labels = bool(columns_named(frame, "label"))
+    scores = [] if settings.values or (masks and not has_labels) else columns_named(frame, "score")
+    signals = {column: _signal(frame, column) for column in signal_columns(frame) if column not in outcomes}
+    signals = {column: values for column, values in signals.items() if values is not None}
+    if not outcomes and not scores and (has_labels or not signals):
+        raise InputError(
+            f"{locate(frame)} has nothing to score. It needs label and score, or mask_file_name and "
+            f"prediction_file_name, or --values COLUMN. Its columns are: {', '.join(frame.columns)}. "
+            "Other names are mapped as in --columns label=dx,score=prob."
+        )
+    labels: dict[str, np.ndarray] = {}
+    notes = []
+    if scores and has_findings(frame):
+        labels, scores, notes = _findings(frame, settings)
+    elif scores:
+        labels = {"label": per_value(frame["label"], cell_text).to_numpy() if has_labels else np.full(len(frame), "")}
+        notes += ["There is no column label. If the labels have another name, say so, as in --columns label=dx."] * (
+            not has_labels and not signals
+        )
+    named = ("patient_id", "domain", "file_name", *columns_of(settings.attributes), *columns_of(settings.adjust_for))
+    words = {column: per_value(frame[column], cell_text).to_numpy() for column in named if column in frame.columns}
+    numbers = [*outcomes, *(columns_named(frame, *_UNDEFINED_AT_TIMES) if masks else []), *scores]
+    cases = pd.DataFrame(signals | words | labels, index=frame.index)
+    cases = cases[[*words, *(name for name in cases.columns if name not in words)]]
+    cases = cases.astype(dict.fromkeys([*words, *{"label"} & labels.keys()], object))
     cases = cases.assign(**{column: read_numbers(frame, column) for column in numbers})
     cases.attrs = frame.attrs
+    return cases, [*outcomes, *labels], scores, notes
 
-    missing = cases[[column for column in numbers if settings.values or column not in _UNDEFINED_AT_TIMES]].isna()
-    if labelled:
-        missing["label"] = _per_value(cases["label"], label_name).isna()
+
+def _signal(frame: pd.DataFrame, column: str) -> np.ndarray | None:
+    """None for a column of the user's own that has such a name, such as a reader's confidence in words."""
+    try:
+        values = read_numbers(frame, column)
+    except InputError:
+        return None
+    return None if np.isnan(values).all() else values
+
+
+def _findings(frame: pd.DataFrame, settings: Settings) -> tuple[dict[str, np.ndarray], list[str], list[str]]:
+    scored = columns_by_class(frame, "score")
+    if not columns_named(frame, "label"):
+        frame = frame.assign(label="")
+    if CHANCE in frame.columns and CHOSEN not in frame.columns:  # its empty rows are those that were not drawn
+        frame = frame.assign(**{CHOSEN: "false"})
+    states = read_findings(frame, settings.blank_labels, settings.uncertain_labels, list(scored))
+    shared = [name for name in scored if name in states.columns]
+    if not shared:
+        raise InputError(
+            f"{locate(frame)}: a case may have several findings ({', '.join(states.columns[:10])}), so each needs a "
+            "column score:FINDING, named as in the labels."
+        )
+    if settings.blank_labels != "ignore":  # as -1, an ignored label is read the same way from cases.csv
+        states = states.mask(states.isna() & states.notna().any(axis=1).to_numpy()[:, None], -1.0)
+    notes = [
+        f"These findings have no {lack}, and are not audited: {', '.join(names[:20])}."
+        for lack, found in (("score", states.columns), ("label", scored))
+        if (names := [name for name in found if name not in shared])
+    ]
+    return {label_column(name): states[name].to_numpy() for name in shared}, [scored[name] for name in shared], notes
+
+
+def _complete(cases: pd.DataFrame, missing: pd.DataFrame, skip_missing: bool) -> tuple[pd.DataFrame, list[str]]:
+    """A row goes only if none of its scores can be taken. Otherwise it is left out of those that it lacks."""
     incomplete = missing.any(axis=1).to_numpy()
-    notes = []
-    if incomplete.any():
-        if not skip_missing or incomplete.all():
-            first = int(incomplete.argmax())
-            raise InputError(
-                f"{locate(frame, frame.index[first])}: {missing.iloc[first].idxmax()} is missing "
-                f"({incomplete.sum()} of {len(frame)} rows are incomplete). Fill it in, or leave such rows out with "
-                "--skip-missing. A model that fails on hard cases looks better without them."
-            )
-        notes.append(f"{incomplete.sum()} of {len(frame)} rows lack a score or a label and are left out.")
-        cases = cases[~incomplete]
-    return cases, notes + _patient_notes(cases)
+    if not incomplete.any():
+        return cases, []
+    classified = ["label", *columns_named(missing, "score")] if "label" in missing.columns else []
+    lacks = missing.drop(columns=[*classified, *_MASK_FACTS, *columns_named(missing, *_MASK_FACTS)], errors="ignore")
+    if classified:
+        lacks = lacks.assign(label=missing[classified].any(axis=1))
+    useless = lacks.all(axis=1).to_numpy()
+    if not skip_missing or useless.all():
+        first = int(incomplete.argmax())
+        raise InputError(
+            f"{locate(cases, cases.index[first])}: {missing.iloc[first].idxmax()} is missing "
+            f"({incomplete.sum()} of {len(cases)} rows are incomplete). Fill it in, or leave out what is missing with "
+            "--skip-missing. A model that fails on hard cases looks better without them."
+        )
+    notes = [f"{useless.sum()} of {len(cases)} rows lack a score or a label and are left out."] * bool(useless.any())
+    if len(counts := lacks[~useless].sum().loc[lambda each: each > 0]):
+        listed = ", ".join(f"{column} {count}" for column, count in counts.head(10).items())
+        notes.append(f"Some rows lack only some scores, and are left out of those alone: {listed}.")
+    return cases[~useless], notes
 
 
 def check_attributes(frame: pd.DataFrame, settings: Settings) -> None:
+    for column in columns_of(settings.adjust_for):
+        if column not in frame.columns and column != SIZE:
+            raise InputError(f"{locate(frame)}: --adjust-for names {column!r}. The columns are: {', '.join(frame)}.")
     for attribute in settings.attributes:
         try:
             count = assign_groups(frame, attribute, settings.bins).nunique()
@@ -82,24 +209,10 @@ def check_attributes(frame: pd.DataFrame, settings: Settings) -> None:
             )
 
 
-def split_domains(cases: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Each domain's cases, under its commonest spelling. Like groups, domains match whatever their case."""
-    if "domain" not in cases.columns:
-        return {"all": cases}
-    keys = _per_value(cases["domain"], group_name).fillna("")
-    if keys.nunique() > MAX_GROUPS:
-        raise InputError(f"{locate(cases)}: there are {keys.nunique()} domains, and the most is {MAX_GROUPS}.")
-    unknown = "unknown" if keys.any() else "all"
-    return {part["domain"].mode()[0] if key else unknown: part for key, part in cases.groupby(keys.to_numpy())}
-
-
 def patient_ids(cases: pd.DataFrame) -> pd.Series:
-    """The ids, None where there is none. As in a dataset, those that differ only in case are one."""
-    if "patient_id" not in cases.columns:
-        return pd.Series(None, index=cases.index, dtype=object)
-    ids, keys = cases["patient_id"], _per_value(cases["patient_id"], plain_text)
-    spellings = dict(sorted(zip(keys, ids, strict=True)))  # sorted, so that the order of the rows plays no part
-    return keys.map(spellings).astype(object).where(~keys.isin(MISSING), None)
+    """The ids of `identified` cases, None where there is none."""
+    ids = cases.get("patient_id", pd.Series("", index=cases.index)).astype(object)
+    return ids.where(ids != "", None)
 
 
 def number_patients(ids: pd.Series) -> np.ndarray:
@@ -110,68 +223,9 @@ def number_patients(ids: pd.Series) -> np.ndarray:
     return codes
 
 
-def read_labels(cases: pd.DataFrame) -> np.ndarray:
-    return _per_value(cases["label"], label_name).to_numpy()
-
-
-def score_columns_by_class(cases: pd.DataFrame, positive_label: str | None) -> dict[str, str]:
-    """The column that scores each class. With two classes, only the positive one is listed."""
-    labels = read_labels(cases)
-    columns = {label_name(class_of(column)) or "": column for column in columns_named(cases, "score")}
-    named = [name for name in columns if name]
-    if len(named) > 1 and (stray := set(labels) - set(named)):
-        row = cases.index[labels == min(stray)][0]
-        raise InputError(f"{locate(cases, row)}: the label is {min(stray)!r}, but there is no score:{min(stray)}.")
-    if len(named) > 2 and positive_label is None:
-        return {name: columns[name] for name in named}
-    if len(named) == 1 and "" not in columns and positive_label is None:
-        positive_label = named[0]
-    try:
-        positive = _positive_class({*labels, *named}, positive_label)
-    except InputError as error:
-        raise InputError(f"{locate(cases)}: {error}") from None
-    if positive not in columns and "" not in columns:
-        raise InputError(f"{locate(cases)}: the positive class is {positive!r}, but there is no score:{positive}.")
-    return {positive: columns.get(positive) or columns[""]}
-
-
-def _positive_class(names: set[str], positive_label: str | None) -> str:
-    if len(names) == 1:
-        implied = (pair[1] for pair in NEGATIVE_AND_POSITIVE if names <= set(pair))
-        if positive := label_name(positive_label) or next(implied, None):
-            return positive
-        raise InputError(f"Every label is {min(names)!r}. Name the positive class with --positive-label.")
-    classes = label_classes(names, positive_label)
-    if len(classes) > 2:
-        raise InputError(
-            f"There are {len(classes)} labels ({', '.join(classes[:10])}) but one score. Correct the labels if there "
-            "should be two; else give each class a column named score:CLASS."
-        )
-    return classes[-1]
-
-
-def _score_columns(frame: pd.DataFrame) -> list[str]:
-    columns = columns_named(frame, *MASK_METRICS)
-    if columns:
-        columns += columns_named(frame, *_MASK_FACTS)
-    if "label" in frame.columns:
-        columns += columns_named(frame, "score")
-    if not columns:
-        raise InputError(
-            f"{locate(frame)} has nothing to score. It needs label and score, or mask_file_name and "
-            f"prediction_file_name, or --values COLUMN. Its columns are: {', '.join(frame.columns)}. "
-            "Other names are mapped as in --columns label=dx,score=prob."
-        )
-    return columns
-
-
 def _patient_notes(cases: pd.DataFrame) -> list[str]:
     nameless = int(patient_ids(cases).isna().sum())
     caution = "If patients have several images, the intervals are too narrow."
     if nameless == len(cases):
         return [f"There is no patient_id, so each row counts as a patient. {caution}"]
     return [f"{nameless} rows have no patient_id, and each counts as a patient. {caution}"] if nameless else []
-
-
-def _per_value(column: pd.Series, name: Callable[[object], str | None]) -> pd.Series:
-    return column.map({value: name(value) for value in column.unique()}).astype(object)

@@ -4,98 +4,109 @@ Patients who are in both sets are resampled together, which pairs them.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import deepcopy
 from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
 from fairdomain_hf.scoring.cases import number_patients
-from fairdomain_hf.scoring.estimators import Estimator
 from fairdomain_hf.scoring.intervals import ALPHA, NORMAL_CRITICAL, critical_value, tail_probability
 from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.resampling import Resampled, Scale, correlations, normal_draws, resample, strata_of
-from fairdomain_hf.scoring.results import (
-    DIFFERENT_GRIDS,
-    MIN_PATIENTS_TESTED,
-    Record,
-    group_codes,
-    group_rows,
-    scale_of,
-    why_untested,
-)
+from fairdomain_hf.scoring.parts import Record, patient_counts, scale_of
+from fairdomain_hf.scoring.power import MIN_PATIENTS_SHOWN, too_small
+from fairdomain_hf.scoring.resampling import Resampled, Resampler, Scale, correlations, normal_draws, strata_of
+from fairdomain_hf.scoring.results import DIFFERENT_GRIDS
 from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.sides import Side, group_codes
 
 MAX_GROUPS_COMPARED = 10  # the change in a gap takes G^4 contrasts
 
-Pair = tuple[Estimator, Estimator]
-
-
-@dataclass(frozen=True)
-class Side:
-    cases: pd.DataFrame
-    ids: pd.Series  # equal ids are one patient, also across the two sides
-    measures: list[Measure]
+Pair = list[Resampled]
+Measures = tuple[Measure, Measure]
 
 
 def changes_between(before: Side, after: Side, attributes: list[str], settings: Settings) -> list[Record]:
     """A record for each attribute and each measure that both sides have. Every change is `after` minus `before`."""
-    everyone = number_patients(pd.concat([before.ids, after.ids], ignore_index=True))
-    patients = np.split(everyone, [len(before.ids)])
-    later = {(each.metric, each.class_name): each for each in after.measures}
+    later = {(each.metric, each.class_name): each for each in after.measures if not each.no_verdict}
     pairs = [(each, later[key]) for each in before.measures if (key := (each.metric, each.class_name)) in later]
-    pairs = [(one.tested, other.tested) for one, other in pairs]
-
-    def estimators(pair: tuple[Measure, Measure], rows: list[np.ndarray]) -> Pair | None:
-        one, other = (each.on(*chosen) for each, *chosen in zip(pair, rows, patients, strict=True))
-        if _incomparable(*pair) or isinstance(one, str) or isinstance(other, str):
-            return None
-        return None if why_untested(one) or why_untested(other) else (one, other)
-
-    def resampled(found: list[Pair], codes: np.ndarray) -> dict[Estimator, Resampled]:
-        flat = [estimator for pair in found for estimator in pair]
-        return resample(flat, strata_of(everyone, codes), settings.resamples, settings.seed)
-
-    overall = {pair: estimators(pair, [np.ones(len(side), dtype=bool) for side in patients]) for pair in pairs}
-    overall_scores = resampled([found for found in overall.values() if found], np.zeros_like(everyone))
-    records, n_paired = [], len(np.intersect1d(patients[0], patients[1]))
+    pairs = [(one.tested, other.tested) for one, other in pairs if not one.best_at_zero]
+    if not pairs:
+        return []
+    sides, records = _Sides(before, after, settings), []
+    overall = {pair: sides.overall(pair) for pair in pairs}
     for attribute in attributes or [""]:
-        rows = [group_rows(side.cases, attribute, settings) if attribute else {} for side in (before, after)]
-        shared = {name: [side[name] for side in rows] for name in rows[0] if name in rows[1]}
-        groups = {pair: _largest({name: estimators(pair, shared[name]) for name in shared}) for pair in pairs}
-        codes = group_codes({name: np.concatenate(both) for name, both in shared.items()}, len(everyone))
-        scores = resampled([found for each in groups.values() for found in each.values()], codes)
-        for pair in pairs:
-            record = _blank_record(pair, attribute or None, n_paired)
-            record["groups_left_out"] = [name for name in rows[0] | rows[1] if name not in groups[pair]]
-            if whole := overall[pair]:
-                scales = [scale_of(*each) for each in zip(pair, whole, strict=True)]
-                higher = pair[0].higher_is_better
-                (record["overall"],) = _Contrasts([whole], overall_scores, scales, settings.seed).each_group(higher)
-                if len(groups[pair]) > 1:
-                    contrasts = _Contrasts(list(groups[pair].values()), scores, scales, settings.seed)
-                    record |= _fairness(contrasts, list(groups[pair]), higher)
-                elif attribute:
-                    record["reason"] = "fewer than two groups can be tested on both sides"
-            else:
-                record["reason"] = _incomparable(*pair) or f"no score from {MIN_PATIENTS_TESTED} patients on both sides"
+        for pair, (whole, scales, summary) in overall.items():
+            record = _blank_record(pair, attribute or None, sides.n_paired) | deepcopy(summary)
+            groups, record["groups_left_out"] = sides.groups(pair, attribute)
+            if whole and len(groups) > 1:
+                contrasts = _Contrasts(list(groups.values()), scales, settings.seed)
+                record |= _fairness(contrasts, list(groups), pair[0].higher_is_better)
+            elif whole and attribute:
+                record["reason"] = "fewer than two groups can be tested on both sides"
             records.append(record)
     return records
 
 
-def _incomparable(one: Measure, other: Measure) -> str | None:
-    if one.unit != other.unit:
-        return "the units differ"
-    return DIFFERENT_GRIDS if len(one.grids | other.grids) > 1 else None
+class _Sides:
+    """Two sides, whose patients are numbered and drawn together."""
+
+    def __init__(self, before: Side, after: Side, settings: Settings) -> None:
+        self.sides, self.settings = (before, after), settings
+        self.everyone = number_patients(pd.concat([before.ids, after.ids], ignore_index=True))
+        self.patients = np.split(self.everyone, [len(before.ids)])
+        drawn = (patients[side.labelled] for patients, side in zip(self.patients, self.sides, strict=True))
+        self.n_paired = len(np.intersect1d(*drawn))
+        self.resamplers: dict[bytes, Resampler] = {}
+
+    def overall(self, pair: Measures) -> tuple[Pair | None, list[Scale], Record]:
+        rows = [np.ones(len(patients), dtype=bool) for patients in self.patients]
+        counts = [patient_counts(*each)[0] for each in zip(pair, rows, self.patients, strict=True)]
+        values = [each.value(chosen) for each, chosen in zip(pair, rows, strict=True)]
+        shown = [
+            None if np.isnan(value) or n < MIN_PATIENTS_SHOWN else value
+            for value, n in zip(values, counts, strict=True)
+        ]
+        summary: Record = {"scores": {"before": shown[0], "after": shown[1], "n_patients": counts}}
+        if reason := self._why_untested(pair, rows):
+            return None, [], summary | {"reason": reason}
+        whole = self._scored(pair, rows, np.zeros_like(self.everyone))
+        scales = [scale_of(*each) for each in zip(pair, whole, strict=True)]
+        (change,) = _Contrasts([whole], scales, self.settings.seed).each_group(pair[0].higher_is_better)
+        return whole, scales, summary | {"overall": change}
+
+    def groups(self, pair: Measures, attribute: str) -> tuple[dict[str, Pair], list[str]]:
+        """The largest groups that can be tested on both sides, and the names of the rest."""
+        one, other = (side.groups(attribute, measure) for side, measure in zip(self.sides, pair, strict=True))
+        shared = {name: [one[name], other[name]] for name in one if name in other}
+        codes = group_codes({name: np.concatenate(both) for name, both in shared.items()}, len(self.everyone))
+        testable = {name: rows for name, rows in shared.items() if not self._why_untested(pair, rows)}
+        scored = {name: self._scored(pair, rows, codes) for name, rows in testable.items()}
+        kept = sorted(scored, key=lambda name: -min(each.size for each in scored[name]))[:MAX_GROUPS_COMPARED]
+        return {name: scored[name] for name in scored if name in kept}, [
+            name for name in one | other if name not in kept
+        ]
+
+    def _why_untested(self, pair: Measures, rows: list[np.ndarray]) -> str | None:
+        if pair[0].unit != pair[1].unit:
+            return "the units differ"
+        if len(pair[0].grids | pair[1].grids) > 1:
+            return DIFFERENT_GRIDS
+        for measure, chosen, patients in zip(pair, rows, self.patients, strict=True):
+            if reason := measure.why_undefined(chosen) or too_small(*patient_counts(measure, chosen, patients)):
+                return f"{reason} on one side or both"
+        return None
+
+    def _scored(self, pair: Measures, rows: list[np.ndarray], codes: np.ndarray) -> Pair:
+        drawn = np.concatenate([each.labelled for each in pair])
+        strata = strata_of(self.everyone[drawn], codes[drawn])
+        if (key := strata.astype(np.int8).tobytes()) not in self.resamplers:
+            self.resamplers[key] = Resampler(strata, self.settings.resamples, self.settings.seed)
+        estimators = (each.on(*chosen) for each, *chosen in zip(pair, rows, self.patients, strict=True))
+        return [self.resamplers[key].score(each) for each in estimators if not isinstance(each, str)]
 
 
-def _largest(groups: dict[str, Pair | None]) -> dict[str, Pair]:
-    testable = {name: pair for name, pair in groups.items() if pair}
-    kept = sorted(testable, key=lambda name: -min(each.size for each in testable[name]))[:MAX_GROUPS_COMPARED]
-    return {name: pair for name, pair in testable.items() if name in kept}
-
-
-def _blank_record(pair: tuple[Measure, Measure], attribute: str | None, n_paired: int) -> Record:
+def _blank_record(pair: Measures, attribute: str | None, n_paired: int) -> Record:
     return {
         "metric": pair[0].metric,
         "class_name": pair[0].class_name,
@@ -126,8 +137,8 @@ def _fairness(contrasts: "_Contrasts", names: list[str], higher_is_better: bool)
 class _Contrasts:
     """The groups' scores on both sides (`before` first) and their joint noise."""
 
-    def __init__(self, pairs: list[Pair], scores: dict[Estimator, Resampled], scales: list[Scale], seed: int) -> None:
-        listed = [(scores[pair[side]], scale) for side, scale in enumerate(scales) for pair in pairs]
+    def __init__(self, pairs: list[Pair], scales: list[Scale], seed: int) -> None:
+        listed = [(pair[side], scale) for side, scale in enumerate(scales) for pair in pairs]
         self.values = np.array([score.values[0] for score, _ in listed])
         self.before, self.after = np.split(np.eye(len(listed)), 2)
         own = np.array([max(score.variances[0], 0) for score, _ in listed])

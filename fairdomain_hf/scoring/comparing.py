@@ -2,85 +2,136 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import pandas as pd
-
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.scoring.auditing import Audit, Names, sides_of
-from fairdomain_hf.scoring.cases import prepare_cases
-from fairdomain_hf.scoring.changes import Side, changes_between
-from fairdomain_hf.scoring.measures import Classification
-from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.scoring import matching
+from fairdomain_hf.scoring.auditing import Audit, Names, load_audit
+from fairdomain_hf.scoring.changes import changes_between
+from fairdomain_hf.scoring.classes import Classification
+from fairdomain_hf.scoring.parts import Record
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.stored import FORMAT_VERSION, audit_folder, read_audit
+from fairdomain_hf.scoring.sides import Side
+from fairdomain_hf.scoring.stored import FORMAT_VERSION
 from fairdomain_hf.scoring.summaries import adjust_p_values
-from fairdomain_hf.tables.groups import columns_of, group_name, parse_names
-from fairdomain_hf.tables.rows import read_table
+from fairdomain_hf.tables.domains import find_domain
+from fairdomain_hf.tables.flags import parse_names
+from fairdomain_hf.tables.groups import columns_of
 
 Run = Audit | str | Path
+Pairs = Mapping[tuple[str, str], tuple[Side, Side]]  # by run and domain, the baseline's side first
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    runs: list[str]  # the baseline first
-    notes: list[str]
-    changes: list[Record]
+    """What `compare` returns.
 
-    def to_dict(self) -> Record:
-        """The contents of `comparison.json`."""
-        return deepcopy({"format_version": FORMAT_VERSION, **vars(self)})
+    Attributes:
+        audits: the runs by name, the baseline first.
+        settings: the baseline's, with the attributes that are compared.
+        notes: the sentences at the top of the report.
+        left_out: for each run and domain, how many cases only one side had scored.
+        sides, audited: for each run and domain, the cases that are compared, and all that were audited.
 
+    Example:
+        >>> compare("runs/erm", "runs/fia").to_dict()["changes"][0]["overall"]["verdict"]  # doctest: +SKIP
+        'better'
+    """
 
-@dataclass(frozen=True)
-class _Loaded:
-    name: str
-    cases: pd.DataFrame
+    audits: dict[str, Audit]
     settings: Settings
     notes: list[str]
+    left_out: list[Record]
+    sides: Pairs
+    audited: Pairs
+
+    @property
+    def runs(self) -> list[str]:
+        return list(self.audits)
+
+    @cached_property
+    def changes(self) -> list[Record]:
+        return self.record()["changes"]
+
+    def to_dict(self, withhold: bool = True) -> Record:
+        """The contents of `comparison.json`. With `withhold=False` it includes what would tell of a few patients."""
+        return self.record()
+
+    def record(self, sides: Pairs | None = None) -> Record:
+        """Every figure, with nothing withheld, from `sides` in place of the comparison's own if they are given."""
+        changes = []
+        for (run, domain), pair in (sides or self.sides).items():
+            if pair not in self._known:
+                self._known[pair] = changes_between(*pair, self.settings.attributes, self.settings)
+            changes += [{"run": run, "domain": domain, **each} for each in deepcopy(self._known[pair])]
+        adjust_p_values(changes)
+        parts = {"runs": self.runs, "notes": self.notes, "left_out": self.left_out}
+        return {"format_version": FORMAT_VERSION, **deepcopy(parts), "changes": changes}
+
+    @cached_property
+    def _known(self) -> dict[tuple[Side, Side], list[Record]]:
+        return {}
 
 
 def compare(
     *runs: Run | Sequence[Run] | Mapping[str, Run], attributes: Names = None, resamples: int = 1000, seed: int = 0
 ) -> Comparison:
-    """Compare each run with the first. A run is an `Audit`, an audit's folder or a training run's; a dict names them.
+    """Compare each run with the first, on the cases that both scored.
 
-    By default the attributes are those that all the audits share. Groups are cut as in the first.
+    Args:
+        runs: each an `Audit`, an audit's folder or a training run's. A dict names them.
+        attributes: by default, those that all the audits share. Groups are cut as in the first.
     """
-    named = _named(runs)
-    if len(named) < 2:
+    audits = {name: run if isinstance(run, Audit) else load_audit(run) for name, run in _named(runs).items()}
+    if len(audits) < 2:
         raise InputError("Name at least two different runs: the baseline first, then those to compare with it.")
-    baseline, *others = loaded = [_load(name, run) for name, run in named.items()]
-    shared = [name for name in baseline.settings.attributes if all(name in run.settings.attributes for run in others)]
+    (first, baseline), *others = audits.items()
+    shared = [
+        each for each in baseline.settings.attributes if all(each in run.settings.attributes for _, run in others)
+    ]
     chosen = parse_names(attributes) or shared
-    for run in loaded:
+    for name, run in audits.items():
         if absent := set(columns_of(chosen)) - set(run.cases.columns):
-            raise InputError(f"{run.name} was not audited for {min(absent)!r}. Audit it again with that attribute.")
+            raise InputError(f"{name} was not audited for {min(absent)!r}. Audit it again with that attribute.")
     settings = replace(baseline.settings, attributes=chosen, resamples=resamples, seed=seed)
-    notes = [note for note in baseline.notes if all(note in run.notes for run in others)]
-    notes += [f"{run.name}: {note}" for run in loaded for note in run.notes if note not in notes]
-    changes = []
-    before = sides_of(baseline.cases, baseline.settings)
-    for run in others:
-        _check_same_positive_class(baseline, run)
-        theirs = sides_of(run.cases, run.settings)
-        after = {group_name(name): side for name, side in theirs.items()}
-        domains = f"{baseline.name} has {', '.join(before)}, and {run.name} has {', '.join(theirs)}"
-        found = []
-        for domain in before:
-            if group_name(domain) in after:
-                sides = _paired(before[domain], after[group_name(domain)])
-                found += [
-                    {"run": run.name, "domain": domain, **each} for each in changes_between(*sides, chosen, settings)
-                ]
-        if not found:
-            raise InputError(f"There is no domain and metric in common to compare. Of domains, {domains}.")
-        if set(map(group_name, before)) != after.keys():
-            notes.append(f"Only the domains in both runs are compared: {domains}.")
-        changes += found
-    adjust_p_values(changes)
-    return Comparison(list(named), notes, changes)
+    notes = [note for note in baseline.notes if all(note in run.notes for _, run in others)]
+    notes += [f"{name}: {note}" for name, run in audits.items() for note in run.notes if note not in notes]
+    left_out, sides, audited = [], {}, {}
+    for name, run in others:
+        both = {first: baseline, name: run}
+        readings = _same_reading(both)
+        domains = _domains_in_common(both, notes)
+        for domain, pair in domains.items():
+            parts = zip(both, pair, (baseline.settings, run.settings), readings, strict=True)
+            sides[name, domain], counts, paired = matching.match([matching.Run(*each) for each in parts], settings)
+            audited[name, domain] = pair
+            left_out.append({"run": name, "domain": domain, "only_in_baseline": counts[0], "only_in_run": counts[1]})
+            where = f"On {domain}, only" if len(domains) > 1 else "Only"
+            if any(counts):
+                alone = f"{counts[0]} that {first} alone scored and {counts[1]} that {name} alone scored"
+                notes.append(f"{where} the cases that both runs scored are compared. That leaves out {alone}.")
+            if not paired:
+                notes.append(f"{first} and {name} name no cases, so they are not paired, and the intervals are wider.")
+    return Comparison(audits, settings, list(dict.fromkeys(notes)), left_out, sides, audited)
+
+
+def _domains_in_common(runs: dict[str, Audit], notes: list[str]) -> dict[str, tuple[Side, Side]]:
+    before, after = ({name: side for name, side in run.sides.items() if side.measures} for run in runs.values())
+    pairs = {name: (side, after[found]) for name, side in before.items() if (found := find_domain(name, after))}
+    for name, pair in list(pairs.items()):
+        one, other = ({(each.metric, each.class_name) for each in side.measures} for side in pair)
+        if one.isdisjoint(other):
+            del pairs[name]
+    has = ", and ".join(
+        f"{name} has {', '.join(each) or 'no labels'}" for name, each in zip(runs, (before, after), strict=True)
+    )
+    if not pairs:
+        raise InputError(f"There is no domain and metric in common to compare. Of domains, {has}.")
+    if len(pairs) < max(len(before), len(after)):
+        notes.append(f"Only the domains in both runs are compared: {has}.")
+    return pairs
 
 
 def _named(runs: Sequence[Run | Sequence[Run] | Mapping[str, Run]]) -> dict[str, Run]:
@@ -99,31 +150,18 @@ def _named(runs: Sequence[Run | Sequence[Run] | Mapping[str, Run]]) -> dict[str,
     return {"/".join(path.parts[-depth:]): run for path, run in zip(paths, listed, strict=True)}
 
 
-def _load(name: str, run: Run) -> _Loaded:
-    if isinstance(run, Audit):
-        return _Loaded(name, run.cases, run.settings, run.notes)
-    saved = read_audit(run)
-    known = {field.name for field in fields(Settings)}
-    settings = Settings(**{key: value for key, value in saved.get("settings", {}).items() if key in known})
-    cases, _ = prepare_cases(read_table(audit_folder(run) / "cases.csv"), settings, skip_missing=False)
-    return _Loaded(name, cases, settings, saved.get("notes", []))
-
-
-def _check_same_positive_class(*runs: _Loaded) -> None:
-    one, other = (Classification.of(run.cases, run.settings) for run in runs)
-    if one and other and one.columns.keys() != other.columns.keys():
-        scored = " but ".join(
-            f"{run.name} scores {', '.join(each.columns)}" for run, each in zip(runs, (one, other), strict=True)
-        )
+def _same_reading(runs: dict[str, Audit]) -> list[Classification | None]:
+    """Refuse runs whose scores mean different things."""
+    one, other = readings = [Classification.of(run.cases, run.settings) for run in runs.values()]
+    if one and other and one.columns.keys() != other.columns.keys() and not (one.multi_label and other.multi_label):
+        pairs = zip(runs, (one, other), strict=True)
+        scored = " but ".join(f"{name} scores {', '.join(each.columns)}" for name, each in pairs)
         raise InputError(f"{scored}. Audit both with the same labels and the same --positive-label.")
-
-
-def _paired(*sides: Side) -> tuple[Side, Side]:
-    """Without patient ids, cases are paired by file name, or else by position if both runs have as many."""
-    one, other = sides
-    if one.ids.isna().all() and other.ids.isna().all():
-        if all("file_name" in side.cases.columns and side.cases["file_name"].all() for side in sides):
-            one, other = (replace(side, ids=side.cases["file_name"]) for side in sides)
-        elif len(one.ids) == len(other.ids):
-            one, other = (replace(side, ids=pd.Series(range(len(side.ids)))) for side in sides)
-    return one, other
+    first, second = runs.values()
+    for name in set(first.settings.values) & set(second.settings.values):
+        if first.settings.is_higher_better(name) != second.settings.is_higher_better(name):
+            raise InputError(f"{' and '.join(runs)} differ in whether a higher {name} is better. Audit both alike.")
+    tolerances = {each for run in runs.values() for each in run.cases.get("nsd_tolerance", []) if each > 0}
+    if len(tolerances) > 1:
+        raise InputError(f"{' and '.join(runs)} differ in the surface Dice's tolerance. Give both one --nsd-tolerance.")
+    return readings

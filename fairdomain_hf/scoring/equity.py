@@ -38,3 +38,11 @@ def dispersion(groups: Sequence[float]) -> dict[str, float | None]:
         "di": float(np.abs(values - values.mean()).mean()),
         "rpg": float(np.ptp(values) / (values.max() or 1)) if values.min() >= 0 else None,
     }
+
+
+def spread(groups: Sequence[float], higher_is_better: bool) -> dict[str, float | None]:
+    """The worst and the best of some groups' scores, the gap between them, and their `dispersion`."""
+    if len(groups) < 2:
+        return dict.fromkeys(["worst", "best", "gap"]) | dispersion(groups)
+    worst, *_, best = sorted(groups, reverse=not higher_is_better)
+    return {"worst": worst, "best": best, "gap": abs(best - worst), **dispersion(groups)}

@@ -19,7 +19,6 @@ class Estimator(ABC):
 
     def __init__(self, patients: np.ndarray) -> None:
         self.patients, self.owner = np.unique(patients, return_inverse=True)
-        self.n_cases = len(patients)
         self.size = effective_patients(self.owner)
 
     @abstractmethod
@@ -35,22 +34,61 @@ class Estimator(ABC):
         return np.bincount(self.owner, values, len(self.patients))
 
 
-def effective_patients(owner: np.ndarray) -> float:
-    """Kish's effective sample size: the number of patients, less if a few of them supply most cases."""
-    return len(owner) ** 2 / float(np.square(np.bincount(owner)).sum())
+def effective_patients(owner: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """Kish's effective sample size: the number of patients, less if a few of them carry most of the weight."""
+    totals = np.bincount(owner, weights)
+    return float(totals.sum() ** 2 / np.square(totals).sum())
 
 
-class Mean(Estimator):
+class Summed(Estimator):
+    """A score that follows from weighted sums of its `moments`, which have a column per patient."""
+
+    moments: np.ndarray
+
+    @abstractmethod
+    def from_sums(self, sums: np.ndarray) -> ValuesAndVariances: ...
+
+    def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
+        return self.from_sums(self.moments @ weights)
+
+
+class Linear(Summed):
+    """Any score to first order: its value, and each case's part in its error. `variance` comes on top of theirs."""
+
+    def __init__(self, patients: np.ndarray, value: float, parts: np.ndarray, size: float, variance: float = 0) -> None:
+        super().__init__(patients)
+        self.value, self.size, self.variance = value, size, variance
+        errors = self.per_patient(parts)
+        errors -= errors.mean()
+        self.moments = np.stack([errors, errors**2, np.ones_like(errors)])
+
+    def from_sums(self, sums: np.ndarray) -> ValuesAndVariances:
+        error, squares, count = sums
+        growth = count / len(self.patients)
+        return self.value + error / growth, (squares - error**2 / count) / growth**2 + self.variance
+
+
+class Mean(Summed):
     def __init__(self, patients: np.ndarray, values: np.ndarray) -> None:
         super().__init__(patients)
         self.centre = float(np.clip(values.mean(), values.min(), values.max()))
         excess, count = self.per_patient(values - self.centre), self.per_patient()
         self.moments = np.stack([excess, count, excess**2, excess * count, count**2])
 
-    def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
-        excess, count, excess_squares, products, count_squares = self.moments @ weights
+    def from_sums(self, sums: np.ndarray) -> ValuesAndVariances:
+        excess, count, excess_squares, products, count_squares = sums
         shift = excess / count
         return self.centre + shift, (excess_squares - 2 * shift * products + shift**2 * count_squares) / count**2
+
+    @staticmethod
+    def influences(weights: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
+        """The score of weighted cases, and how fast it moves with each case's weight."""
+        mean = float(np.clip(weights @ values / weights.sum(), values.min(), values.max()))
+        return mean, (values - mean) / weights.sum()
+
+    @staticmethod
+    def effective_size(patients: np.ndarray, weights: np.ndarray, _values: np.ndarray) -> float:
+        return effective_patients(patients, weights)
 
 
 class Auc(Estimator):
@@ -58,16 +96,15 @@ class Auc(Estimator):
 
     def __init__(self, patients: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> None:
         super().__init__(patients)
+        self.cases = truth, scores
+        self.size = self.effective_size(self.owner, np.ones(len(patients)), truth, scores)
         self.classes = []
-        sizes = []
         for is_positive, score in zip(truth.T, scores.T, strict=True):
             order = np.argsort(score, kind="stable")
             positive, negative = order[is_positive[order]], order[~is_positive[order]]
             positives = _Ranked(self.owner[positive], score[positive], score[negative], len(self.patients))
             negatives = _Ranked(self.owner[negative], score[negative], score[positive], len(self.patients))
             self.classes.append((positives, negatives))
-            sizes.append(1 / effective_patients(positives.owner) + 1 / effective_patients(negatives.owner))
-        self.size = 1 / float(np.mean(sizes))
 
     def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
         total, influence = np.zeros(weights.shape[1]), np.zeros_like(weights)
@@ -82,6 +119,28 @@ class Auc(Estimator):
             influence += (positives.by_patient @ beaten - negatives.by_patient @ lost_to) / (n_positive * n_negative)
         variance = np.einsum("ij,ij,ij->j", weights, influence, influence)
         return total / len(self.classes), variance / len(self.classes) ** 2
+
+    def linear(self) -> Linear:
+        return Linear(self.patients[self.owner], *self.influences(np.ones(len(self.owner)), *self.cases), self.size)
+
+    @staticmethod
+    def influences(weights: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        total, influence = 0.0, np.zeros(len(weights))
+        for is_positive, score in zip(truth.T, scores.T, strict=True):
+            rank = np.unique(score, return_inverse=True)[1]
+            positives, negatives = (np.bincount(rank, weights * side) for side in (is_positive, ~is_positive))
+            beaten = (negatives.cumsum() - negatives / 2) / negatives.sum()
+            lost_to = 1 - (positives.cumsum() - positives / 2) / positives.sum()
+            auc = positives @ beaten / positives.sum()
+            total += auc
+            of_each = (beaten[rank] - auc) / positives.sum(), (lost_to[rank] - auc) / negatives.sum()
+            influence += np.where(is_positive, *of_each)
+        return float(np.clip(total / truth.shape[1], 0, 1)), influence / truth.shape[1]
+
+    @staticmethod
+    def effective_size(patients: np.ndarray, weights: np.ndarray, truth: np.ndarray, _scores: np.ndarray) -> float:
+        sides = (side for is_positive in truth.T for side in (is_positive, ~is_positive))
+        return truth.shape[1] / sum(1 / effective_patients(patients[side], weights[side]) for side in sides)
 
 
 class _Ranked:
@@ -105,7 +164,7 @@ class _Ranked:
         return below, running[-1]
 
 
-class CalibrationError(Estimator):
+class CalibrationError(Summed):
     """Expected calibration error over equal-width bins.
 
     Noise alone raises it, the more so in a small group. The variance therefore includes the square of the largest
@@ -119,8 +178,7 @@ class CalibrationError(Estimator):
         np.add.at(misfit, (bins, self.owner), outcomes - probabilities)
         self.moments = np.vstack([self.per_patient(), misfit, misfit**2])
 
-    def weighted(self, weights: np.ndarray) -> ValuesAndVariances:
-        sums = self.moments @ weights
+    def from_sums(self, sums: np.ndarray) -> ValuesAndVariances:
         count, misfit, squares = sums[0], sums[1 : 1 + CALIBRATION_BINS], sums[1 + CALIBRATION_BINS :]
         largest_bias = np.sqrt(2 / np.pi * squares).sum(axis=0)
         return np.abs(misfit).sum(axis=0) / count, (squares.sum(axis=0) + largest_bias**2) / count**2

@@ -13,7 +13,7 @@ from fairdomain_hf.scoring.resampling import Resampled, Scale, correlations, nor
 
 ALPHA = 0.05
 NORMAL_CRITICAL = 1.959964
-_NORMAL_AT_80_PERCENT = 0.841621
+NORMAL_AT_80_PERCENT = 0.841621
 _SMALLEST_VARIANCE = 1e-24
 
 
@@ -89,8 +89,18 @@ def gap_test(scores: Sequence[Resampled], scale: Scale, seed: int) -> GapTest:
         interval=(float(at_least * scale.span), float(max(high.max(), -low.min()) * scale.span)),
         p_value=max(tail_probability(null, largest) for null in nulls),
         surest_pair=(int(first[surest]), int(second[surest])),
-        detectable=float((critical + _NORMAL_AT_80_PERCENT) * best_contrast * scale.span),
+        detectable=float((critical + NORMAL_AT_80_PERCENT) * best_contrast * scale.span),
     )
+
+
+def verdict_of(test: GapTest, margin: float, of_every_group: bool) -> tuple[str, str | None]:
+    """The verdict, and why if it is inconclusive."""
+    low, high = test.interval
+    if low > 0:
+        return "disparity", None
+    if high >= margin:
+        return "inconclusive", "the gap may be zero or may exceed the margin"
+    return ("within_margin", None) if of_every_group else ("inconclusive", "a group could not be tested")
 
 
 def tail_probability(null: np.ndarray, statistic: float) -> float:

@@ -1,132 +1,47 @@
 """One result: a metric in one domain, split by one attribute, with its intervals, equity measures and verdict."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from fairdomain_hf.scoring.equity import SCALINGS, dispersion, equity_scaled, scale_columns
-from fairdomain_hf.scoring.estimators import CalibrationError, Estimator
-from fairdomain_hf.scoring.intervals import GapTest, gap_test, score_interval
-from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.resampling import Resampled, Scale, correlations, normal_draws, resample, strata_of
+from fairdomain_hf.scoring.adjusting import adjusted, explanations
+from fairdomain_hf.scoring.equity import SCALINGS, dispersion, equity_scaled, scale_columns, spread
+from fairdomain_hf.scoring.intervals import GapTest, gap_test, verdict_of
+from fairdomain_hf.scoring.measures import IN_OWN_UNITS, Measure
+from fairdomain_hf.scoring.parts import Part, Record, count_patients
+from fairdomain_hf.scoring.power import (
+    MIN_OF_EACH_CLASS,
+    MIN_PATIENTS_SHOWN,
+    MIN_PATIENTS_TESTED,
+    growth_to_settle,
+    rounded_up,
+)
+from fairdomain_hf.scoring.resampling import Resampled, Resampler, correlations, normal_draws, strata_of
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.tables.groups import assign_groups, band_names, edges_of
+from fairdomain_hf.scoring.sides import Groups, Side, group_codes
 
-MIN_PATIENTS_TESTED = 20
-MIN_PATIENTS_SHOWN = 5
-WITHHELD = f"withheld: under {MIN_PATIENTS_SHOWN} patients"
+__all__ = ["DIFFERENT_GRIDS", "MIN_PATIENTS_SHOWN", "MIN_PATIENTS_TESTED", "Record", "Result", "Results"]
+
 DIFFERENT_GRIDS = "distances in pixels are not comparable across image sizes"
 
-Record = dict[str, Any]
 
-
-def group_rows(cases: pd.DataFrame, attribute: str, settings: Settings) -> dict[str, np.ndarray]:
-    """Which cases lie in each group. Bands come in their own order, and other groups by name."""
-    codes, names = pd.factorize(assign_groups(cases, attribute, settings.bins), sort=True)
-    rows = {name: codes == code for code, name in enumerate(names)}
-    edges = edges_of(attribute, settings.bins)
-    return {name: rows[name] for name in band_names(edges) if name in rows} if edges else rows
-
-
-def group_codes(groups: Mapping[str, np.ndarray], n_cases: int) -> np.ndarray:
-    """A number for each case's group, 0 for unknown."""
-    return sum((code * rows for code, rows in enumerate(groups.values(), 1)), np.zeros(n_cases, dtype=int))
-
-
-def why_untested(estimator: Estimator | str) -> str | None:
-    if isinstance(estimator, str):
-        return estimator
-    return f"under {MIN_PATIENTS_TESTED} patients" if len(estimator.patients) < MIN_PATIENTS_TESTED else None
-
-
-def scale_of(measure: Measure, overall: Estimator) -> Scale:
-    return Scale.of(overall, measure.range, steady=isinstance(overall, CalibrationError))
-
-
-@dataclass(frozen=True)
-class Part:
-    """A measure on one group, or on a whole domain. `score` is a reason where there is no score."""
-
-    rows: np.ndarray
-    n_patients: int
-    score: Resampled | str
-    scale: Scale | None
-
-    @property
-    def reason(self) -> str | None:
-        return why_untested(self.score if isinstance(self.score, str) else self.score.estimator)
-
-    @property
-    def n_scored_patients(self) -> int:
-        return 0 if isinstance(self.score, str) else len(self.score.estimator.patients)
-
-    def value(self, withhold: bool) -> float | None:
-        if isinstance(self.score, str) or (withhold and self.n_scored_patients < MIN_PATIENTS_SHOWN):
-            return None
-        return float(self.score.values[0])
-
-    @cached_property
-    def interval(self) -> list[float] | None:
-        if isinstance(self.score, str) or self.scale is None or self.n_scored_patients < MIN_PATIENTS_SHOWN:
-            return None
-        return list(score_interval(self.score, self.scale))
-
-    def record(self, context: Mapping[str, np.ndarray], withhold: bool) -> Record:
-        value = self.value(withhold)
-        record = {
-            "n": int(self.rows.sum()),
-            "n_patients": self.n_patients,
-            "n_scored_patients": self.n_scored_patients,
-            "value": value,
-            "interval": self.interval,
-            "tested": self.reason is None,
-            "reason": WITHHELD if value is None and not isinstance(self.score, str) else self.reason,
-        }
-        hidden = withhold and self.n_patients < MIN_PATIENTS_SHOWN
-        if hidden:  # even "no positive case" would tell these patients' diagnosis
-            record |= {"n_scored_patients": None, "reason": WITHHELD}
-        for name, values in context.items():
-            known = values[self.rows & ~np.isnan(values)]
-            record[name] = float(known.mean()) if len(known) and not hidden else None
-        return record
-
-
-def score_parts(
-    measures: list[Measure],
-    groups: Mapping[str, np.ndarray],
-    patients: np.ndarray,
-    settings: Settings,
-    scales: Mapping[Measure, Scale | None] | None = None,
-) -> dict[Measure, dict[str, Part]]:
-    """Every measure on every group, all on the same resamples. Without `scales`, the one group is the domain."""
-    estimators = {(each, name): each.on(rows, patients) for each in measures for name, rows in groups.items()}
-    strata = strata_of(patients, group_codes(groups, len(patients)))
-    defined = [estimator for estimator in estimators.values() if not isinstance(estimator, str)]
-    scores = resample(defined, strata, settings.resamples, settings.seed)
-    n_patients = {name: len(np.unique(patients[rows])) for name, rows in groups.items()}
-    parts: dict[Measure, dict[str, Part]] = {measure: {} for measure in measures}
-    for (measure, name), estimator in estimators.items():
-        if isinstance(estimator, str):
-            parts[measure][name] = Part(groups[name], n_patients[name], estimator, None)
-        else:
-            scale = scales[measure] if scales else scale_of(measure, estimator)
-            parts[measure][name] = Part(groups[name], n_patients[name], scores[estimator], scale)
-    return parts
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
     domain: str
     attribute: str | None
-    measure: Measure
+    side: Side
     overall: Part
     groups: dict[str, Part]
+    unknown: Part | None
     settings: Settings
     non_empty: "Result | None" = None  # the same on the cases whose reference is not empty, if some are
+
+    @property
+    def measure(self) -> Measure:
+        return self.overall.measure
 
     @cached_property
     def tested(self) -> dict[str, Resampled]:
@@ -137,18 +52,37 @@ class Result:
 
     @cached_property
     def test(self) -> GapTest | None:
-        if not self.tested or self.overall.scale is None:
+        if not self.tested or self.overall.scale is None or self.measure.no_verdict:
             return None
         return gap_test(list(self.tested.values()), self.overall.scale, self.settings.seed)
 
-    def record(self, withhold: bool) -> Record:
-        """The result as `audit.json` holds it. A withheld score also takes no part in any figure made of the groups."""
-        measure = self.measure
-        overall = self.overall.record(measure.context, withhold)
-        groups = {name: part.record(measure.context, withhold) for name, part in self.groups.items()}
-        values = {name: group["value"] for name, group in groups.items() if group["value"] is not None}
-        values = {} if len(measure.grids) > 1 else values
-        record = {
+    @cached_property
+    def explanations(self) -> list[Record]:
+        """What else differs between the two groups that surely differ, and accounts for much of their gap."""
+        if self.non_empty is not None:
+            return self.non_empty.explanations
+        assert self.test and self.attribute
+        pair = [list(self.tested)[index] for index in self.test.surest_pair]
+        return explanations(self.side, self.attribute, {name: self.groups[name] for name in pair}, self.settings)
+
+    def record(self) -> Record:
+        """The result as `audit.json` holds it."""
+        record = deepcopy(self._scores)
+        if self.non_empty is None:
+            return record | deepcopy(self._verdict) | {"non_empty": None}
+        return record | deepcopy(self.non_empty._verdict) | {"non_empty": self.non_empty.record()}
+
+    @property
+    def _values(self) -> dict[str, float]:
+        values = {name: part.value for name, part in self.groups.items() if part.value is not None}
+        return {} if len(self.measure.grids) > 1 else values
+
+    @cached_property
+    def _scores(self) -> Record:
+        measure, labelled = self.measure, self.side.labelled
+        overall = self.overall.record(labelled)
+        value, interval, _, reason = (overall.pop(key) for key in ("value", "interval", "tested", "reason"))
+        return {
             "domain": self.domain,
             "metric": measure.metric,
             "class_name": measure.class_name,
@@ -156,25 +90,23 @@ class Result:
             "unit": measure.unit,
             "leaves_out_empty": measure.leaves_out_empty,
             "higher_is_better": measure.higher_is_better,
-            "n": overall["n"],
-            "n_patients": overall["n_patients"],
-            "n_scored_patients": overall["n_scored_patients"],
-            "n_unknown": overall["n"] - sum(group["n"] for group in groups.values()) if self.attribute else 0,
-            "overall": overall["value"],
-            "overall_interval": overall["interval"],
-            "overall_reason": overall["reason"] if overall["value"] is None else None,
-            **{name: overall[name] for name in measure.context},
-            **self._equity(overall["value"], values),
-            **dispersion(list(values.values())),
+            "best_at_zero": measure.best_at_zero,
+            **overall,
+            "n_unknown": int(self.unknown.rows.sum()) if self.unknown else 0,
+            "overall": value,
+            "overall_interval": interval,
+            "overall_reason": reason if value is None else None,
+            **self._equity(value, self._values),
+            **dispersion(list(self._values.values())),
+            "groups": {name: part.record(labelled) for name, part in self.groups.items()},
+            "unknown": self.unknown and self.unknown.record(labelled) | {"fares_worse": self._unknown_fares_worse},
         }
-        if self.non_empty is None:
-            return record | self._verdict(values) | {"groups": groups, "non_empty": None}
-        basis = self.non_empty.record(withhold)
-        return record | {key: basis[key] for key in basis if key not in record} | {"groups": groups, "non_empty": basis}
 
-    def _verdict(self, values: dict[str, float]) -> Record:
+    @cached_property
+    def _verdict(self) -> Record:
+        values, higher = self._values, self.measure.higher_is_better
         compared = {name: values[name] for name in self.tested} or values
-        ranked = sorted(compared, key=compared.__getitem__, reverse=not self.measure.higher_is_better)
+        ranked = self.measure.worst_first(compared)
         margin = self.settings.margin_of(self.measure.metric)
         verdict, reason = self._judge(margin)
         several = len(ranked) > 1
@@ -182,8 +114,8 @@ class Result:
         return {
             "worst_group": ranked[0] if several else None,
             "best_group": ranked[-1] if several else None,
-            "gap": abs(compared[ranked[-1]] - compared[ranked[0]]) if several else None,
-            "gap_all_groups": max(values.values()) - min(values.values()) if several else None,
+            "gap": spread(list(compared.values()), higher)["gap"],
+            "gap_all_groups": spread(list(values.values()), higher)["gap"],
             "gap_interval": list(self.test.interval) if self.test else None,
             "surest_pair": sorted(surest, key=ranked.index) if surest else None,
             "detectable_gap": self.test.detectable if self.test else None,
@@ -192,29 +124,65 @@ class Result:
             "margin": margin,
             "verdict": verdict,
             "reason": reason,
+            "patients_needed": self._patients_needed(margin) if verdict == "inconclusive" else None,
+            "adjusted": adjusted(self.side, self.attribute, self.groups, self.settings) if self.test else None,
+            "explanations": [],
         }
 
+    @property
+    def _unknown_fares_worse(self) -> bool:
+        """Whether the patients in no group lie clearly below the best group: their intervals do not meet."""
+        if not self.tested or self.unknown is None or self.unknown.interval is None:
+            return False
+        best = self.groups[self.measure.worst_first({name: self._values[name] for name in self.tested})[-1]]
+        assert best.interval and best.value is not None and self.unknown.value is not None
+        apart = self.unknown.interval[1] < best.interval[0] or best.interval[1] < self.unknown.interval[0]
+        return apart and self.measure.worst_first({"best": best.value, "unknown": self.unknown.value})[0] == "unknown"
+
     def _judge(self, margin: float) -> tuple[str | None, str | None]:
-        if self.attribute is None:
-            return None, "no attribute"
+        if self.attribute is None or self.measure.no_verdict:
+            return None, self.measure.no_verdict or "no attribute"
         if self.test is None:
             if len(self.measure.grids) > 1:
                 return "inconclusive", DIFFERENT_GRIDS
             undefined = self.overall.score if isinstance(self.overall.score, str) else None
             return "inconclusive", undefined or "fewer than two groups can be tested"
-        low, high = self.test.interval
-        if low > 0:
-            return "disparity", None
-        if high >= margin:
-            return "inconclusive", "the gap may be zero or may exceed the margin"
-        if len(self.tested) < len(self.groups):
-            return "inconclusive", "a group could not be tested"
-        return "within_margin", None
+        verdict, reason = verdict_of(self.test, margin, len(self.tested) == len(self.groups))
+        if verdict == "within_margin" and self._unknown_fares_worse:
+            return "inconclusive", "the patients in no group fare worse"
+        return verdict, reason
+
+    def _patients_needed(self, margin: float) -> int | None:
+        """How many more, in today's mix of groups, make the gap's interval too short to hold zero and the margin."""
+        scale, overall, metric = self.overall.scale, self.overall.score, self.measure.metric
+        if (
+            scale is None
+            or isinstance(overall, str)
+            or (metric in IN_OWN_UNITS and metric not in self.settings.margins)
+        ):
+            return None
+        parts = [self.groups[name] for name in self._values]
+        # A group of a few patients would set the figure alone, so it counts only if nothing else is left to settle.
+        larger = [part for part in parts if part.counts[0] >= MIN_PATIENTS_SHOWN]
+        is_short = self.test is not None and self.test.interval[1] < margin
+        parts = parts if is_short or len(larger) < 2 else larger
+        if len(parts) < 2 or (is_short and all(part.reason is None for part in parts)):
+            return None
+        position = scale.position(overall.values[:1])
+        least = (MIN_PATIENTS_TESTED, MIN_OF_EACH_CLASS, MIN_OF_EACH_CLASS)
+        growth = max(
+            1.2,
+            growth_to_settle([part.variance(position) for part in parts], margin / scale.span),
+            *(needed / count for part in parts for needed, count in zip(least, part.counts, strict=False)),
+        )
+        return rounded_up((growth - 1) * count_patients(self.side.patients, self.side.labelled))
 
     def _equity(self, overall: float | None, values: dict[str, float]) -> Record:
         reason = None
         if overall is None or not values:
             reason = "no group has a score"
+        elif self.measure.no_verdict:
+            reason = self.measure.no_verdict
         elif not self.measure.higher_is_better:
             reason = "lower is better"
         elif self.measure.range[0] < 0 or self.measure.range[1] > 1:
@@ -235,17 +203,54 @@ class Result:
         scale, overall = self.overall.scale, self.overall.score
         assert scale is not None and not isinstance(overall, str)
         scores = [score for name in names if not isinstance(score := self.groups[name].score, str)]
-        sizes = np.array([score.estimator.size for score in scores])
+        sizes = np.array([score.size for score in scores])
         position = scale.position(overall.values[:1])
-        # A small group's own spread is too uncertain to use, so it borrows the domain's.
-        variances = scale.variance_per_patient / sizes
-        for index, score in enumerate(scores):
-            if why_untested(score.estimator) is None:
-                variances[index] = scale.spread(position)[0] / scale.information(score)[0]
+        variances = np.array([self.groups[name].variance(position) for name in names])
         noise = np.sqrt(variances)[:, None] * normal_draws(correlations(scores), self.settings.seed)
         # The overall score holds the groups' own cases, so it follows their noise.
-        shares = sizes / max(sizes.sum(), overall.estimator.size)
-        rest = np.sqrt(max(1 - shares.sum(), 0) * scale.variance_per_patient / overall.estimator.size)
+        shares = sizes / max(sizes.sum(), overall.size)
+        rest = np.sqrt(max(1 - shares.sum(), 0) * scale.variance_per_patient / overall.size)
         shift = shares @ noise + rest * np.random.default_rng([self.settings.seed, 1]).standard_normal(noise.shape[1])
         groups = scale.low + scale.span * (position + noise - shift).clip(0, 1)
         return float(scale_columns(overall.values[:1], groups, self.settings.scaling).mean())
+
+
+@dataclass
+class Results:
+    """Scores measures by group. What was scored once, on the same groups, is not scored again."""
+
+    settings: Settings
+    _known: dict[tuple[object, ...], Result] = field(default_factory=dict)
+    _overall: dict[Measure, Part] = field(default_factory=dict)
+
+    def of(self, domain: str, side: Side, measures: list[Measure]) -> list[Result]:
+        by_attribute = [list(self._by(domain, side, measures, name)) for name in self.settings.attributes or [None]]
+        return [result for results in zip(*by_attribute, strict=True) for result in results]
+
+    def _by(self, domain: str, side: Side, measures: list[Measure], attribute: str | None) -> Iterator[Result]:
+        resamplers: dict[object, Resampler] = {}
+
+        def part(measure: Measure, rows: np.ndarray, groups: Groups, whole: Part | None = None) -> Part:
+            drawn = measure.labelled
+            if (key := _content({**groups, "": drawn})) not in resamplers:
+                strata = strata_of(side.patients[drawn], group_codes(groups, len(drawn))[drawn])
+                resamplers[key] = Resampler(strata, self.settings.resamples, self.settings.seed)
+            return Part.of(measure, rows, side.patients, resamplers[key], whole and whole.scale)
+
+        def result(measure: Measure, non_empty: Result | None = None) -> Result:
+            groups = side.groups(attribute, measure)
+            if (key := (measure, attribute, non_empty, _content(groups))) not in self._known:
+                if measure not in self._overall:
+                    self._overall[measure] = part(measure, np.ones(len(side.cases), dtype=bool), {})
+                whole, rest = self._overall[measure], group_codes(groups, len(side.cases)) == 0
+                parts = {name: part(measure, rows, groups, whole) for name, rows in groups.items()}
+                unknown = part(measure, rest, groups, whole) if attribute and rest.any() else None
+                self._known[key] = Result(domain, attribute, side, whole, parts, unknown, self.settings, non_empty)
+            return self._known[key]
+
+        for measure in measures:
+            yield result(measure, None if measure.tested is measure else result(measure.tested))
+
+
+def _content(groups: Groups) -> tuple[object, ...]:
+    return tuple((name, np.packbits(rows).tobytes()) for name, rows in groups.items())

@@ -1,12 +1,13 @@
 """Read a saved audit."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import read_stored
 
 FORMAT_VERSION = 1
+SAMPLED_FORMAT = 2  # of an audit with `label_chance`, whose cases a reader of format 1 would not weight
 
 
 def audit_folder(path: str | Path) -> Path:
@@ -20,15 +21,4 @@ def audit_folder(path: str | Path) -> Path:
 
 def read_audit(path: str | Path) -> dict[str, Any]:
     """The contents of `audit.json`, refusing a format that this version cannot know."""
-    file = audit_folder(path) / "audit.json"
-    try:
-        saved = json.loads(file.read_bytes())
-        is_newer = saved["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged or is not an audit. Run the audit again.") from None
-    if is_newer:
-        raise InputError(
-            f"{file} has format {saved['format_version']}, and this version reads up to format {FORMAT_VERSION}. "
-            "Upgrade fairdomain-hf."
-        )
-    return saved
+    return read_stored(audit_folder(path) / "audit.json", SAMPLED_FORMAT)

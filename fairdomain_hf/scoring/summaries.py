@@ -1,13 +1,13 @@
-"""Figures made of several results: means over classes, attributes pooled, parity differences and the headline."""
+"""Figures made of several results: means over classes, attributes pooled and parity differences."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from fairdomain_hf.scoring.equity import dispersion, equity_scaled
-from fairdomain_hf.scoring.intervals import ALPHA, holm
-from fairdomain_hf.scoring.results import Record
-from fairdomain_hf.tables.groups import INTERSECTION
+from fairdomain_hf.scoring.equity import dispersion, equity_scaled, spread
+from fairdomain_hf.scoring.intervals import holm
+from fairdomain_hf.scoring.parts import Record
+from fairdomain_hf.tables.flags import INTERSECTION
 
 
 def summarise(results: list[Record], scaling: str) -> list[Record]:
@@ -21,23 +21,6 @@ def adjust_p_values(records: Iterable[Record]) -> None:
         record["p_adjusted"] = adjusted
         if record.get("non_empty"):
             record["non_empty"]["p_adjusted"] = adjusted
-
-
-def headline(results: list[Record]) -> Record:
-    """The whole report's verdict. A disparity counts here only if it survives the correction for all its tests."""
-    verdicts = Counter(result["verdict"] for result in results if result["verdict"])
-    adjusted = [result["p_adjusted"] for result in results if result["p_adjusted"] is not None]
-    confirmed = sum(p_value < ALPHA for p_value in adjusted)
-    verdict = "disparity" if confirmed else "within_margin" if set(verdicts) == {"within_margin"} else "inconclusive"
-    return {
-        "verdict": verdict if verdicts else None,
-        "n_comparisons": verdicts.total(),
-        "n_tests": len(adjusted),
-        "n_disparities": confirmed,
-        "n_before_correction": verdicts["disparity"],
-        "n_within_margin": verdicts["within_margin"],
-        "p_adjusted": min(adjusted, default=None),
-    }
 
 
 def group_by(records: Iterable[Record], *keys: str) -> Iterator[tuple[Record, list[Record]]]:
@@ -77,7 +60,7 @@ def _pooled(results: list[Record], scaling: str) -> Iterator[Record]:
             for name, group in each["groups"].items()
             if name not in each["equity_leaves_out"]
         }
-        if len(members) < 2 or not values:
+        if len(members) < 2 or not values or members[0].get("best_at_zero"):
             continue
         overall, scaled = members[0]["overall"], mean_of_all(each["equity_scaled"] for each in members)
         fairvlm = None if scaled is None else equity_scaled(overall, list(values.values()), "fairvlm")
@@ -103,6 +86,6 @@ def _parity(results: list[Record]) -> Iterator[Record]:
         yield {
             "kind": "parity",
             **shared,
-            "demographic_parity_difference": max(selected) - min(selected) if len(selected) > 1 else None,
+            "demographic_parity_difference": spread(selected, True)["gap"],
             "equalised_odds_difference": None if None in gaps else max(gaps),
         }

@@ -31,7 +31,7 @@ def measured(means, n=100, spread=0.03, seed=0):
 
 
 def report(frame, attributes="race", **options):
-    return fairdomain_hf.audit(frame, attributes, **{"resamples": 200} | options).to_dict()
+    return fairdomain_hf.audit(frame, attributes, **{"resamples": 200} | options).to_dict(withhold=False)
 
 
 def pick(records, **wanted):

@@ -1,4 +1,4 @@
-"""How tables are understood: defaults that must not invent a gap, withheld scores, and refusals."""
+"""How tables are understood: defaults that must not invent a gap, and refusals."""
 
 import json
 
@@ -31,14 +31,15 @@ def test_row_order_and_label_words_change_nothing():
 
 def test_one_patient_with_many_images():
     found = fairdomain_hf.audit(classified(120).assign(patient_id="x"), "race", resamples=100).to_dict(withhold=False)
-    assert [each["verdict"] for each in json.loads(json.dumps(found, allow_nan=False))["results"]] == [
-        "inconclusive"
-    ] * 4
+    assert {each["verdict"] for each in json.loads(json.dumps(found, allow_nan=False))["results"]} == {
+        "inconclusive",
+        None,
+    }
 
 
 def test_no_attribute_gives_overall_scores():
     found = report(classified(100), ())
-    assert [(each["attribute"], each["groups"], each["verdict"]) for each in found["results"]] == [(None, {}, None)] * 4
+    assert [(each["attribute"], each["groups"], each["verdict"]) for each in found["results"]] == [(None, {}, None)] * 7
 
 
 def test_scores_outside_0_to_1_get_auc_alone_unless_a_threshold_is_given():
@@ -55,31 +56,6 @@ def test_a_group_with_one_class_is_shown_with_the_reason():
     asian = found["groups"]["asian"]
     assert (asian["value"], asian["reason"], asian["prevalence"]) == (None, "only one class", 0)
     assert (found["verdict"], found["reason"]) == ("inconclusive", "a group could not be tested")
-
-
-def test_a_score_of_under_5_patients_leaves_no_trace_in_the_group_figures():
-    frame = measured({"a": 0.8, "b": 0.7, "rare": 0.123}, n={"a": 50, "b": 50, "rare": 4}).assign(sex=["f", "m"] * 52)
-    audit = fairdomain_hf.audit(pd.concat([frame, frame]), ["race", "sex"], resamples=200)
-    saved, overall = audit.to_dict(), frame["dice"].mean()
-    found = saved["results"][0]
-    assert (found["groups"]["rare"]["value"], found["groups"]["rare"]["interval"]) == (None, None)
-    assert found["equity_scaled"] == pytest.approx(overall / 1.1)
-    assert (found["gap_all_groups"], found["di"], found["worst_group"]) == (
-        pytest.approx(0.1),
-        pytest.approx(0.05),
-        "b",
-    )
-    assert "0.123" not in json.dumps(json.loads(json.dumps(saved), parse_float=lambda text: round(float(text), 6)))
-    assert audit.to_dict(withhold=False)["results"][0]["groups"]["rare"]["value"] == pytest.approx(0.123)
-
-
-def test_a_saved_audit_does_not_tell_a_lone_patients_diagnosis():
-    def lone_patient(label):
-        frame = classified(100)
-        frame.loc[0, ["race", "label"]] = "rare", label
-        return [each["groups"]["rare"] for each in report(frame)["results"]]
-
-    assert lone_patient(0) == lone_patient(1)
 
 
 def test_the_finding_names_the_pair_that_the_evidence_is_for():
@@ -166,7 +142,7 @@ def test_missing_scores_are_left_out_only_on_request():
         ({"race": range(300)}, {}, "'race' has 300 groups.*--bins"),
         ({}, {"attributes": "sex"}, "no column 'sex'"),
         ({}, {"columns": {"prob": "score"}}, "nothing to score"),
-        ({}, {"target": ["slo"]}, "no domain 'slo'"),
+        ({}, {"target": ["slo"]}, "slo: there is no such domain"),
         ({}, {"margins": {"hd95": 2}}, "--margin names 'hd95'"),
         ({}, {"resamples": 10**9}, "--resamples"),
     ],

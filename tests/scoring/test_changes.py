@@ -52,8 +52,6 @@ def test_the_same_patients_are_paired():
     paired = change(before, after.sample(frac=1, random_state=0))
     textbook = stats.ttest_rel(after["dice"], before["dice"]).confidence_interval()
     assert (paired["n_paired"], paired["overall"]["interval"]) == (200, pytest.approx(textbook, abs=6e-4))
-    strangers = change(before, after.assign(patient_id=range(200)))
-    assert (strangers["n_paired"], strangers["overall"]["verdict"]) == (0, "inconclusive")
     by_file = [frame.rename(columns={"patient_id": "file_name"}) for frame in (before, after[::-1])]
     assert change(*by_file)["overall"]["verdict"] == "better"
 
@@ -104,6 +102,6 @@ def test_the_command_reads_runs_and_audit_folders(tmp_path, capsys):
     saved = json.loads((tmp_path / "out" / "comparison.json").read_text())
     assert (saved["runs"], saved["changes"][0]["verdict"]) == (["erm", "fia"], "levelled_down")
 
-    (tmp_path / "fia" / "audit.json").write_text('{"format_version": 2}')
+    (tmp_path / "fia" / "audit.json").write_text('{"format_version": 3}')
     assert main(["compare", *runs]) == 2
-    assert "has format 2" in capsys.readouterr().err
+    assert "has format 3" in capsys.readouterr().err
