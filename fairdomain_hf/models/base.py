@@ -15,7 +15,7 @@ from fairdomain_hf.images import IGNORE  # noqa: F401
 from fairdomain_hf.models.class_layers import refit, unnamed
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.dafn import DAFN, Moments
-from fairdomain_hf.models.encoders import read_backbone_config
+from fairdomain_hf.models.encoders import note_dropped_head
 from fairdomain_hf.models.fia import FairIdentityAttention, withhold
 from fairdomain_hf.models.hub.stored import StoredModel
 from fairdomain_hf.models.layers import keep_narrow_shortcuts_channels_first
@@ -32,6 +32,7 @@ class FairModel(StoredModel):
         task: segmentation, classification or multi-label.
         prompted: whether the model reads text.
         has_features: whether its outputs have `feature_maps` and `pooled`.
+        own_processor: the processor that a trainer gave it, which `present` then gives too.
         lora_rank: the rank that `add_lora` gave it, if any.
         default_lora_rank: the rank at which a pretrained encoder is trained by default; 0 trains all its weights.
         updates_dafn: whether each pass in training mode moves DAFN's statistics, as it does batch norm's. Our trainers
@@ -48,6 +49,7 @@ class FairModel(StoredModel):
     updates_dafn = True
     has_features = True
     lacking_features: ClassVar[str] = "Name its encoder after --backbone."
+    own_processor: Any = None
     lora_rank: int | None = None
 
     encoder: Any
@@ -63,11 +65,7 @@ class FairModel(StoredModel):
         config = copy.deepcopy(pretrained.config)
         model = cls(cls.config_class(backbone_config=config, pretrained_backbone=True, **settings))
         model.start_from(pretrained)
-        if any("For" in name for name in read_backbone_config(backbone).architectures or []):
-            logger.warning(
-                "Only the encoder of %s is used: its trained head is dropped. To keep that, name it after --model.",
-                backbone,
-            )
+        note_dropped_head(backbone)
         return model
 
     @classmethod

@@ -15,8 +15,10 @@ def unnamed(classes: Sequence[str]) -> bool:
 
 
 def class_layer(head: nn.Module, logits: int) -> nn.Linear | nn.Conv2d | None:
-    layers = [part for part in head.modules() if isinstance(part, nn.Linear | nn.Conv2d)]
-    return next((layer for layer in reversed(layers) if len(layer.weight) == logits), None)
+    """The last layer of that width. One that is called a classifier goes first, wherever it was made."""
+    layers = {name: part for name, part in head.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)}
+    fitting = [name for name, layer in layers.items() if len(layer.weight) == logits]
+    return layers[([name for name in fitting if "classifier" in name] or fitting)[-1]] if fitting else None
 
 
 @torch.no_grad()

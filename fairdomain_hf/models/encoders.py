@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from logging import getLogger
 from operator import attrgetter
 from typing import Any
 
@@ -34,6 +35,14 @@ def read_backbone_config(backbone: str, role: str = "backbone") -> PreTrainedCon
     # The backbone's own classes are of no use here, and ImageNet's thousand would fill config.json.
     config.num_labels = 2
     return config
+
+
+def note_dropped_head(backbone: str) -> None:
+    if any("For" in name for name in PreTrainedConfig.get_config_dict(backbone)[0].get("architectures") or []):
+        getLogger(__name__).warning(
+            "Only the encoder of %s is used: its trained head is dropped. To keep that, name it after --model.",
+            backbone,
+        )
 
 
 @contextmanager

@@ -59,7 +59,8 @@ def present(
     if classes is not None:
         presented = presented.with_classes(classes, task_named(task) if task else None)
     if processor is None:
-        processor = _saved_processor(source) or _usual_processor(presented, source, training)
+        processor = presented.own_processor or _saved_processor(source, presented)
+        processor = processor or _usual_processor(presented, source, training)
     return presented, _fitted(processor, presented, training, image_size)
 
 
@@ -167,11 +168,12 @@ def _presented(model: Any) -> FairModel:
     )
 
 
-def _saved_processor(source: str | None) -> Any:
+def _saved_processor(source: str | None, model: FairModel) -> Any:
     if not source:
         return None
+    place = model.card_source[1] if model.card_source else {}
     try:
-        settings = ImageProcessingMixin.get_image_processor_dict(source)[0]
+        settings = ImageProcessingMixin.get_image_processor_dict(source, **place)[0]
     except OSError as error:
         if (Path(source) / "preprocessor_config.json").exists():
             raise InputError(f"Cannot read the processor of {source}: {error}") from None
@@ -185,7 +187,7 @@ def _usual_processor(model: FairModel, source: str | None, training: bool) -> An
     """For a model that was saved without one. What its weights were trained on cannot be guessed."""
     config = model.config
     if isinstance(model, WrappedModel):
-        return model.own_processor()
+        return model.usual_processor()
     if (source and not training) or model.prompted:
         raise InputError(
             f"{source or 'This model'} has no preprocessor_config.json, so nothing says how to prepare its images. "
@@ -214,8 +216,8 @@ def _fitted(processor: Any, model: FairModel, training: bool, image_size: int | 
         processor = processor.for_training() if training else processor
     if image_size and image_size != processor.image_size:
         processor = processor.replace(image_size=image_size)
-    groups = model.config.attribute_groups
-    if groups and not processor.attribute_groups:
+    groups = processor.attribute_groups | model.config.attribute_groups
+    if groups != processor.attribute_groups:
         processor = processor.replace(attribute_groups=groups)
     if isinstance(model, ForeignModel):
         model.config.image_size = processor.image_size

@@ -45,6 +45,9 @@ def add_peft(model: Any, peft_config: Any) -> None:
         raise InputError("An adapter cannot be merged into weights that two layers share. Leave those layers out.")
     if any(type(layer).merge is BaseTunerLayer.merge for layer in layers):
         raise InputError(f"The adapters of {type(config).__name__} cannot be merged into a model. Use LoRA.")
+    for layer in layers:  # MobileNet reads these off its convolutions
+        for name in {"stride", "kernel_size", "dilation"} & vars(layer.get_base_layer()).keys():
+            vars(layer).setdefault(name, getattr(layer.get_base_layer(), name))
     adapted = set(root.parameters())
     for weights in set(model.encoder.parameters()) - adapted:
         weights.requires_grad_(False)

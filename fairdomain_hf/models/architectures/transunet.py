@@ -12,6 +12,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.architectures.transunet_encoder import TransUNetEncoder, bit_config, load_cnn, load_vit
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
+from fairdomain_hf.models.encoders import note_dropped_head
 from fairdomain_hf.models.layers import conv_block
 from fairdomain_hf.models.tasks import SEGMENTATION
 
@@ -124,6 +125,7 @@ class TransUNet(FairModel):
             if model.config.hybrid and own_cnn is None:  # its projection was trained on pixels, not on a CNN's features
                 vit.embeddings.patch_embeddings = model.encoder.backbone.embeddings.patch_embeddings
             model.encoder.backbone.load_state_dict(vit.state_dict())
+            note_dropped_head(str(backbone))
         return model
 
     def encode(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> list[Tensor]:

@@ -99,11 +99,12 @@ class StockModel(ForeignModel):
     @property
     def encoder(self) -> Any:  # type: ignore[override]
         network = self.network
-        return getattr(network, "backbone", network) if network.base_model is network else network.base_model
+        return next(network.children()) if network.base_model is network else network.base_model
 
     def heads(self) -> list[nn.Module]:
-        logits, parts = self.network.config.num_labels, self.network.children()
-        return [part for part in parts if part is not self.encoder and class_layer(part, logits)]
+        named = [part for name, part in self.network.named_children() if "head" in name or "classifier" in name]
+        others = [part for part in self.network.children() if part is not self.encoder]
+        return [part for part in named or others[-1:] if class_layer(part, self._logit_count())]
 
     def tap_features(self, change: Callable[[Any], Any]) -> RemovableHandle | None:
         auxiliary = getattr(self.network, "auxiliary_head", None)

@@ -62,7 +62,7 @@ class WrappedModel(ForeignModel):
     def encoder(self) -> Any:  # type: ignore[override]
         return self.network
 
-    def own_processor(self) -> FairProcessor:
+    def usual_processor(self) -> FairProcessor:
         config = self.config
         return FairProcessor(config.image_size, attribute_groups=config.attribute_groups, **config.processing)
 
@@ -162,7 +162,7 @@ def wrap(
         processing={name: np.broadcast_to(level, 3).tolist() for name, level in levels.items()} | {"pad": pad},
     )
     model = WrappedModel(config, module)
-    model.own_processor()
+    model.usual_processor()
     with model.on_trial() as blank:
         shape, own = model(blank, full_size=False).logits.shape, model.logits_of(blank).shape
         if shape[1:2] != (len(names),) or len(shape) != 2 + 2 * kind.has_masks:

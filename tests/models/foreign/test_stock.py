@@ -162,6 +162,11 @@ def test_classes_that_the_head_knew_keep_their_logits(family, caplog):
     assert after.shape[1] == 4 and "new head for: vessel, lesion" in caplog.text
 
 
+def test_the_class_layer_is_told_from_a_hidden_one_as_wide():
+    model, _ = present(stock_model("upernet", list("abcdefgh")), stock_processor(), training=True, classes=["x", "y"])
+    assert model(PIXELS).logits.shape == (2, 2, 64, 64)
+
+
 def test_unnamed_classes_are_only_renamed():
     network = stock_model("resnet", ["LABEL_0", "LABEL_1"])
     before = network(PIXELS).logits
