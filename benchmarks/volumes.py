@@ -1,7 +1,8 @@
 """Scoring volumes beside MONAI, mikan-rs and surface-distance: CPU time on simulated organs, agreement on real ones.
 
 pip install mikan-rs surface-distance
-OMP_NUM_THREADS=1 RAYON_NUM_THREADS=1 python benchmarks/volumes.py --data FOLDER --output benchmarks/results/volumes.json
+export OMP_NUM_THREADS=1 RAYON_NUM_THREADS=1
+python benchmarks/volumes.py --data FOLDER --output benchmarks/results/volumes.json
 
 FOLDER holds hippocampus_3d/masks and spinal_cord_3d/masks. Without --data, only the times are measured.
 """
@@ -153,6 +154,7 @@ def main() -> None:
     report = {
         "liver-sized, 3 mm off": race(simulated(centre, (32, 90, 75), (1, 2, 1))),
         "liver-sized, 15 mm off": race(simulated(centre, (32, 90, 75), (4, 12, 8))),
+        "liver-sized, 60 mm off": race(simulated(centre, (32, 90, 75), (16, 48, 32))),
         "kidney-sized, 3 mm off": race(simulated(centre, (20, 36, 30), (1, 2, 1))),
         "many organs": many_organs(),
     }

@@ -17,6 +17,7 @@ _QUANTILE = 0.95
 _ROUNDS = (1, 7, 27, 64, 128)
 _LOOKUPS_AT_ONCE = 1 << 17
 _WORTH_A_THREAD = 1 << 20
+_WORTH_BOUNDING = 1000
 
 
 def side_by_side(first: Callable[[], First], second: Callable[[], Second], worth_it: bool) -> tuple[First, Second]:
@@ -105,7 +106,8 @@ def _directed(
             if not len(left) or (sum(map(len, found)) > math.ceil(rank) and np.float32(reaches[count]) > limit):
                 break
         else:
-            found.append(_far_distances(start.millimetres(left, spacing), end, index, spacing))
+            points, others = start.millimetres(left, spacing), end.millimetres(end.points[end.part(index)], spacing)
+            found.append(_far_distances(points, others, rank - sum(map(len, found)), tolerance, reaches[-1]))
         distances = np.concatenate(found)
         below, above = np.partition(distances, ranks := [math.floor(rank), math.ceil(rank)])[ranks]
         within = np.count_nonzero(distances.astype(np.float32) <= limit)
@@ -124,11 +126,27 @@ def _first_hits(targets: np.ndarray, points: np.ndarray, jumps: np.ndarray, inde
     return np.where(first, len(jumps) - first, -1)
 
 
-def _far_distances(points: np.ndarray, end: _Border, index: int, spacing: tuple[float, ...]) -> np.ndarray:
+def _far_distances(points: np.ndarray, others: np.ndarray, rank: float, tolerance: float, cell: float) -> np.ndarray:
+    """Each point's distance to the nearest of `others`: exact round `rank` and `tolerance`, else on their right side.
+
+    One point of each cell is measured first. Another's distance differs from that by no more than they lie apart.
+    """
     from scipy.spatial import KDTree  # slow to import, and good predictions never need it
 
-    tree = KDTree(end.millimetres(end.points[end.part(index)], spacing), 32, compact_nodes=False, balanced_tree=False)
-    return tree.query(points)[0]
+    tree = KDTree(others, 32, compact_nodes=False, balanced_tree=False)
+    if len(points) < _WORTH_BOUNDING:
+        return tree.query(points)[0]
+    cells = (points / cell).astype(np.intp)
+    keys = np.ravel_multi_index(tuple(cells.T), cells.max(axis=0) + 1)
+    _, firsts, cell_of = np.unique(keys, return_index=True, return_inverse=True)
+    distances = tree.query(points[firsts])[0][cell_of]
+    doubt = np.linalg.norm(points - points[firsts][cell_of], axis=1) + 1e-3 * cell
+    least, most = distances - doubt, distances + doubt
+    low, high = max(math.floor(rank), 0), max(math.ceil(rank), 0)
+    unsure = (most >= np.partition(least, low)[low]) & (least <= np.partition(most, high)[high])
+    unsure |= (least <= tolerance) & (most >= tolerance)
+    distances[unsure] = tree.query(points[unsure])[0]
+    return distances
 
 
 @lru_cache(maxsize=64)

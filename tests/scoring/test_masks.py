@@ -35,7 +35,7 @@ def by_monai(reference, prediction, spacing, tolerance):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("shape", [(40, 50), (9, 24, 20)])
+@pytest.mark.parametrize("shape", [(40, 50), (9, 24, 20), (30, 60, 50)])
 def test_random_masks_score_as_in_monai(shape):
     rng = np.random.default_rng(0)
     for _ in range(15):
