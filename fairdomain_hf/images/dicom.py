@@ -10,6 +10,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import grey
 from fairdomain_hf.images.decoding import check_shape, optional_module, reading
 from fairdomain_hf.images.geometry import LPS_TO_RAS, Geometry, check_voxels, lengths, radiological_view
+from fairdomain_hf.images.runs import values_in
 
 _PREAMBLE = 128
 # With no preamble, a file starts at one of the first elements of group 2 or group 8.
@@ -23,9 +24,9 @@ _registering = threading.Lock()
 def is_dicom(path: Path) -> bool:
     """By content too, since archives export DICOM files with no suffix, and old ones with no preamble."""
     with path.open("rb") as file:
-        start = file.read(_PREAMBLE + 4)
+        start = file.read(1024)
     bare = start[:2] in _FIRST_TAGS and start[3:4] == b"\0" and b"1.2.840.10008." in start
-    return start[_PREAMBLE:] == b"DICM" or bare or path.suffix.lower() == ".dcm"
+    return start[_PREAMBLE : _PREAMBLE + 4] == b"DICM" or bare or path.suffix.lower() == ".dcm"
 
 
 def open_image(path: Path) -> Any:
@@ -77,8 +78,11 @@ def label_values(dicom: Any) -> np.ndarray:
     """A mask's values. Its rescale counts only where it undoes a scale, since many are copied from the image."""
     _lift(dicom, _FRAME_GREY_LEVELS)
     stored = _stored(dicom)
-    rescaled = _modality_values(stored, dicom)
-    return rescaled if rescaled.min() > -0.5 and 0.5 < rescaled.max() + (stored.min() > 0) < stored.max() else stored
+    levels = np.array(values_in(stored))
+    rescaled = _modality_values(levels, dicom)
+    labels = np.rint(rescaled)
+    are_labels = np.allclose(rescaled, labels, atol=0.01) and labels.min() >= 0 and len(set(labels)) == len(levels)
+    return labels[np.searchsorted(levels, stored)] if are_labels and labels.max() < levels.max() else stored
 
 
 def displayed(dicom: Any, scaling: str) -> np.ndarray:
@@ -90,10 +94,10 @@ def displayed(dicom: Any, scaling: str) -> np.ndarray:
         return grey.picture_to_8_bits(colours, scaling)
     if not as_format_1:
         _lift(dicom, _FRAME_GREY_LEVELS)
-    padding = None if as_format_1 or values.dtype == np.uint8 or values.ndim == 3 else _padding(values, dicom)
     if values.dtype == np.uint8 or values.ndim == 3:
-        picture = grey.picture_to_8_bits(values, scaling)
+        padding, picture = None, grey.picture_to_8_bits(values, scaling)
     else:
+        padding = None if as_format_1 else _padding(values, dicom)
         picture = _grey_levels(values, padding, dicom, scaling)
     if dicom.PhotometricInterpretation == "MONOCHROME1" or (not as_format_1 and _is_inverted(dicom)):
         picture = 255 - picture

@@ -143,7 +143,7 @@ def lay(stored: np.ndarray, own: Geometry, onto: Geometry) -> np.ndarray:
         )
     if any(not np.array_equal(readings[0], other) for other in readings[1:]):
         unplaced = next((each for each in (own, onto) if each.has_voxels and not each.is_placed), None)
-        cause = f"{unplaced.path} has only a placeholder affine" if unplaced else "their affines lack an origin"
+        cause = f"{unplaced.path} has only a placeholder affine" if unplaced else "an affine lacks its origin"
         raise InputError(
             f"{own.path} can lie on {onto.path} in more than one orientation, because {cause}. "
             "Save both with the scan's own affine, or in one format."
@@ -172,14 +172,19 @@ def _readings(stored: np.ndarray, own: Geometry, onto: Geometry) -> list[np.ndar
     voxels = own if own.has_voxels else onto
     if voxels.is_volume:  # The slices of a DICOM series have no stored order to follow.
         return [*by_index, *(reading[::-1] for reading in by_index)]
-    if voxels.affine is None or not np.allclose(voxels.affine, np.eye(4)):
+    if not _is_bare(voxels) or (voxels is onto and onto.is_placed):
         return [own.shown(stored)]
-    # nibabel's identity comes with arrays whose first axis runs across, as NIfTI means it, and with plain NumPy ones.
+    # Such an affine comes with arrays whose first axis runs across, as NIfTI means it, and with plain NumPy ones.
     planes = [stored.squeeze(), stored.squeeze().T]
-    if own.has_voxels:
-        return planes[::-1]
+    if voxels is own:
+        return [*planes, own.shown(stored)] if own.is_placed else planes
     fitting = [plane for plane in planes if plane.shape == tuple(side for side in onto.sides if side > 1)]
     return [own.shown(stored), *(onto.shown(plane.reshape(onto.sides)) for plane in fitting)]
+
+
+def _is_bare(geometry: Geometry) -> bool:
+    """Whether the affine holds the steps and nothing else, as one that is typed for nibabel does."""
+    return geometry.affine is not None and np.allclose(geometry.affine, np.diag([*lengths(geometry.affine), 1]))
 
 
 def _turn_by_direction(own: Geometry, onto: Geometry) -> Turn | None:

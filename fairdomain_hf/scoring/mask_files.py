@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,8 +28,8 @@ MASK_COLUMNS = ["mask_file_name", "prediction_file_name"]
 # Where a row's image is, if not at its file_name.
 IMAGE_COLUMN = "image_beside_mask"
 _SCORES = ("dice", "iou", "hd95", "nsd", "volume_error")
-# References that were read to learn their coding are kept as runs, which are tiny, up to this many bytes.
-_KEPT_BYTES = 32 << 20
+# References that were read to learn their coding are kept as runs, which are tiny, up to this many bytes in all.
+_KEPT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -126,14 +127,17 @@ class _References:
         self._kept: dict[Path, tuple[Runs, Geometry]] = {}
 
     def coding(self, frame: pd.DataFrame, paths: Sequence[Path | None]) -> MaskCoding:
-        survey, room = MaskSurvey(), _KEPT_BYTES
-        for row, path in zip(frame.index, paths, strict=True):
-            if path is not None and path not in self._kept:
-                with _at_row(frame, row):
-                    mask, runs = self.open(path)
-                survey.add(mask.values, path, runs.distinct())
-                if (room := room - runs.nbytes) > 0:
-                    self._kept[path] = runs, mask.geometry
+        survey, rows = MaskSurvey(), {path: row for row, path in zip(frame.index, paths, strict=True) if path}
+
+        def look_at(path: Path) -> None:
+            with _at_row(frame, rows[path]):
+                mask, runs = self.open(path)
+            survey.add(mask.values, path, runs.distinct())
+            if runs.nbytes * len(rows) <= _KEPT_BYTES:
+                self._kept[path] = runs, mask.geometry
+
+        with ThreadPoolExecutor(2) as pool:
+            list((pool.map if all(map(has_voxels, rows)) else map)(look_at, rows))
         return survey.coding(f"{locate(frame)}: the reference masks")
 
     def open(self, path: Path) -> tuple[StoredMask, Runs]:

@@ -164,17 +164,22 @@ def cup_to_disc_ratio(mask: np.ndarray, class_names: Sequence[str]) -> float | N
     disc = cup | (mask == names.index("rim"))
     if not disc.any():
         return math.nan
-    box = _box(disc)
-    disc = _largest_piece(disc[box])
-    cup = _largest_piece(cup[box] & disc)
-    return np.count_nonzero(cup.any(axis=1)) / np.count_nonzero(disc.any(axis=1))
+    disc = _largest_piece(disc)
+    return np.count_nonzero(_largest_piece(cup & disc).any(axis=1)) / np.count_nonzero(disc.any(axis=1))
 
 
 def _largest_piece(mask: np.ndarray) -> np.ndarray:
+    padded = np.zeros((len(mask), mask.shape[1] + 2), dtype=bool)
+    padded[:, 1:-1] = mask
+    starts, lengths = shared_runs(padded.ravel())
+    starts, ends = starts[1::2], (starts + lengths)[1::2]
+    # Most are plainly one piece: a run in each row, which touches the run above it.
+    if (starts[1:] - padded.shape[1] <= ends[:-1]).all() and (ends[1:] - padded.shape[1] >= starts[:-1]).all():
+        return mask
     from scipy.ndimage import label  # slow to import, and tables of scores never need it
 
-    pieces, count = label(mask, np.ones((3, 3)))
-    return mask if count < 2 else pieces == 1 + np.bincount(pieces[mask])[1:].argmax()
+    pieces = label(mask, np.ones((3, 3)))[0]
+    return pieces == 1 + np.bincount(pieces[mask])[1:].argmax()
 
 
 def _cup_to_disc_error(reference: np.ndarray, prediction: np.ndarray, class_names: Sequence[str]) -> dict[str, float]:

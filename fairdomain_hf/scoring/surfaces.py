@@ -14,7 +14,7 @@ First, Second = TypeVar("First"), TypeVar("Second")
 _QUANTILE = 0.95
 # Most border points have one of the other mask's close by, and looking there is far quicker than asking a k-d tree.
 # These are the numbers of nearest offsets tried by the end of each round.
-_ROUNDS = (1, 7, 27, 64, 128)
+_ROUNDS = (9, 33, 69, 128)
 _LOOKUPS_AT_ONCE = 1 << 17
 _WORTH_A_THREAD = 1 << 20
 _WORTH_BOUNDING = 1000
@@ -97,17 +97,18 @@ def _directed(
     for index in classes:
         left = start.points[start.part(index)]
         rank = _QUANTILE * (len(left) - 1)
-        found, tried = [], 0
+        found, tried, total = [], 0, len(left)
         for count in _ROUNDS:
             nearest = _first_hits(targets, left, jumps[tried:count], index)
             found.append(reaches[tried + nearest[nearest >= 0]])
             left, tried = left[nearest < 0], count
             # What is left lies farther than all that was found, so it may matter to neither score.
-            if not len(left) or (sum(map(len, found)) > math.ceil(rank) and np.float32(reaches[count]) > limit):
+            settled = not len(left) or (total - len(left) > math.ceil(rank) and np.float32(reaches[count]) > limit)
+            if settled or (count > _ROUNDS[0] and 2 * len(left) > total):
                 break
-        else:
+        if not settled:
             points, others = start.millimetres(left, spacing), end.millimetres(end.points[end.part(index)], spacing)
-            found.append(_far_distances(points, others, rank - sum(map(len, found)), tolerance, reaches[-1]))
+            found.append(_far_distances(points, others, rank - total + len(left), tolerance, reaches[-1]))
         distances = np.concatenate(found)
         below, above = np.partition(distances, ranks := [math.floor(rank), math.ceil(rank)])[ranks]
         within = np.count_nonzero(distances.astype(np.float32) <= limit)

@@ -143,6 +143,13 @@ def test_a_placeholder_mask_on_a_picture(tmp_path):
         read_mask(square.path, onto=read_geometry(tmp_path / "m.nii"))
 
 
+def test_an_affine_of_steps_alone_does_not_turn_a_mask_on_a_picture(tmp_path):
+    picture = read_geometry(save(tmp_path / "a.png", SHOWN[2]))
+    assert np.array_equal(read_mask(nifti(tmp_path / "m.nii", MASK[..., 2], AFFINE), onto=picture), SHOWN[2])
+    with pytest.raises(InputError, match="affine lacks its origin"):
+        read_mask(nifti(tmp_path / "m.nii", SHOWN[2].T, np.diag([0.5, 0.5, 1, 1])), onto=picture)
+
+
 def test_grids_that_differ(tmp_path):
     grid = read_geometry(nifti(tmp_path / "a.nii", IMAGE, AFFINE))
     assert np.array_equal(read_mask(nifti(tmp_path / "m.nii", MASK, np.diag([0.5, 0.75, 3, 1])), onto=grid), SHOWN)

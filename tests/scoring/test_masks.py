@@ -99,6 +99,20 @@ def test_a_stray_pixel_leaves_the_cup_to_disc_ratio(place, value):
     assert cup_to_disc_ratio(mask, ["background", "rim", "cup"]) == 0.4
 
 
+def test_the_ratio_follows_the_largest_pieces_of_random_masks():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        disc = rng.random(rng.integers(1, 6, 2)) < 0.5
+        cup = disc & (rng.random(disc.shape) < 0.6)
+        mask, heights = disc.astype(int) + cup, []
+        for part in (disc, cup):
+            pieces = ndimage.label(part & disc, np.ones((3, 3)))[0]
+            disc = pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
+            heights.append(disc.any(axis=1).sum())
+        if heights[0]:
+            assert cup_to_disc_ratio(mask, ["background", "rim", "cup"]) == heights[1] / heights[0]
+
+
 def scored(folder, reference, prediction, columns=(), **options):
     if not isinstance(reference, str):
         reference, prediction = save(folder / "r.png", reference).name, save(folder / "p.png", prediction).name
