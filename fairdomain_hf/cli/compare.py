@@ -23,4 +23,4 @@ def main(argv: list[str]) -> None:
     comparison = compare(options.runs, attributes=options.attributes, resamples=options.resamples, seed=options.seed)
     if options.output_dir is not None:
         save_comparison(comparison, options.output_dir)
-    print_comparison(comparison)
+    print_comparison(comparison, full=options.full)

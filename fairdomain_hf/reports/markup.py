@@ -1,8 +1,8 @@
-"""Tables as Markdown and LaTeX, in which users' text stays text."""
+"""Tables of plain text, and their Markdown and LaTeX, in which users' text stays text."""
 
 import re
+from dataclasses import dataclass, field
 
-from fairdomain_hf.reports.text_tables import Table
 from fairdomain_hf.reports.wording import printable
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -16,7 +16,16 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
     "±": r"$\pm$",
+    "†": r"\dag{}",
 }
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    sections: list[list[list[str]]]  # runs of rows, with a rule between them
+    footnotes: list[str] = field(default_factory=list)
 
 
 def to_markdown(tables: list[Table], notes: list[str]) -> str:

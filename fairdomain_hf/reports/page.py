@@ -1,28 +1,19 @@
-"""`report.html`: one self-contained page, findings first. It holds no ids, case rows or pictures."""
+"""`report.html` and `comparison.html`: self-contained pages, findings first. They hold no ids, cases or pictures."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fairdomain_hf.reports import wording
-from fairdomain_hf.reports.text_tables import domain_change_tables, domain_title, summary_tables
+from fairdomain_hf.reports import plots, text_tables, wording
+from fairdomain_hf.reports.change_findings import comparison_findings, comparison_headlines, comparison_parts
+from fairdomain_hf.reports.change_tables import change_tables
+from fairdomain_hf.reports.findings import explanation, leading, summary_of
+from fairdomain_hf.reports.plots import Axis
+from fairdomain_hf.scoring.findings import basis
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
-_MEANINGS = {
-    "auc": "How often a patient with the condition scores higher than one without. 0.5 is chance and 1 is perfect.",
-    "sensitivity": "The share of positive cases that the model finds.",
-    "specificity": "The share of negative cases that the model clears.",
-    "calibration_error": "How far the stated probabilities lie from the rates observed. Small groups score worse by "
-    "chance alone, and the intervals allow for that.",
-    "dice": "Overlap between the model's outline and the reference. 1 is perfect. Small structures score lower.",
-    "iou": "A stricter measure of overlap than Dice. 1 is perfect.",
-    "hd95": "The distance within which 95% of each border lies from the other. A miss counts as the image's diagonal.",
-    "cdr_error": "The error in the vertical cup-to-disc ratio.",
-}
 _CONTEXT = {
     "prevalence": "Prevalence",
     "selection_rate": "Called positive",
@@ -31,76 +22,135 @@ _CONTEXT = {
 }
 
 
-@dataclass(frozen=True)
-class Axis:
-    """The span of the values. Every plot of a metric shares one, so that domains can be compared by eye."""
-
-    low: float
-    high: float
-
-    @classmethod
-    def around(cls, values: list[float]) -> "Axis":
-        low, high = min(values, default=0), max(values, default=1)
-        room = max(0.08 * (high - low), 0.005 * abs(high), 1e-9)
-        return cls(low - room, high + room)
-
-    @property
-    def ticks(self) -> list[float]:
-        rough = (self.high - self.low) / 5
-        unit = 10.0 ** math.floor(math.log10(rough))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
-        return [
-            round(step * index, 12) for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        ]
-
-    def at(self, value: float) -> str:
-        return f"{100 * (value - self.low) / (self.high - self.low):.1f}%"
-
-
 @cache
 def templates() -> Environment:
     loader = PackageLoader("fairdomain_hf.reports", "")
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    found.globals.update(say=wording, plots=plots, tables=text_tables, explanation=explanation, basis=basis)
+    return found
 
 
 def report_page(report: Record) -> str:
-    sections = []
-    for shared, results in group_by(report["results"], "metric", "class_name"):
-        shown = [wording.basis(result) for result in results]
-        points = [(result["overall"], result["overall_interval"]) for result in shown]
-        points += [(group["value"], group["interval"]) for result in shown for group in result["groups"].values()]
-        sections.append(
-            {
-                "name": wording.metric_name({**shared, "unit": None}),
-                "meaning": _MEANINGS.get(shared["metric"], ""),
-                "higher_is_better": results[0]["higher_is_better"],
-                "axis": Axis.around([end for value, ends in points if value is not None for end in ends or [value]]),
-                "rows": [members for _, members in group_by(results, "attribute")],
-            }
-        )
+    summary, everything = summary_of(report), summary_of(report, full=True)
+    many = text_tables.has_many_classes(report)
+    by_class = [each for each in report["results"] if many and each["class_name"]]
+    results = [each for each in report["results"] if not (many and each["class_name"])]
+    first = [each for each in results if each["metric"] == "called_healthy"] or leading(results)[
+        : None if results else 0
+    ]
+    first_metrics = {each["metric"] for each in first}
     return (
         templates()
         .get_template("report.html")
         .render(
             report=report,
-            sections=sections,
-            titles={domain["name"]: domain_title(domain) for domain in report["domains"]},
-            cohorts=list(_cohorts(report)),
-            tables=[*domain_change_tables(report), *summary_tables(report)],
-            say=wording,
+            titles={domain["name"]: wording.domain_title(domain) for domain in report["domains"]},
+            summary=summary,
+            all_findings=everything.findings if everything != summary else [],
+            terms=_terms(report, summary.findings),
+            unlabelled=any(domain["labels"] == "none" for domain in report["domains"]),
+            signals=_sections(report["signals"]),
+            first=_sections(first),
+            others=_sections([each for each in results if each["metric"] not in first_metrics]),
+            curves=_curves([each for each in report["curves"] if not (many and each["class_name"])]),
+            classes=list(_classes(report, by_class)),
+            decisions=[] if many else list(text_tables.decision_tables(report)),
+            cohorts=list(_cohorts(results)),
         )
     )
 
 
-def _cohorts(report: Record) -> Iterator[Record]:
-    """Who is in each group, and the facts about them that can explain a gap."""
-    for shared, results in group_by((each for each in report["results"] if each["attribute"]), "attribute", "domain"):
-        facts = {
-            f"{label} ({result['class_name']})" if result["class_name"] else label: {
-                name: group[key] for name, group in result["groups"].items()
+def comparison_page(comparison: Record) -> str:
+    parts = [
+        {"title": title, "panels": list(_change_panels(changes)), "tables": list(change_tables(changes, title))}
+        for title, changes in comparison_parts(comparison)
+    ]
+    findings = comparison_findings(comparison)
+    return (
+        templates()
+        .get_template("comparison.html")
+        .render(
+            comparison=comparison,
+            headlines=list(comparison_headlines(comparison)),
+            findings=findings,
+            terms=_terms({"results": comparison["changes"], "signals": []}, findings),
+            parts=parts,
+        )
+    )
+
+
+def _terms(report: Record, sentences: list[str]) -> list[wording.Metric]:
+    """The metrics that the first screen names, so that it can say what they mean."""
+    metrics = dict.fromkeys(map(wording.metric_of, [*report["results"], *report["signals"]]))
+    openings = " ".join(sentence.partition(" Also seen in ")[0] for sentence in sentences)
+    return [metric for metric in metrics if metric.meaning and metric.name in openings]
+
+
+def _sections(results: list[Record]) -> list[Record]:
+    """For each metric and class, a row of plots for each attribute, with a plot for each domain."""
+    sections = []
+    for shared, members in group_by(results, "metric", "class_name"):
+        shown = list(map(basis, members))
+        points = [{"value": each["overall"], "interval": each["overall_interval"]} for each in shown]
+        points += [group for each in shown for group in [*each["groups"].values(), each["unknown"]] if group]
+        rows = [row for _, row in group_by(members, "attribute")]
+        sections.append(
+            {
+                "name": wording.metric_name(shared),
+                "first": members[0],
+                "axis": Axis.around(end for point in points for end in [point["value"], *(point["interval"] or [])]),
+                "rows": sorted(rows, key=lambda row: all(each["verdict"] != "disparity" for each in row)),
             }
-            for result in results
-            for key, label in _CONTEXT.items()
-            if key in result
+        )
+    return sections
+
+
+def _curves(curves: list[Record]) -> list[Record]:
+    found = []
+    for shared, members in group_by(curves, "metric", "class_name"):
+        dots = [dot for each in members for group in each["groups"].values() for dot in group["distribution"].values()]
+        axis = Axis.around(value for values in dots for value in values)
+        panels = [each for _, row in group_by(members, "attribute") for each in row]
+        found.append({"name": wording.metric_name(shared), **shared, "axis": axis, "panels": panels})
+    return found
+
+
+def _classes(report: Record, results: list[Record]) -> Iterator[Record]:
+    """Where there are many classes or findings, each has a chapter. The worst comes first."""
+    degraded = {each["class_name"] for each in report["headline"]["degraded"]}
+    chapters = [(shared["class_name"], members) for shared, members in group_by(results, "class_name")]
+    chapters.sort(key=lambda each: (each[0] not in degraded, min(map(text_tables.seriousness, each[1]))))
+    for name, members in chapters:
+        yield {
+            "name": name,
+            "degraded": name in degraded,
+            "worst": min(members, key=text_tables.seriousness),
+            "sections": _sections([each for each in members if each["metric"] not in ("ppv", "npv")]),
+            "curves": _curves([each for each in report["curves"] if each["class_name"] == name]),
+            "decisions": list(text_tables.decision_tables(report | {"results": members})),
+            "cohorts": list(_cohorts(members)),
         }
-        yield {**shared, "groups": results[0]["groups"], "n_unknown": results[0]["n_unknown"], "facts": facts}
+
+
+def _cohorts(results: list[Record]) -> Iterator[Record]:
+    """Who is in each group, and the facts about them that can explain a gap."""
+    for shared, members in group_by((each for each in results if each["attribute"]), "attribute", "domain"):
+        rows: dict[str, Record] = {}
+        for result in members:
+            suffix = f" ({result['class_name']})" if result["class_name"] else ""
+            for name, group in result["groups"].items():
+                row = rows.setdefault(group.get("pooled", name), {"name": name, "group": group, "facts": {}})
+                row["facts"] |= {
+                    label + suffix: group[key] for key, label in _CONTEXT.items() if group.get(key) is not None
+                }
+        facts = dict.fromkeys(label for row in rows.values() for label, value in row["facts"].items() if value)
+        yield {**shared, "rows": list(rows.values()), "facts": list(facts), "n_unknown": members[0]["n_unknown"]}
+
+
+def _change_panels(changes: list[Record]) -> Iterator[Record]:
+    """A plot of each group's change, for each leading metric and attribute that could be tested."""
+    tested = [each for each in leading(changes) if each["overall"] and each["overall"]["interval"]]
+    for _, members in group_by(tested, "metric"):
+        moves = [move for each in members for move in [each["overall"], *each["groups"].values()]]
+        axis = Axis.around([0, *(end for move in moves for end in move["interval"])])
+        yield from ({"change": change, "axis": axis} for change in members)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairdomain_hf.reports.markup import to_markdown
-from fairdomain_hf.reports.saving import json_text, staged
+from fairdomain_hf.files import json_text, write_folder
+from fairdomain_hf.reports.markup import Table, to_markdown
 from fairdomain_hf.reports.terminal import print_tables
-from fairdomain_hf.reports.text_tables import Table
-from fairdomain_hf.reports.wording import NO_VALUE, is_confirmed, metric_name, number, span, verdict_name
+from fairdomain_hf.reports.wording import NO_VALUE, count_cell, is_confirmed, metric_name, number, span, verdict_name
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
@@ -24,7 +23,7 @@ def save_protocols(summary: Record, folder: Path) -> None:
     described = [f"{variant['name']}: {variant['description']}" for variant in summary["variants"]]
     text = to_markdown(list(protocol_tables(summary)), [*summary["notes"], *findings(summary)])
     text += "\n" + to_markdown([], [LEGEND, *described])
-    with staged(folder, SUMMARY_FILES) as stage:
+    with write_folder(folder, replace=SUMMARY_FILES) as stage:
         (stage / "summary.json").write_text(json_text(summary), "utf-8")
         (stage / "summary.md").write_text(text, "utf-8")
 
@@ -79,7 +78,7 @@ def _subject(result: Record) -> str:
 def _row(result: Record) -> list[str]:
     return [
         result["name"],
-        f"{result['n']:,}",
+        count_cell(result["n"]),
         number(result["before"]),
         number(result["after"]),
         number(result["change"], signed=True),

@@ -9,50 +9,51 @@ from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fairdomain_hf.reports import wording
-from fairdomain_hf.reports.text_tables import LEGEND, Table, audit_tables, change_tables, comparison_parts, score_tables
+from fairdomain_hf.reports.change_findings import comparison_findings, comparison_headlines
+from fairdomain_hf.reports.change_tables import brief_comparison_table, comparison_tables
+from fairdomain_hf.reports.findings import summary_of
+from fairdomain_hf.reports.markup import Table
+from fairdomain_hf.reports.text_tables import LEGEND, audit_tables, brief_tables
+from fairdomain_hf.reports.wording import printable
 from fairdomain_hf.scoring import Audit, Comparison
 
 WIDTH = 100
-_SECONDARY = ("hd95", "cdr_error")
 _STYLES = {
-    **dict.fromkeys(["disparity", "worse", "less fair", "levelled down"], "bold red"),
+    **dict.fromkeys(["degraded", "disparity", "worse", "less fair", "levelled down"], "bold red"),
     **dict.fromkeys(["within margin", "better", "fairer"], "green"),
 }
 
 
 def print_audit(audit: Audit, full: bool = False) -> None:
-    """The scores by group, then the findings. `full` adds distances, changes between domains and summaries."""
+    """The findings, what to do next and one table. `full` prints every finding and every table."""
     report = audit.to_dict(withhold=False)
-    tables = [] if full else list(score_tables(report, lambda metric: metric not in _SECONDARY))
-    verdict, detail = wording.headline(report)
+    summary = summary_of(report, full)
+    parts: list[RenderableType] = [_text(summary.headline, _STYLES.get(summary.verdict or "", "bold"))]
+    parts += [_text(summary.detail)] * bool(summary.detail) + [_bullets(summary.findings)]
+    parts += [Text(), _text("What to do next", "bold"), _bullets(summary.steps)] * bool(summary.steps)
+    parts += _rendered(audit_tables(report) if full else brief_tables(report))
+    _print([*parts, _text(LEGEND, "dim"), *map(_text, report["notes"])])
+
+
+def print_comparison(comparison: Comparison, full: bool = False) -> None:
+    """The findings and one table. `full` prints every metric."""
+    record = comparison.to_dict(withhold=False)
     _print(
         [
-            *map(_text, report["notes"]),
-            *_rendered(tables or audit_tables(report)),
-            _text(LEGEND, "dim"),
-            Text(),
-            _text(verdict, "bold"),
-            _text(detail),
-            _bullets(wording.findings(report)),
+            *(_text(sentence, "bold") for _, sentence in comparison_headlines(record)),
+            _bullets(comparison_findings(record)),
+            *_rendered(comparison_tables(record) if full else [brief_comparison_table(record)]),
+            *map(_text, record["notes"]),
         ]
     )
 
 
-def print_comparison(comparison: Comparison) -> None:
-    parts = list(comparison_parts(comparison.to_dict()))
-    _print(
-        [
-            *map(_text, comparison.notes),
-            *_rendered(table for title, changes in parts for table in change_tables(changes, title)),
-            Text(),
-            _bullets([line for title, changes in parts for line in wording.change_findings(changes, title)]),
-        ]
-    )
+def print_tables(tables: Iterable[Table], lines: Iterable[str]) -> None:
+    _print([*_rendered(tables), *map(_text, lines)])
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(wording.printable(text), style or _STYLES.get(text, ""), overflow="fold")
+    return Text(printable(text), style or _STYLES.get(text, ""), overflow="fold")
 
 
 def _bullets(lines: list[str]) -> RichTable:
@@ -60,10 +61,6 @@ def _bullets(lines: list[str]) -> RichTable:
     for line in lines:
         grid.add_row("-", _text(line))
     return grid
-
-
-def print_tables(tables: Iterable[Table], lines: Iterable[str]) -> None:
-    _print([*_rendered(tables), *map(_text, lines)])
 
 
 def _rendered(tables: Iterable[Table]) -> Iterable[RenderableType]:

@@ -1,16 +1,35 @@
-"""The tables that the terminal, Markdown and LaTeX share, as rows of plain text."""
+"""An audit's tables, as rows of plain text that the terminal, the page, Markdown and LaTeX share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fairdomain_hf.reports.wording import NO_VALUE, counted, metric_name, number, short_span, span, verdict_name
+from fairdomain_hf.reports.change_tables import change_tables
+from fairdomain_hf.reports.findings import covariate_names, leading
+from fairdomain_hf.reports.markup import Table
+from fairdomain_hf.reports.wording import (
+    NO_VALUE,
+    count_cell,
+    counted,
+    domain_size,
+    domain_title,
+    metric_name,
+    metric_of,
+    number,
+    percent,
+    verdict_name,
+    with_interval,
+)
+from fairdomain_hf.scoring.findings import basis
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
 METRICS_PER_TABLE = 4
-LEGEND = (
-    "[ ]: 95% interval. (fair): the equity-scaled score that a fair model would get on this sample. "
-    "?: may be chance, given the number of tests."
+BRIEF_GROUPS, BRIEF_CLASSES = 8, 15
+LEGEND = "[ ]: 95% interval. ?: may be chance, given the number of tests."
+POOLED = "Scored together with a few other patients, whose own scores could else be worked out."
+_SCALED = (
+    "Equity-scaled: the overall score, lowered for the differences between groups. Chance alone lowers it too, so "
+    "judge it against what a fair model would get on this sample, in brackets."
 )
 _DISPERSION = (
     "STD: the standard deviation of the groups' scores. DI: their mean distance from their own mean. "
@@ -18,96 +37,146 @@ _DISPERSION = (
 )
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    sections: list[list[list[str]]]  # runs of rows, with a rule between them
-    footnotes: list[str] = field(default_factory=list)
+def audit_tables(report: Record) -> list[Table]:
+    """Every table, with the papers' measures last."""
+    return [
+        *class_tables(report),
+        *score_tables(report),
+        *score_tables(report, "signals"),
+        *adjusted_tables(report),
+        *decision_tables(report),
+        *domain_change_tables(report),
+        *summary_tables(report),
+    ]
 
 
-def score_tables(report: Record, metrics: Callable[[str], bool] = lambda metric: True) -> Iterator[Table]:
+def brief_tables(report: Record) -> Iterator[Table]:
+    """One table of the leading scores, and one of the label-free signs if a domain has no labels."""
+    if has_many_classes(report):
+        yield from class_tables(report, BRIEF_CLASSES)
+    elif report["results"]:
+        yield _brief_table("Scores", report["domains"], list(map(basis, leading(report["results"]))))
+    if any(domain["labels"] == "none" for domain in report["domains"]):
+        signals = sorted(report["signals"], key=lambda each: each["class_name"] is not None)
+        yield _brief_table("Signs that need no labels", report["domains"], signals)
+
+
+def has_many_classes(report: Record) -> bool:
+    return len(_columns(leading(report["results"]))) > METRICS_PER_TABLE or report["task"] == "multi-label"
+
+
+def score_tables(report: Record, kind: str = "results") -> Iterator[Table]:
     """For each domain, a column per metric and a row per group, as the papers lay their results out."""
     for domain in report["domains"]:
-        results = [each for each in report["results"] if each["domain"] == domain["name"] and metrics(each["metric"])]
-        columns: dict[str, list[Record]] = {}
-        for _, members in group_by(results, "metric", "class_name"):
-            columns[metric_name(members[0])] = members
-            if members[0]["non_empty"]:
-                columns[metric_name(members[0]["non_empty"])] = [each["non_empty"] for each in members]
+        results = [each for each in report[kind] if each["domain"] == domain["name"]]
+        columns = _columns(each for result in results for each in (result, result["non_empty"]) if each)
         names = list(columns)
         for start in range(0, len(names), METRICS_PER_TABLE):
-            yield _score_table(domain, {name: columns[name] for name in names[start : start + METRICS_PER_TABLE]})
+            rows, chosen = _Rows(), names[start : start + METRICS_PER_TABLE]
+            sections = rows.sections("overall", [columns[name] for name in chosen], scaled=kind == "results")
+            title = (
+                f"{domain_title(domain)}: {domain_size(domain) if kind == 'results' else 'signs that need no labels'}"
+            )
+            yield Table(title, ["Group (patients)", *chosen], sections, rows.footnotes)
 
 
-def domain_title(domain: Record) -> str:
-    name = "All cases" if domain["name"] == "all" else domain["name"]
-    return f"{name} ({domain['role']})" if domain["role"] not in (None, name) else name
-
-
-def summary_tables(report: Record) -> Iterator[Table]:
-    layouts = {
-        "single_attribute": ("Spread between groups", {"std": "STD", "di": "DI", "rpg": "RPG"}),
-        "class_mean": ("Means over classes", {"overall": "Overall", "equity_scaled": "Equity-scaled"}),
-        "pooled_attributes": (
-            "All attributes pooled",
-            {"overall": "Overall", "equity_scaled": "Equity-scaled", "std": "STD", "di": "DI", "rpg": "RPG"},
-        ),
-        "parity": (
-            "Parity differences (untested; demographic parity also reflects prevalence)",
-            {"demographic_parity_difference": "Demographic parity", "equalised_odds_difference": "Equalised odds"},
-        ),
-    }
-    single = [each | {"kind": "single_attribute"} for each in report["results"] if each["std"] is not None]
-    for shared, members in group_by(single + report["summaries"], "kind"):
-        title, figures = layouts[shared["kind"]]
-        rows = [[each["domain"], _subject(each), *(number(each[key]) for key in figures)] for each in members]
-        yield Table(title, ["Domain", "Of", *figures.values()], [rows], [_DISPERSION] if "std" in figures else [])
-
-
-def change_tables(changes: list[Record], title: str) -> Iterator[Table]:
-    """Between two domains or two runs: the overall scores, then the gaps."""
-
-    def moved(change: Record) -> list[str]:
-        return [f"{number(change['before'])} to {number(change['after'])}", span(change["interval"], signed=True)]
-
-    overall = [
-        [metric_name(each), *moved(each["overall"]), each["overall"]["verdict"]]
-        for _, (each, *_) in group_by(changes, "metric", "class_name")
-        if each["overall"]
+def class_tables(report: Record, most: int | None = None) -> Iterator[Table]:
+    """A row for each class or finding, worst first, if there are too many for a column each."""
+    if not has_many_classes(report):
+        return
+    degraded = {(each["domain"], subject_of(each)) for each in report["headline"]["degraded"]}
+    rows = [
+        (key in degraded, members[0], min(members, key=seriousness))
+        for key, members in by_subject(map(basis, report["results"]), "domain").items()
     ]
-    untested = (each for each in changes if each["reason"])
-    reasons = [
-        f"Not compared ({shared['reason']}): {', '.join(map(_subject, members))}."
-        for shared, members in group_by(untested, "reason")
-    ]
-    reasons += [
-        f"The {shared['attribute']} gaps leave out groups that could not be tested on both sides, or beyond the ten "
-        f"largest: {', '.join(dict.fromkeys(name for each in members for name in each['groups_left_out']))}."
-        for shared, members in group_by(
-            (each for each in changes if each["gap"] and each["groups_left_out"]), "attribute"
-        )
-    ]
-    gaps = [
+    rows.sort(key=lambda row: (not row[0], seriousness(row[2])))
+    several = len(report["domains"]) > 1
+    cells = [
         [
-            _subject(each),
-            *moved(each["gap"]),
-            *(number(each[end]["change"], signed=True) for end in ("worst", "best")),
-            verdict_name(each),
+            subject_of(first) + f" on {first['domain']}" * several,
+            f"{metric_of(first).name} " * bool(first["class_name"])
+            + with_interval(first["overall"], first["overall_interval"]),
+            _worst_group(worst),
+            "degraded" if is_degraded else verdict_name(worst),
         ]
-        for each in changes
-        if each["gap"]
+        for is_degraded, first, worst in rows[:most]
     ]
-    paired = f"{counted(changes[0]['n_paired'], 'patient')} paired" if changes[0]["n_paired"] else "unpaired"
-    yield Table(
-        f"{title} ({paired})", ["Metric", "Overall", "Change (95%)", "Verdict"], [overall], [] if gaps else reasons
-    )
-    if gaps:
-        yield Table(f"{title}: gaps", ["Metric", "Gap", "Change (95%)", "Worst", "Best", "Verdict"], [gaps], reasons)
+    footnotes = [f"The other {len(rows) - len(cells)} rows are less serious."] * (len(rows) > len(cells))
+    noun = "Finding" if report["task"] == "multi-label" else "Class"
+    yield Table(f"By {noun.lower()}, worst first", [noun, "Overall", "Surest gap", "Verdict"], [cells], footnotes)
 
 
-def audit_tables(report: Record) -> list[Table]:
-    return [*score_tables(report), *domain_change_tables(report), *summary_tables(report)]
+def subject_of(result: Record) -> str:
+    return result["class_name"] or metric_of(result).name
+
+
+def by_subject(results: Iterable[Record], *keys: str) -> dict[tuple[str, ...], list[Record]]:
+    """The results of each class, or of each metric that has no class."""
+    found: dict[tuple[str, ...], list[Record]] = {}
+    for result in results:
+        found.setdefault((*(result[key] for key in keys), subject_of(result)), []).append(result)
+    return found
+
+
+def seriousness(result: Record) -> tuple[float, float, bool]:
+    """Sorts the surest gap first."""
+    tested = result["p_value"] is not None
+    is_doubtful = result["verdict"] == "inconclusive"
+    rank = result["p_adjusted"] if result["verdict"] == "disparity" else 2 if is_doubtful else 3 if tested else 4
+    return rank, result["p_value"] if tested else 1, result["metric"] not in ("auc", "dice")
+
+
+def adjusted_tables(report: Record) -> Iterator[Table]:
+    rows, reasons = [], {}
+    for result in map(basis, report["results"]):
+        for adjusted in filter(None, [result["adjusted"], *result["explanations"]]):
+            if adjusted["gap"] is None:
+                reasons[f"* {adjusted['reason']}."] = None
+            row = [
+                result["domain"],
+                _subject(result),
+                with_interval(result["gap"], result["gap_interval"]),
+                covariate_names(adjusted),
+                with_interval(adjusted["gap"], adjusted["gap_interval"]) + "*" * (adjusted["gap"] is None),
+                verdict_name(adjusted),
+            ]
+            rows += [row] * (row not in rows)
+    if rows:
+        header = ["Domain", "Of", "Gap", "Alike in", "Gap then", "Verdict"]
+        yield Table("The gap among like patients", header, [rows], ["An explained gap is still a gap.", *reasons])
+
+
+def decision_tables(report: Record) -> Iterator[Table]:
+    """What happens at the threshold: the confusion counts and the predictive values."""
+    decided = (each for each in report["results"] if each["metric"] in ("sensitivity", "ppv", "npv"))
+    for shared, members in group_by(decided, "domain", "class_name"):
+        figures: dict[tuple[str | None, str], dict[str, Record]] = {}
+        for result in members:
+            figures.setdefault((None, "overall"), {})[result["metric"]] = result | {"value": result["overall"]}
+            for name, group in result["groups"].items():
+                figures.setdefault((result["attribute"], group.get("pooled", name)), {})[result["metric"]] = group
+        rows = []
+        for (attribute, name), metrics in figures.items():
+            counts = metrics.get("sensitivity", {}).get("confusion")
+            cells = [
+                NO_VALUE if not counts else "<5" if counts[key] is None else f"{counts[key]:,}" for key in _CONFUSION
+            ]
+            label = f"{attribute}: {name}" if attribute else name
+            pooled = "†" * any("pooled" in each for each in metrics.values())
+            rows.append(
+                [label + pooled, *cells, *(percent(metrics.get(key, {}).get("value")) for key in ("ppv", "npv"))]
+            )
+        where = ", ".join(name for name in shared.values() if name not in (None, "all"))
+        footnotes = [f"† {POOLED}"] * any(row[0].endswith("†") for row in rows)
+        if any(domain["labels"] == "sample" and domain["name"] == shared["domain"] for domain in report["domains"]):
+            footnotes.append(
+                "The counts are of the labelled cases, which were not chosen evenly. PPV and NPV allow for that."
+            )
+        title = "Cases at the threshold" + f": {where}" * bool(where)
+        yield Table(title, ["Group", *_CONFUSION.values(), "PPV", "NPV"], [rows], footnotes)
+
+
+_CONFUSION = {"tp": "Found", "fn": "Missed", "fp": "False alarms", "tn": "Cleared"}
 
 
 def domain_change_tables(report: Record) -> Iterator[Table]:
@@ -115,67 +184,161 @@ def domain_change_tables(report: Record) -> Iterator[Table]:
         yield from change_tables(changes, f"From {shared['source']} to {shared['target']}")
 
 
+def summary_tables(report: Record) -> Iterator[Table]:
+    """The figures that papers report. None has an interval."""
+    spread = {"equity_scaled": "Equity-scaled", "std": "STD", "di": "DI", "rpg": "RPG"}
+    layouts = {
+        "parity": (
+            "Parity differences (untested; demographic parity also reflects prevalence)",
+            {"demographic_parity_difference": "Demographic parity", "equalised_odds_difference": "Equalised odds"},
+        ),
+        "class_mean": ("Means over classes", {"overall": "Overall", "equity_scaled": "Equity-scaled"}),
+        "single_attribute": ("Spread between groups", spread),
+        "pooled_attributes": ("All attributes pooled", {"overall": "Overall", **spread}),
+    }
+    single = [each | {"kind": "single_attribute"} for each in report["results"] if each["std"] is not None]
+    for kind, (title, figures) in layouts.items():
+        rows = [
+            [
+                each["domain"],
+                _subject(each),
+                *(_scaled(each) if key == "equity_scaled" else number(each[key]) for key in figures),
+            ]
+            for each in single + report["summaries"]
+            if each["kind"] == kind
+        ]
+        if rows:
+            footnotes = [_SCALED, _DISPERSION] * (kind == "single_attribute")
+            yield Table(title, ["Domain", "Of", *figures.values()], [rows], footnotes)
+
+
 def _subject(record: Record) -> str:
     name = metric_name(record) if "metric" in record else record["class_name"]
     return " by ".join(filter(None, [name, record.get("attribute")]))
 
 
-def _with_interval(value: float | None, interval: list[float] | None) -> str:
-    if interval is None:
-        return number(value)
-    return f"{number(value)} [{short_span(interval, ',')}]"
+def _scaled(result: Record) -> str:
+    if_fair = result.get("equity_scaled_if_fair")
+    return number(result["equity_scaled"]) + ("" if if_fair is None else f" ({number(if_fair)})")
 
 
-def _score_table(domain: Record, columns: dict[str, list[Record]]) -> Table:
-    by_attribute = list(zip(*columns.values(), strict=True))
-    sections = [[["overall", *(_with_interval(each["overall"], each["overall_interval"]) for each in by_attribute[0])]]]
-    reasons: dict[str, dict[str, None]] = {}  # a footnote, and the names that it applies to
+def _worst_group(result: Record) -> str:
+    if not result["surest_pair"]:
+        return NO_VALUE
+    worst, best = (f"{name} {number(result['groups'][name]['value'])}" for name in result["surest_pair"])
+    return f"{metric_of(result).name}: {worst}, {best}"
 
-    def marked(text: str, reason: str | None, name: str) -> str:
+
+def _columns(results: Iterable[Record]) -> dict[str, list[Record]]:
+    """Each metric's results, one for each attribute."""
+    columns: dict[str, list[Record]] = {}
+    for result in results:
+        columns.setdefault(metric_name(result), []).append(result)
+    return columns
+
+
+def _brief_table(title: str, domains: list[Record], results: list[Record]) -> Table:
+    plain = [each | {"leaves_out_empty": False} for each in results]
+    names, rows, sections = list(_columns(plain))[:METRICS_PER_TABLE], _Rows(), []
+    for domain in domains:
+        if columns := _columns(each for each in plain if each["domain"] == domain["name"]):
+            label = f"{domain_title(domain)} ({count_cell(domain['n_patients'])})"
+            own = rows.sections(label, [columns.get(name, []) for name in names], most=BRIEF_GROUPS)
+            sections.append([row for section in own for row in section])
+    footnotes = rows.footnotes + ["Cases with an empty reference are left out."] * any(
+        each["leaves_out_empty"] for each in results
+    )
+    return Table(title, ["Group (patients)", *names], sections, footnotes)
+
+
+@dataclass
+class _Rows:
+    """Rows of scores, and the footnotes that their marks refer to."""
+
+    untested: dict[str, dict[str, None]] = field(default_factory=dict)  # a reason, and the names that it applies to
+    others: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def footnotes(self) -> list[str]:
+        return [*(f"* {', '.join(names)}: not tested ({why})." for why, names in self.untested.items()), *self.others]
+
+    def sections(
+        self, label: str, columns: list[list[Record]], scaled: bool = False, most: int | None = None
+    ) -> list[list[list[str]]]:
+        """`columns` has each metric's results, and is empty where a domain lacks the metric."""
+        overall = [
+            self._marked(
+                with_interval(each["overall"], each["overall_interval"]), each["overall_reason"], metric_name(each)
+            )
+            if (each := results[0] if results else None)
+            else ""
+            for results in columns
+        ]
+        sections = [[[label, *overall]]]
+        for attribute in dict.fromkeys(
+            each["attribute"] for results in columns for each in results if each["attribute"]
+        ):
+            row = [next((each for each in results if each["attribute"] == attribute), {}) for results in columns]
+            sections.append([*self._groups(attribute, row, most), *self._verdicts(attribute, row, scaled)])
+        return sections
+
+    def _groups(self, attribute: str, results: list[Record], most: int | None) -> Iterator[list[str]]:
+        columns = [
+            {group.get("pooled", name): group for name, group in each.get("groups", {}).items()} for each in results
+        ]
+        first = {name: group for column in reversed(columns) for name, group in column.items()}
+        names = list(dict.fromkeys(name for column in columns for name in column))
+        yield [f" by {attribute}", *[""] * len(results)]
+        hidden = 0
+        if most and len(names) > most:
+            lead = next(filter(None, results))
+            sign = 1 if lead["higher_is_better"] else -1
+            names.sort(key=lambda name: (first[name]["value"] is None, sign * (first[name]["value"] or 0)))
+            names, hidden = names[: most - 1], len(names) - most + 1
+        for name in names:
+            yield [f"  {name} ({first[name]['n_patients']:,})", *(self._cell(each.get(name), name) for each in columns)]
+        if hidden:
+            yield [f"  {hidden} more groups", *[""] * len(results)]
+        rest = [each.get("unknown") for each in results]
+        if any(each and each["value"] is not None for each in rest):
+            cells = [with_interval(each["value"], each["interval"]) if each else "" for each in rest]
+            yield [f"  {unknown_name(next(filter(None, results)))}", *cells]
+        elif unknown := next(filter(None, results))["n_unknown"]:
+            yield [f"  unknown: {counted(unknown, 'case')}", *[""] * len(results)]
+
+    def _verdicts(self, attribute: str, results: list[Record], scaled: bool) -> Iterator[list[str]]:
+        if scaled and any(each.get("equity_scaled") is not None for each in results):
+            self.others[_SCALED] = None
+            yield ["  equity-scaled", *(_scaled(each) if each else "" for each in results)]
+        if any(each.get("non_empty") for each in results):
+            self.others["Some references are empty. Verdicts rest on the cases where the structure is present."] = None
+        judged = [each if each.get("verdict") and not each["non_empty"] else None for each in results]
+        if any(judged):
+            yield [
+                "  largest gap",
+                *(with_interval(each["gap"], each["gap_interval"]) if each else "" for each in judged),
+            ]
+            verdicts = [
+                self._marked(verdict_name(each), each["reason"] if each["p_value"] is None else None, attribute)
+                if each
+                else ""
+                for each in judged
+            ]
+            yield ["  verdict", *verdicts]
+
+    def _cell(self, group: Record | None, name: str) -> str:
+        if group is None:
+            return ""
+        if "pooled" in group:
+            self.others[f"† {POOLED}"] = None
+        text = with_interval(group["value"], group["interval"]) + "†" * ("pooled" in group)
+        return self._marked(text, group["reason"], name)
+
+    def _marked(self, text: str, reason: str | None, name: str) -> str:
         if reason is not None:
-            reasons.setdefault(reason, {})[name] = None
+            self.untested.setdefault(reason, {})[name] = None
         return f"{text}*" if reason else text
 
-    for name, (first, *_) in columns.items():
-        marked("", first["overall_reason"], name)
-    for results in by_attribute:
-        attribute = results[0]["attribute"]
-        if attribute is None:
-            continue
-        rows = [[f"by {attribute} (patients)", *[""] * len(results)]]
-        for name, first in results[0]["groups"].items():
-            groups = [each["groups"][name] for each in results]
-            cells = [marked(_with_interval(each["value"], each["interval"]), each["reason"], name) for each in groups]
-            rows.append([f" {name} ({first['n_patients']:,})", *cells])
-        if results[0]["n_unknown"]:
-            rows.append([f" unknown: {counted(results[0]['n_unknown'], 'case')}", *[""] * len(results)])
-        if any(each["equity_scaled"] is not None for each in results):
-            rows.append([" equity-scaled (fair)", *map(_scaled, results)])
-        # Where some references are empty, the gap and the verdict stand in the next column.
-        own = [None if each["non_empty"] else each for each in results]
-        rows.append(
-            [" largest gap", *(_with_interval(each["gap"], each["gap_interval"]) if each else "" for each in own)]
-        )
-        verdicts = [
-            marked(verdict_name(each), None if each["gap_interval"] else each["reason"], attribute) if each else ""
-            for each in own
-        ]
-        sections.append([*rows, [" verdict", *verdicts]])
-    footnotes = [f"* {', '.join(names)}: not tested ({reason})." for reason, names in reasons.items()]
-    if any(each["non_empty"] or each["leaves_out_empty"] for each in by_attribute[0]):
-        footnotes.append("Some references are empty. Verdicts rest on the cases where the structure is present.")
-    title = f"{domain_title(domain)}: {counted(domain['n'], 'case')} of {counted(domain['n_patients'], 'patient')}"
-    return Table(title, ["", *columns], sections, footnotes)
 
-
-def _scaled(result: Record) -> str:
-    if result["equity_scaled"] is None:
-        return NO_VALUE
-    return f"{number(result['equity_scaled'])} ({number(result['equity_scaled_if_fair'])})"
-
-
-def comparison_parts(comparison: Record) -> Iterator[tuple[str, list[Record]]]:
-    """The changes of each run in each domain, after the words that introduce them."""
-    for shared, changes in group_by(comparison["changes"], "run", "domain"):
-        where = "" if shared["domain"] == "all" else f" on {shared['domain']}"
-        yield f"From {comparison['runs'][0]} to {shared['run']}{where}", changes
+def unknown_name(result: Record) -> str:
+    return "all others" if (result["unknown"] or {}).get("pooled") else "unknown"

@@ -15,6 +15,7 @@ from fairdomain_hf.scoring.chances import CHANCE, CHOSEN
 from fairdomain_hf.scoring.changes import changes_between
 from fairdomain_hf.scoring.classes import Classification
 from fairdomain_hf.scoring.directions import direction_of
+from fairdomain_hf.scoring.disclosure import disclose_audit
 from fairdomain_hf.scoring.findings import conclude, floor_names
 from fairdomain_hf.scoring.intervals import ALPHA
 from fairdomain_hf.scoring.options import Numbers, read_floors, read_margin, read_threshold
@@ -62,7 +63,7 @@ class Audit:
 
     def to_dict(self, withhold: bool = True) -> Record:
         """The contents of `audit.json`. With `withhold=False` it includes what would tell of fewer than 5 patients."""
-        return self.record()
+        return disclose_audit(self) if withhold else self.record()
 
     @cached_property
     def sides(self) -> dict[str, Side]:

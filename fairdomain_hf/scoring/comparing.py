@@ -11,6 +11,7 @@ from fairdomain_hf.scoring import matching
 from fairdomain_hf.scoring.auditing import Audit, Names, load_audit
 from fairdomain_hf.scoring.changes import changes_between
 from fairdomain_hf.scoring.classes import Classification
+from fairdomain_hf.scoring.disclosure import disclose_comparison
 from fairdomain_hf.scoring.parts import Record
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.sides import Side
@@ -57,7 +58,7 @@ class Comparison:
 
     def to_dict(self, withhold: bool = True) -> Record:
         """The contents of `comparison.json`. With `withhold=False` it includes what would tell of a few patients."""
-        return self.record()
+        return disclose_comparison(self) if withhold else self.record()
 
     def record(self, sides: Pairs | None = None) -> Record:
         """Every figure, with nothing withheld, from `sides` in place of the comparison's own if they are given."""

@@ -42,7 +42,8 @@ def _class_means(results: list[Record]) -> Iterator[Record]:
         if len(members) > 1:
             means = {key: mean_of_all(each[key] for each in members) for key in ("overall", "equity_scaled")}
             groups = {
-                name: mean_of_all(each["groups"][name]["value"] for each in members) for name in members[0]["groups"]
+                name: mean_of_all(each["groups"].get(name, {}).get("value") for each in members)
+                for name in members[0]["groups"]  # a saved audit may pool each class's groups in its own way
             }
             yield {"kind": "class_mean", **shared, "class_name": None, **means, "groups": groups}
 

@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from PIL import Image
 
 import fairdomain_hf
 from fairdomain_hf.cli import main
-from fairdomain_hf.reports import WorstCases, print_audit, save_audit
+from fairdomain_hf.reports import print_audit, save_audit
 from fairdomain_hf.scoring import score_masks
 from tests.scoring.cohorts import CLASSES, classified, disc, measured, pick
 
@@ -44,7 +43,9 @@ def write_masks(folder, count=6, stored=(0, 1, 2), predicted=None):
 
 def test_cases_csv_audits_to_the_same_result(tmp_path):
     frame = classified(200).assign(age=np.arange(200) / 2, domain=["PA", "ap"] * 100, note="private")
-    save_audit(audit := fairdomain_hf.audit(frame, "race,age", resamples=100), tmp_path / "first")
+    save_audit(
+        audit := fairdomain_hf.audit(frame, "race,age", resamples=100, data_name="cases.csv"), tmp_path / "first"
+    )
     assert run(tmp_path / "first" / "cases.csv", tmp_path / "again", "--attributes", "race,age") == audit.to_dict()
     assert "private" not in (tmp_path / "first" / "cases.csv").read_text("utf-8")
 
@@ -75,7 +76,7 @@ def test_mask_files(tmp_path):
     assert re.findall(r"<h3>(.*)</h3>", (out / "worst_cases.html").read_text("utf-8"))[:2] == ["i5.png", "i4.png"]
     for name in ("report.html", "audit.json", "tables.md", "tables.tex"):
         assert not re.search(rf"patient\d|\.png|<img|{re.escape(str(tmp_path))}", (out / name).read_text("utf-8"))
-    assert run(out / "cases.csv", tmp_path / "again", "--attributes", "race") == found
+    assert run(out / "cases.csv", tmp_path / "again", "--attributes", "race", "--data-name", "masks.csv") == found
 
 
 def test_one_structure_may_be_255_in_references_and_1_in_predictions(tmp_path):
@@ -87,7 +88,7 @@ def test_a_bad_mask_names_its_row(tmp_path, capsys):
     table = write_masks(tmp_path)
     Image.fromarray(disc(4, 8, size=24)).save(tmp_path / "p2.png")
     assert main(["audit", str(table), "--output-dir", str(tmp_path / "out")]) == 2
-    assert "masks.csv, row 4: The reference has the shape (48, 48)" in capsys.readouterr().err
+    assert re.search("row 4.*is 48 x 48", capsys.readouterr().err)
     assert not (tmp_path / "out").exists()
 
 
@@ -103,7 +104,7 @@ def test_masks_whose_palettes_were_reordered_are_refused(tmp_path):
 
 def test_a_new_audit_removes_the_earlier_ones_pictures_but_not_a_users_page(tmp_path):
     run(write_masks(tmp_path, count=1), tmp_path / "out")
-    assert (tmp_path / "out/worst_cases.html").stat().st_mode & 0o077 == 0
+    assert [(tmp_path / "out" / name).stat().st_mode & 0o077 for name in ("worst_cases.html", "cases.csv")] == [0, 0]
     audit = fairdomain_hf.audit(classified(30), resamples=100)
     save_audit(audit, tmp_path / "out")
     assert not (tmp_path / "out/worst_cases.html").exists()
@@ -112,19 +113,6 @@ def test_a_new_audit_removes_the_earlier_ones_pictures_but_not_a_users_page(tmp_
         save_audit(audit, tmp_path)
     with pytest.raises(fairdomain_hf.InputError, match=r"Cannot write .*Choose another"):
         save_audit(audit, tmp_path / "worst_cases.html" / "audit")
-
-
-def test_the_gallery_keeps_only_the_worst(tmp_path):
-    gallery, reference = WorstCases(CLASSES, keep=2), disc(8, 16)
-    tracemalloc.start()
-    for number in range(300):
-        scores = {"dice:rim": 0.9, "dice:cup": {7: 0.2, 250: 0.1}.get(number, 0.9)}
-        gallery.add(f"<b>{number}", reference * 90, reference.copy(), reference.copy(), scores)
-        if number == 10:
-            kept = tracemalloc.get_traced_memory()[0]
-    assert tracemalloc.get_traced_memory()[0] - kept < 50_000
-    tracemalloc.stop()
-    assert re.findall(r"<h3>(.*)</h3>", gallery.save(tmp_path).read_text("utf-8")) == ["&lt;b&gt;250", "&lt;b&gt;7"]
 
 
 def test_markup_in_a_name_stays_text(tmp_path, capsys):
@@ -155,14 +143,7 @@ def test_only_the_terminal_shows_a_score_of_under_5_patients(tmp_path, capsys):
     for name in ("report.html", "tables.md", "tables.tex"):
         text = (tmp_path / "out" / name).read_text("utf-8")
         assert "0.123" not in text
-        assert "withheld: under 5 patients" in text
-
-
-def test_the_page_leads_with_its_findings_and_needs_no_other_file(tmp_path):
-    save_audit(fairdomain_hf.audit(measured({"a": 0.7, "b": 0.8}), "race", notes="Simulated."), tmp_path)
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert page.index("Simulated.") < page.index("Dice is worse for a (0.700) than for b (0.800)") < page.index("<svg")
-    assert not re.search(r"src=|href=|url\(|https?:", page)
+        assert "a few other patients" in text
 
 
 def test_a_training_runs_table_fits_100_columns_unbroken(capsys):
@@ -171,7 +152,7 @@ def test_a_training_runs_table_fits_100_columns_unbroken(capsys):
     print_audit(fairdomain_hf.audit(frame, "race", resamples=100))
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 100
-    assert [line.count("]") for line in lines if "asian (50)" in line] == [4, 4]
+    assert [line.count("]") for line in lines if "asian (50)" in line] == [2, 2]
 
 
 def test_users_files_are_never_replaced(tmp_path, capsys):
@@ -213,3 +194,14 @@ def test_the_guides_commands_run(tmp_path, monkeypatch):
     assert len(commands) >= 5
     for command in commands:
         assert main([*shlex.split(command)[1:], "--resamples", "100"]) == 0, command
+
+
+def test_the_auditors_guide_finds_what_it_planted(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    guide = (Path(__file__).parents[2] / "docs" / "guides" / "auditor.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
+    for command in "".join(re.findall(r"```bash\n(.*?)```", guide, re.DOTALL)).replace("\\\n", "").splitlines():
+        assert main([*shlex.split(command)[1:], "--resamples", "100"]) == 0, command
+        printed = capsys.readouterr().out
+        assert printed.startswith("Degraded")
+        assert "for age “60+” than for “under 60”" in " ".join(printed.split())

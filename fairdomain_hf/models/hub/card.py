@@ -5,22 +5,42 @@ from typing import TYPE_CHECKING
 
 from huggingface_hub import ModelCard, ModelCardData
 
+from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.reports.markup import markdown_text
+from fairdomain_hf.reports.wording import counted
+from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
 
 if TYPE_CHECKING:
-    from fairdomain_hf.models import FairModel
+    from fairdomain_hf.models import FairModel, FairProcessor
 
 RESEARCH_ONLY = "**For research use only.** This model is not a medical device, and must not guide a patient's care."
 TAGS = ["fairdomain-hf", "medical", "fairness"]
-USAGE = """## Use
-
-Install the Python package fairdomain-hf. Then either import it, as here, or pass `trust_remote_code=True`.
+MAX_CLASSES_LISTED = 30
+_OUR_USAGE = """Install the Python package fairdomain-hf. Then import it, as here, or pass `trust_remote_code=True`.
 
 ```python
 import fairdomain_hf
 from transformers import AutoModel, AutoProcessor
 
 model, processor = AutoModel.from_pretrained("ORG/NAME"), AutoProcessor.from_pretrained("ORG/NAME")
+logits = model(**processor(images=["scan.png"], return_tensors="pt")).logits
+```"""
+_STOCK_USAGE = """It is a plain transformers checkpoint. For DICOM or 16-bit images use `fairdomain predict`, which \
+scales their grey levels as in training.
+
+```python
+from PIL import Image
+from transformers import AutoImageProcessor, {auto_class}
+
+model, processor = {auto_class}.from_pretrained("ORG/NAME"), AutoImageProcessor.from_pretrained("ORG/NAME")
+logits = model(**processor(images=Image.open("scan.png").convert("RGB"), return_tensors="pt")).logits
+```"""
+_WRAPPED_USAGE = """Install the Python package fairdomain-hf. {needs}
+
+```python
+from fairdomain_hf.models import present
+
+model, processor = present("ORG/NAME"{module})
 logits = model(**processor(images=["scan.png"], return_tensors="pt")).logits
 ```"""
 
@@ -36,31 +56,42 @@ class Training:
     objective_attributes: str | None = None
     lora_rank: int | None = None
     bases: dict[str, str | None] = field(default_factory=dict)
+    n_images: int | None = None  # labelled ones, as are the patients
+    n_patients: int | None = None
+    domains: list[str] = field(default_factory=list)
 
 
-def model_card(model: "FairModel", training: Training | None = None) -> ModelCard:
+def model_card(
+    model: "FairModel", training: Training | None = None, processor: "FairProcessor | None" = None
+) -> ModelCard:
+    """For one of our models, a stock one or a wrapped module."""
     config = model.config
     parts = [name for name, groups in (("FIA", config.fia_groups), ("DAFN", config.dafn_groups)) if groups]
     bases = training.bases if training else {}
     base = bases.get("model") or bases.get("backbone")
     header = ModelCardData(
         library_name="transformers",
-        pipeline_tag=f"image-{model.task}",
+        pipeline_tag=model.task.pipeline,
         base_model=base if base and "/" in base else None,
         tags=TAGS + ["simulated-data"] * bool(training and training.simulated),
     )
     facts = [
-        f"Classes: {_listed(config.class_names)}.",
+        f"{'Classes' if model.task.exclusive else 'Findings, each judged on its own'}: {_classes(config.class_names)}.",
+        _input(model, processor),
         f"Attributes that it reads through fair identity attention (FIA): {_attributes(config.fia_groups)}.",
         f"Attributes by which it normalises its features (DAFN): {_attributes(config.dafn_groups)}.",
         "It reads a text prompt with each image." if model.prompted else "It reads no text.",
         *(_training_facts(training) if training else ["Its training and the licence of its data are not recorded."]),
     ]
     blocks = [
-        f"# {type(model).__name__}{' with ' if parts else ''}{' and '.join(parts)}",
+        f"# {markdown_text(model.display_name)}{' with ' if parts else ''}{' and '.join(parts)}",
         RESEARCH_ONLY,
         "\n".join(f"- {fact}" for fact in facts),
-        USAGE + ("\n\nAttributes are optional, and go in as `attributes=[{NAME: GROUP}]`." if parts else ""),
+        "## Limits",
+        "\n".join(f"- {limit}" for limit in _limits(model, training)),
+        "## Use",
+        _usage(model),
+        *["Attributes are optional, and go in as `attributes=[{NAME: GROUP}]`."] * bool(parts),
     ]
     return _card(header, blocks)
 
@@ -74,9 +105,56 @@ def _card(header: ModelCardData, blocks: list[str]) -> ModelCard:
     return ModelCard(f"---\n{header.to_yaml()}\n---\n\n" + "\n\n".join(blocks) + "\n")
 
 
+def _input(model: "FairModel", processor: "FairProcessor | None") -> str:
+    if processor is not None and processor.shape is None:
+        return "Input: a 2-D image, whose size follows from its processor."
+    height, width = (processor and processor.shape) or (model.config.image_size,) * 2
+    fitted = ", with its shape kept by padding" if processor is not None and processor.pad else ""
+    return f"Input: a 2-D image, resized to {height} x {width} px{fitted}."
+
+
+def _limits(model: "FairModel", training: Training | None) -> list[str]:
+    limits = []
+    if training and training.simulated:
+        limits.append("It was trained on simulated images, so its scores say nothing about real patients.")
+    return [
+        *limits,
+        "On another scanner, site or population it may do worse, and worse for some groups than for others. Audit it "
+        "on your own patients first.",
+        "It answers for any image, also one of another organ or modality, and may be sure of a wrong answer.",
+        "Detail that is lost when an image is resized cannot be found. It sees a volume one slice at a time."
+        if model.task.has_masks
+        else "Its scores follow the prevalence in its training data. Choose the threshold on your own validation data.",
+        "Any results below cover only the domains and groups that they name. An inconclusive verdict is no evidence "
+        "of fairness.",
+    ]
+
+
+def _usage(model: "FairModel") -> str:
+    if model.standalone:
+        return _STOCK_USAGE.format(auto_class=AUTO_CLASSES[model.task.pipeline].__name__)
+    if not hasattr(model.config, "module_name"):
+        return _OUR_USAGE
+    if model.config.module_arguments is not None:
+        return _WRAPPED_USAGE.format(needs="It also needs monai.", module="")
+    needs = "The network's code is not included: build it as it was built for training, and pass it as `module`."
+    return _WRAPPED_USAGE.format(needs=needs, module=", module=network")
+
+
+def _training_size(training: Training) -> str:
+    if training.n_images is None:
+        return "not recorded"
+    if (training.n_patients or training.n_images) < MIN_PATIENTS:
+        return counted(None, "patient")
+    patients = "" if training.n_patients is None else f" of {counted(training.n_patients, 'patient')}"
+    domains = [name for name in training.domains if name != "all"]
+    return counted(training.n_images, "labelled image") + patients + f", from {_listed(domains)}" * bool(domains)
+
+
 def _training_facts(training: Training) -> list[str]:
     data = ", on **simulated** images" if training.simulated else ""
     facts = [f"Trained with fairdomain-hf by the method {markdown_text(training.method)}{data}."]
+    facts.append(f"Training set: {_training_size(training)}.")
     if training.objective:
         over = _listed((training.objective_attributes or "").split(","))
         facts.append(f"Fairness objective: {markdown_text(training.objective)}, over {over}.")
@@ -93,6 +171,11 @@ def _training_facts(training: Training) -> list[str]:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(map(markdown_text, names))
+
+
+def _classes(names: list[str]) -> str:
+    more = len(names) - MAX_CLASSES_LISTED
+    return _listed(names[:MAX_CLASSES_LISTED]) + f" and {more} more" * (more > 0)
 
 
 def _attributes(attribute_groups: dict[str, list[str]]) -> str:

@@ -1,6 +1,5 @@
 """The card's results. Only they are ever rewritten, so whatever a user adds to a card stays."""
 
-import copy
 import hashlib
 import json
 import re
@@ -13,11 +12,15 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import read_json
 from fairdomain_hf.models.hub.destination import WEIGHTS_FILE
+from fairdomain_hf.models.tasks import task_named
+from fairdomain_hf.reports.findings import summary_of
 from fairdomain_hf.reports.markup import to_markdown
-from fairdomain_hf.reports.text_tables import LEGEND, score_tables
-from fairdomain_hf.reports.wording import counted, metric_name, printable
-from fairdomain_hf.scoring.results import MIN_PATIENTS_SHOWN, Record
+from fairdomain_hf.reports.text_tables import LEGEND, class_tables, score_tables
+from fairdomain_hf.reports.wording import metric_name, printable
+from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.results import Record
 
 SECTION = re.compile(r"<!-- results of (\w+)\b.*?<!-- end of results -->", re.DOTALL)
 INDEXED_BY_GROUP = ("dice", "auc")
@@ -49,15 +52,17 @@ def read_card(path: str | Path) -> ModelCard:
 
 def add_results(card: ModelCard, results: Results, folder: Path) -> None:
     """Put the scores of the model in `folder` into its card, in place of any earlier ones."""
-    report, left_out = _without_small_groups(results.report)
+    report = results.report
+    if "disclosure" not in report:
+        raise ValueError("A card is published, so it takes `Audit.to_dict()` with its small groups withheld.")
     notes = [f"Scores on the {results.split} split{' of simulated images' if results.simulated else ''}."]
     if results.split != "test":
         notes.append("These are not test scores: this split may have guided the choice of settings or checkpoint.")
     if not results.has_patient_ids:
         notes.append("Each image counts as a patient. If some share a patient, the intervals are too narrow.")
-    if left_out:
-        notes.append(f"Left out for having under {MIN_PATIENTS_SHOWN} patients: {counted(left_out, 'group')}.")
-    tables = to_markdown(list(score_tables(report)), [" ".join(notes), LEGEND])
+    notes.append(f"Groups of under {MIN_PATIENTS} patients are not named, and no figure gives their scores back.")
+    shown = [*class_tables(report), *score_tables(report), *score_tables(report, "signals")]
+    tables = to_markdown(shown, [*summary_of(report).lines, " ".join(notes), LEGEND])
     _set_section(card, f"## Results on the {results.split} split\n\n{tables}", folder)
     card.data["model_name"] = card.data["model_name"] or _config(folder)["architectures"][0]
     card.data["eval_results"] = list(_index(report, results)) or None
@@ -77,7 +82,7 @@ def _set_section(card: ModelCard, text: str, folder: Path) -> None:
 
 
 def _config(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "config.json").read_bytes())
+    return read_json(folder / "config.json")
 
 
 def _fingerprint(folder: Path) -> str:
@@ -87,17 +92,6 @@ def _fingerprint(folder: Path) -> str:
     config = _config(folder)
     digest.update(json.dumps([config.get(name, usual) for name, usual in PREDICTION_SWITCHES.items()]).encode())
     return digest.hexdigest()[:16]
-
-
-def _without_small_groups(report: Record) -> tuple[Record, int]:
-    """An audit withholds their scores. In a published card even their names and sizes could point to a person."""
-    report, small = copy.deepcopy(report), set()
-    for result in report["results"]:
-        for name in [name for name, group in result["groups"].items() if group["n_patients"] < MIN_PATIENTS_SHOWN]:
-            small.add((result["attribute"], name))
-            for record in filter(None, (result, result["non_empty"])):
-                record["groups"].pop(name, None)
-    return report, len(small)
 
 
 def _index(report: Record, results: Results) -> Iterator[EvalResult]:
@@ -115,7 +109,7 @@ def _index(report: Record, results: Results) -> Iterator[EvalResult]:
     for (domain, metric, name), (value, interval) in scores.items():
         if value is not None:
             yield EvalResult(
-                task_type=f"image-{results.task}",
+                task_type=task_named(results.task).pipeline,
                 dataset_type=data,
                 dataset_name=f"{data.capitalize()} images, {printable(domain)}, {results.split} split",
                 dataset_config=printable(domain),

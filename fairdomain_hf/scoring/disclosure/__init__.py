@@ -4,5 +4,14 @@ No sum or difference of saved figures gives the score or label of 1 to 4 patient
 """
 
 from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, count_text, nameable_groups
+from fairdomain_hf.scoring.disclosure.records import SavedSets, disclose_audit, disclose_changes, disclose_comparison
 
-__all__ = ["MIN_PATIENTS", "count_text", "nameable_groups"]
+__all__ = [
+    "MIN_PATIENTS",
+    "SavedSets",
+    "count_text",
+    "disclose_audit",
+    "disclose_changes",
+    "disclose_comparison",
+    "nameable_groups",
+]

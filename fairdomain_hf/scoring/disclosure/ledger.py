@@ -19,6 +19,12 @@ def is_few(count: int | None) -> bool:
     return count is not None and 0 < count < MIN_PATIENTS
 
 
+def has_few(patients: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether the chosen cases are of 1 to 4 patients."""
+    chosen = np.flatnonzero(rows)
+    return all(is_few(len(set(patients[part].tolist()))) for part in (chosen[:50], chosen))  # most need only the first
+
+
 def count_text(count: int) -> str:
     """A count of patients or cases, as a saved note may give it."""
     return f"fewer than {MIN_PATIENTS}" if is_few(count) else f"{count:,}"
@@ -67,8 +73,10 @@ class Ledger:
         """Some 1 to 4 patients on whom a combination of the sums rests, or nobody."""
         return _Search(self.sparse[:, 1]).run(self._basis, []) if self._basis.size else []
 
-    def exposes(self, patients: list[int]) -> bool:
-        return _largest_share(self._basis[np.isin(self.sparse[:, 1], patients)]) > 1 - _TOLERANCE
+    def has_few(self, cells: np.ndarray) -> bool:
+        """Whether the chosen cells hold 1 to 4 patients."""
+        found = self.sparse[cells[self.sparse[:, 0]]]
+        return len(np.unique(found[:, 0])) == cells.sum() and is_few(len(np.unique(found[:, 1])))
 
     @cached_property
     def _basis(self) -> np.ndarray:
@@ -86,11 +94,6 @@ def _sparse_cells(cells: np.ndarray, patients: np.ndarray) -> np.ndarray:
     span = int(patients.max()) + 1
     pairs = np.column_stack(np.divmod(pd.unique(cells * span + patients), span))
     return pairs[np.bincount(pairs[:, 0])[pairs[:, 0]] < MIN_PATIENTS]
-
-
-def _largest_share(rows: np.ndarray) -> float:
-    """The most of its squared length that a vector of an orthonormal basis's span can have on these of its rows."""
-    return float(np.linalg.norm(rows, 2) ** 2) if rows.size else 0.0
 
 
 class _Search:

@@ -1,0 +1,122 @@
+"""ROC curves, reliability curves and the spread of scores, drawn so that no point stands for a few patients.
+
+A full ROC curve steps once for each case, and a quantile or an outlier is one patient's score. Here the sorted cases
+are cut into slices, and a point is a slice's rounded mean.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from fairdomain_hf.scoring.disclosure.grouping import SafeSide, Shown, saved_name
+from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS
+from fairdomain_hf.scoring.estimators import Auc, Mean
+from fairdomain_hf.scoring.measures import Measure
+from fairdomain_hf.scoring.results import MIN_PATIENTS_TESTED, Record
+
+MAX_GROUPS_DRAWN = 6
+_ROC_STEPS, _ROC_STEP_PATIENTS = 24, 2 * MIN_PATIENTS
+_STEPS_IN_A_BIN = 2  # of a reliability curve, whose cuts are among the ROC curve's
+_DOTS = 10
+
+
+def curves_of(domain: str, safe: SafeSide, values: list[str]) -> Iterator[Record]:
+    """For each class and attribute, the curves of the largest groups. Where there are none, those of all cases."""
+    everyone = {"Everyone": np.ones(len(safe.side.cases), dtype=bool)}
+    for measure in (each.tested for each in safe.side.measures if _is_drawn(each, values)):
+        subject = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
+        records = [
+            subject | {"attribute": attribute, "groups": _groups(safe, measure, _largest(shown))}
+            for (attribute, *_), shown in safe.shown.items()
+            if shown.measure is measure and attribute is not None
+        ]
+        records = [record for record in records if record["groups"]]
+        if not records and (groups := _groups(safe, measure, everyone)):
+            records = [subject | {"attribute": None, "groups": groups}]
+        yield from records
+
+
+def _is_drawn(measure: Measure, values: list[str]) -> bool:
+    if measure.estimator is Auc:
+        return measure.inputs[0].shape[1] == 1
+    is_leading = measure.estimator is Mean and measure.metric in ("dice", *values)
+    return is_leading and not np.isin(measure.inputs[0][measure.counted], (0, 1)).all()
+
+
+def _largest(shown: Shown) -> dict[str, np.ndarray]:
+    largest = sorted(shown.groups, key=lambda name: -shown.groups[name].sum())[:MAX_GROUPS_DRAWN]
+    return {saved_name(shown, name): rows for name, rows in shown.groups.items() if name in largest}
+
+
+def _groups(safe: SafeSide, measure: Measure, groups: dict[str, np.ndarray]) -> dict[str, Record]:
+    found = {}
+    for name, rows in groups.items():
+        if measure.why_undefined(rows):
+            continue
+        weights = measure.case_weights(rows)
+        cases = np.flatnonzero(weights)
+        if len(np.unique(safe.side.patients[cases])) < MIN_PATIENTS_TESTED:
+            continue
+        scores = measure.inputs[-1].reshape(len(rows))
+        cases = cases[np.argsort(scores[cases], kind="stable")]
+        patients, weights = safe.side.patients[cases], weights[cases]
+        if measure.estimator is Auc:
+            found[name] = _classifier(measure, cases[::-1], patients[::-1], weights[::-1], safe.counts_labels)
+        else:
+            found[name] = {"distribution": {"all": _dots(scores[cases], patients, weights)}}
+    return found
+
+
+def _classifier(
+    measure: Measure, cases: np.ndarray, patients: np.ndarray, weights: np.ndarray, counts_labels: bool
+) -> Record:
+    """`cases` are in falling order of their scores."""
+    truth, ranks = (array[cases, 0] for array in measure.inputs)
+    scores = ranks if measure.probabilities is None else measure.probabilities[cases, 0]
+    shares = [weights * side / (weights @ side) for side in (~truth, truth)]
+    rates = np.vstack([[0, 0], np.cumsum(shares, axis=1).T])
+    # The threshold's point is saved anyway, so no other may lie a few patients from it.
+    called = measure.context["selection_rate"][cases] if "selection_rate" in measure.context else None
+    threshold = int(called.sum()) if called is not None and (np.diff(called) <= 0).all() else None
+    wanted = _quantiles(shares[0] + shares[1], _ROC_STEPS)
+    wanted = np.searchsorted(-ranks, -ranks[wanted - 1], side="right")  # equal scores stay together
+    ends = sorted({0, threshold or 0, len(cases)})
+    steps = sorted({cut for span in pairwise(ends) for cut in _cuts(wanted, patients, _ROC_STEP_PATIENTS, *span)})
+    bins = _cuts(np.array(steps[::_STEPS_IN_A_BIN]), patients, MIN_PATIENTS_TESTED)
+    reliability = np.column_stack([_means(each, weights, bins) for each in (scores, truth)])[::-1]
+    sides = {"positive": truth, "negative": ~truth}
+    return {
+        "roc": rates[steps].round(2).tolist(),
+        "operating_point": None if threshold is None else rates[threshold].round(2).tolist(),
+        "reliability": reliability.round(2).tolist() if measure.probabilities is not None and counts_labels else None,
+        "distribution": {name: _dots(scores[rows], patients[rows], weights[rows]) for name, rows in sides.items()},
+    }
+
+
+def _dots(values: np.ndarray, patients: np.ndarray, weights: np.ndarray) -> list[float]:
+    """The means of equal parts of sorted values, to about a hundredth of their size."""
+    count = min(_DOTS, len(np.unique(patients)) // MIN_PATIENTS)
+    means = _means(values, weights, _cuts(_quantiles(weights, count), patients, MIN_PATIENTS))
+    return sorted(means.round(2 - math.ceil(math.log10(np.abs(means).max() or 1))).tolist())
+
+
+def _quantiles(weights: np.ndarray, count: int) -> np.ndarray:
+    """Where to cut, so that `count` slices weigh the same."""
+    return np.searchsorted(np.cumsum(weights), weights.sum() * (np.arange(1, count) / count - 1e-9)) + 1
+
+
+def _cuts(wanted: np.ndarray, patients: np.ndarray, least: int, start: int = 0, end: int | None = None) -> list[int]:
+    """The two ends, and the wanted cuts between them that leave `least` patients in every slice."""
+    end, cuts = len(patients) if end is None else end, [start]
+    for cut in wanted.tolist():
+        if all(
+            len(set(part[: 50 * least].tolist())) >= least for part in (patients[cuts[-1] : cut], patients[cut:end])
+        ):
+            cuts.append(cut)
+    return [*cuts, end]
+
+
+def _means(values: np.ndarray, weights: np.ndarray, cuts: list[int]) -> np.ndarray:
+    return np.add.reduceat(values * weights, cuts[:-1]) / np.add.reduceat(weights, cuts[:-1])

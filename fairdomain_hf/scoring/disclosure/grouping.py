@@ -1,0 +1,249 @@
+"""For each measure and attribute of a domain, the groups that may be scored for a saved file.
+
+Groups are pooled in three steps, each within the last: over all cases, over those that a measure counts, and over each
+stratum that some figure sums apart (positives and negatives; filled and empty references).
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, Ledger, has_few
+from fairdomain_hf.scoring.disclosure.pooling import REMAINDER, pool
+from fairdomain_hf.scoring.estimators import Auc
+from fairdomain_hf.scoring.measures import Measure
+from fairdomain_hf.scoring.sides import Groups, Side, group_codes
+from fairdomain_hf.tables.groups import INTERSECTION
+
+WITHHELD = f"withheld: it could reveal under {MIN_PATIENTS} patients"
+_EVERYONE = "everyone"
+_ONE_STRATUM = {"sensitivity": 0, "specificity": 1}
+PREDICTIVE = ("ppv", "npv")  # with sensitivity and specificity, either gives the prevalence
+_OF_THE_SCORES = ("called_positive", "score", "calibration_error", "calibration_bias")
+
+
+@dataclass(frozen=True)
+class Family:
+    """Measures whose figures add up to one another, and so must share their groups."""
+
+    key: Hashable
+    known: np.ndarray
+    strata: list[np.ndarray]  # of the known cases
+    # Of exclusive classes, one's false alarms follow from the others' misses. A group then keeps all strata or none.
+    together: bool = False
+
+    def strata_of(self, measure: Measure) -> list[np.ndarray]:
+        """Those that its figure sums."""
+        index = 0 if measure.leaves_out_empty else _ONE_STRATUM.get(measure.metric)
+        own = self.strata if index is None or len(self.strata) == 1 else [self.strata[index]]
+        return [*own, ~self.known] if (measure.counted & ~self.known).any() else own
+
+
+@dataclass(frozen=True)
+class Shown:
+    """One measure's groups under one attribute."""
+
+    measure: Measure
+    family: Family
+    is_partial: bool  # a stratum of the whole domain is left out, so nothing may count its cases
+    groups: Groups = field(default_factory=dict)  # to be scored
+    pooled: set[str] = field(default_factory=set)  # these hold other patients too
+    partial: set[str] = field(default_factory=set)  # these lack a stratum, so only their score is true of them
+    withheld: list[str] = field(default_factory=list)  # these may be named, but not scored
+
+
+def saved_name(shown: Shown, name: str) -> str:
+    return f"{name} + others" if name in shown.pooled else name
+
+
+@dataclass(frozen=True)
+class SafeSide:
+    """`side` is the one to score. `shown` says how its groups differ from those of `true`."""
+
+    true: Side
+    side: Side
+    shown: dict[tuple[str | None, str, str | None, bool], Shown]  # by attribute, metric, class and `leaves_out_empty`
+    label_blocks: list[np.ndarray]  # codes of the blocks whose labels are counted, and -1 outside them
+    counts_labels: bool
+
+    def of(self, record: Mapping[str, Any]) -> Shown:
+        """For a result, or for what rests on one, as a change or a finding does."""
+        key = record["attribute"], record["metric"], record["class_name"]
+        present = record.get("leaves_out_empty", True)
+        return self.shown.get((*key, present)) or self.shown[(*key, not present)]
+
+    def ledger(self, measure: Measure) -> Ledger:
+        """The saved sums of one measure."""
+        ledger = Ledger.empty(self.side.patients).with_sum(measure.counted)
+        for shown in (each for each in self.shown.values() if each.measure is measure):
+            codes = np.where(measure.counted, group_codes(shown.groups, len(measure.counted)), REMAINDER)
+            ledger, by_cell = ledger.refined(codes)
+            ledger = ledger.with_sums(by_cell[:, None] == np.arange(1, len(shown.groups) + 1))
+        return ledger
+
+
+@dataclass
+class Ledgers:
+    """All that is saved of one domain's cases."""
+
+    whole: Side
+    entries: dict[Hashable, Ledger] = field(default_factory=dict)
+
+    def spread(self, side: Side, values: np.ndarray) -> np.ndarray:
+        """Values of some of the cases as values of all of them, zero elsewhere."""
+        if side.cases is self.whole.cases:
+            return values
+        found = np.zeros(len(self.whole.cases), dtype=values.dtype)
+        found[self._positions(side)] = values
+        return found
+
+    def inherits(self, key: Hashable, cases: np.ndarray) -> bool:
+        """A new part that holds every case needs no pooling beyond the first step's, and takes over its ledger."""
+        if is_covered := key not in self.entries and _EVERYONE in self.entries and bool(cases.all()):
+            self.entries[key] = self.entries[_EVERYONE]
+        return is_covered
+
+    def admit(self, side: Side, parts: dict[Hashable, np.ndarray]) -> bool:
+        """Enter the parts' totals, unless any would expose a patient."""
+        found = {
+            key: (self.entries.get(key) or Ledger.empty(self.whole.patients)).with_sum(self.spread(side, cases))
+            for key, cases in parts.items()
+        }
+        if is_safe := not any(ledger.exposed for ledger in found.values()):
+            self.entries |= found
+        return is_safe
+
+    def pool(self, side: Side, codes: np.ndarray, parts: dict[Hashable, np.ndarray]) -> np.ndarray:
+        chosen = [(self.entries[key], self.spread(side, cases)) for key, cases in parts.items()]
+        blocks, ledgers = pool(self.spread(side, codes), chosen)
+        self.entries |= zip(parts, ledgers, strict=True)
+        return blocks if side.cases is self.whole.cases else blocks[self._positions(side)]
+
+    def _positions(self, side: Side) -> np.ndarray:
+        return self.whole.cases.index.get_indexer(side.cases.index)
+
+
+def safe_side(side: Side, attributes: Sequence[str], ledgers: Ledgers, counts_labels: bool = True) -> SafeSide:
+    """`side` holds all or some of the ledgers' cases. What is chosen here is entered into them."""
+    families = dict(_families(side))
+    # Intersections come last, so that it is they that give way.
+    ordered = sorted(attributes, key=lambda name: INTERSECTION in name)
+    true = {name: group_codes(side.groups(name), len(side.cases)) for name in ordered}
+    base, lost = _step(side, ledgers, true, {_EVERYONE: np.ones(len(side.cases), dtype=bool)})
+    distinct = {family.key: family for family in families.values()}
+    chosen = {key: _family_codes(side, ledgers, family, base, lost) for key, family in distinct.items()}
+    replaced, shown, label_blocks = {}, {}, []
+    for measure, family in families.items():
+        counted, codes, unsafe = chosen[family.key]
+        candidates = dict.fromkeys(
+            [measure, measure.tested] if counts_labels or measure.metric not in PREDICTIVE else []
+        )
+        scored = [each for each in candidates if _is_whole(side, each, family, unsafe)]
+        replaced[measure] = scored[0] if scored else _withheld(measure)
+        for each, name in product(scored or [replaced[measure]], [None, *ordered]):
+            found = Shown(each, family, is_partial=bool((unsafe & family.known).any()))
+            if name is not None:
+                _sort_groups(found, side, name, np.where(family.known | each.counted, codes[name], base[name]))
+            shown[name, each.metric, each.class_name, each.leaves_out_empty] = found
+        if "prevalence" in measure.context and measure.estimator is Auc and not (unsafe & family.known).any():
+            label_blocks += [np.where(family.known, each, -1) for each in (REMAINDER, *counted.values())]
+    regrouped = {
+        (name, each.measure): each.groups
+        for (name, *_), each in shown.items()
+        if name is not None and not _is_same(each.groups, side.groups(name))
+    }
+    measures, signals = ([replaced[each] for each in kind] for kind in (side.measures, side.signals))
+    is_changed = regrouped or any(key is not value for key, value in replaced.items())
+    changed = replace(side, measures=measures, signals=signals, regrouped=regrouped) if is_changed else side
+    return SafeSide(side, changed, shown, label_blocks, counts_labels)
+
+
+def _withheld(measure: Measure) -> Measure:
+    """The measure, defined on no case."""
+    blank = {name: np.full(len(values), np.nan) for name, values in measure.context.items()}
+    nobody = np.zeros_like(measure.counted)
+    return replace(measure, counted=nobody, if_none_counted=WITHHELD, has_reference=None, context=blank, confusion=None)
+
+
+def _families(side: Side) -> Iterator[tuple[Measure, Family]]:
+    prevalences = {
+        each.class_name: each.context["prevalence"] for each in side.measures if "prevalence" in each.context
+    }
+    exclusive = len(prevalences) > 2 and not (np.nansum(list(prevalences.values()), axis=0) > 1).any()
+    for measure in [*side.measures, *side.signals]:
+        name = measure.class_name
+        if "prevalence" in measure.context or (measure.metric in _OF_THE_SCORES and name in prevalences):
+            truth = prevalences[name]
+            yield measure, Family((None, name), ~np.isnan(truth), [truth == 1, truth == 0], exclusive)
+        else:
+            filled, counted = measure.tested.counted, measure.counted
+            strata = [counted] if measure.has_reference is None else [filled, counted & ~filled]
+            strata = [each for each in strata if each.any()] or strata
+            yield measure, Family((measure.metric, name), counted, strata)
+
+
+Codes = dict[str, np.ndarray]  # by attribute, each case's block
+
+
+def _step(side: Side, ledgers: Ledgers, codes: Codes, parts: dict[Hashable, np.ndarray]) -> tuple[Codes, np.ndarray]:
+    """The codes with the parts' cases pooled, and the cases whose very total may not be saved."""
+    parts = {key: cases for key, cases in parts.items() if cases.any() and not ledgers.inherits(key, cases)}
+    within = np.any([np.zeros(len(side.cases), dtype=bool), *parts.values()], axis=0)
+    if not ledgers.admit(side, parts):
+        return {name: np.where(within, REMAINDER, each) for name, each in codes.items()}, within
+    pooled = {name: np.where(within, ledgers.pool(side, each, parts), each) for name, each in codes.items() if parts}
+    return codes | pooled, np.zeros_like(within)
+
+
+def _family_codes(
+    side: Side, ledgers: Ledgers, family: Family, base: Codes, lost: np.ndarray
+) -> tuple[Codes, Codes, np.ndarray]:
+    """The codes after the second step and after the third, and the cases that may enter no figure."""
+    strata: dict[Hashable, np.ndarray] = {(family.key, index): cases for index, cases in enumerate(family.strata)}
+    counted, unsafe = _step(side, ledgers, base, {(family.key, "known"): family.known})
+    steps = [strata] if family.together else [{key: cases} for key, cases in strata.items()]
+    codes, lost = counted, lost | unsafe
+    for parts in [*steps, {(family.key, "unknown"): ~family.known}]:
+        codes, unsafe = _step(side, ledgers, codes, parts)
+        lost = lost | unsafe
+    return counted, codes, lost
+
+
+def _is_whole(side: Side, measure: Measure, family: Family, unsafe: np.ndarray) -> bool:
+    """Whether the measure's overall score may be saved."""
+    if not measure.counted.any():
+        return not (unsafe & family.known).any()
+    everyone = np.ones_like(unsafe)
+    return not any((unsafe & each).any() for each in family.strata_of(measure)) and is_broad(side, measure, everyone)
+
+
+def is_broad(side: Side, measure: Measure, rows: np.ndarray) -> bool:
+    """PPV rests on the cases called positive, and a mean of classes' AUCs on each class."""
+    rows = rows & measure.counted
+    parts = [rows & truth for truth in measure.inputs[0].T] if measure.estimator is Auc else [rows]
+    return not any(has_few(side.patients, part) for part in parts)
+
+
+def _sort_groups(shown: Shown, side: Side, attribute: str, codes: np.ndarray) -> None:
+    measure, family = shown.measure, shown.family
+    summed = np.any(family.strata_of(measure), axis=0)
+    for code, (name, own) in enumerate(side.groups(attribute).items(), 1):
+        if has_few(side.patients, own):
+            continue
+        rows = codes == code
+        is_broken = (own & summed & ~rows).any() or not rows.any() or not is_broad(side, measure, rows)
+        if is_broken or measure.if_none_counted == WITHHELD:
+            shown.withheld.append(name)
+            continue
+        shown.groups[name] = rows
+        if (rows & ~own).any():
+            shown.pooled.add(name)
+        if (own & family.known & ~rows).any():
+            shown.partial.add(name)
+
+
+def _is_same(one: Groups, other: Groups) -> bool:
+    return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)

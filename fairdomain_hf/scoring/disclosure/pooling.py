@@ -1,0 +1,48 @@
+"""Choose the blocks of cases whose sums may be saved, giving up as few groups as will do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairdomain_hf.scoring.disclosure.ledger import Ledger
+
+REMAINDER = 0  # the code of the cases in no group
+_OUTSIDE = -1
+_HOSTS_TRIED = 4
+
+
+def pool(codes: np.ndarray, parts: Sequence[tuple[Ledger, np.ndarray]]) -> tuple[np.ndarray, list[Ledger]]:
+    """Each case's block, and the ledgers with the blocks' sums in them.
+
+    `codes` numbers each case's group. Each part is a ledger and the cases that it sums, whose total it already holds.
+    A group that must go joins the remainder. A remainder that would be exposed joins a large group, which it
+    changes little.
+    """
+    count = int(codes.max()) + 1
+    split = [ledger.refined(np.where(cases, codes, _OUTSIDE)) for ledger, cases in parts]
+    sizes = sum((np.bincount(codes[cases], minlength=count) for _, cases in parts), np.zeros(count, dtype=int))
+
+    def saved(blocks: np.ndarray) -> list[Ledger]:
+        extended = np.append(blocks, _OUTSIDE)
+        return [ledger.with_sums(extended[groups][:, None] == np.unique(blocks)) for ledger, groups in split]
+
+    def is_safe(blocks: np.ndarray) -> bool:
+        return not any(ledger.exposed for ledger in saved(blocks))
+
+    blocks, given_up = np.arange(count), []
+    standing = [int(group) for group in np.argsort(sizes, kind="stable") if group != REMAINDER and sizes[group]]
+    for group in [each for each in standing if any(ledger.has_few(groups == each) for ledger, groups in split)]:
+        blocks[group] = REMAINDER
+        standing.remove(group)
+    while standing and not is_safe(blocks):
+        hosts = standing[::-1][:_HOSTS_TRIED] if 0 < sizes[blocks == REMAINDER].sum() <= sizes[standing[0]] else []
+        joined = (np.where(blocks == REMAINDER, host, blocks) for host in hosts)
+        if (found := next(filter(is_safe, joined), None)) is not None:
+            blocks = found
+        else:
+            given_up.append(standing.pop(0))
+            blocks[given_up[-1]] = REMAINDER
+    for group in reversed(given_up):  # the smallest went first, also those that had no part in the leak
+        if is_safe(restored := np.where(np.arange(count) == group, group, blocks)):
+            blocks = restored
+    return blocks[codes], saved(blocks)
