@@ -88,6 +88,17 @@ def write_folder(
             _flush(beside.parent)
 
 
+def write_once(folder: Path, fill: Callable[[Path], object], cure: str = _CURE) -> None:
+    """Make a folder of a cache, unless it is there. Of several processes, one fills it and the others wait."""
+    try:
+        if not folder.exists():
+            with write_folder(folder, cure=cure) as scratch:
+                fill(scratch)
+    except InputError:
+        if not folder.exists():
+            raise
+
+
 def check_folder(folder: AnyPath, replace: bool | Sequence[str] = False) -> None:
     """Refuse now what `write_folder` would refuse after the work. Of named files, ours come with the first."""
     target = Path(folder).expanduser().resolve()

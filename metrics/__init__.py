@@ -2,8 +2,9 @@
 
 import contextlib
 import hashlib
-import os
 from pathlib import Path
+
+from fairdomain_hf.files import write_file
 
 MODULES = ("equity_scaled", "group_disparity")
 
@@ -19,8 +20,5 @@ def place_modules() -> None:
             script = (Path(__file__).parent / name / f"{name}.py").read_bytes()
             placed = cache / f"evaluate-metric--{name}" / hashlib.sha256(script).hexdigest() / f"{name}.py"
             if not placed.exists():
-                placed.parent.mkdir(parents=True, exist_ok=True)
-                partial = placed.with_suffix(f".{os.getpid()}")
-                partial.write_bytes(script)
-                partial.replace(placed)
+                write_file(placed, script)
             placed.touch()  # of several installed versions, `evaluate` takes the newest copy

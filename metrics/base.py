@@ -1,67 +1,65 @@
 """What the two modules share: gathering cases of any kind, and auditing them."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import datasets
 import evaluate
+import numpy as np
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.metrics.inputs import audit_cases, from_logits, reduce_case, to_host
+from fairdomain_hf.metrics.inputs import audit_cases, by_case, from_logits, reduce_case, to_host
+from fairdomain_hf.metrics.masks import DISTANCES
 from fairdomain_hf.scoring.results import Record
 
 INPUTS = """
 Args:
-    predictions: for each case a score, a row of class scores, a 2-D mask of class indices, or any number.
-    references: for each case a label or a 2-D mask. Leave it out for per-case numbers.
-    groups: each case's group. Empty, "unknown" and -1 count in the overall score only.
+    predictions: for each case a score, a row of scores, a 2-D or 3-D mask of class indices, or any number.
+    references: for each case a label, a row of 1 and 0 with one for each finding, or a mask. Leave it out for numbers.
+    groups: each case's group. A frame with several columns gives their intersection. Empty, "unknown" and -1 count in
+        the overall score only.
     patients (optional): each case's patient id, so that a patient's images are resampled together.
+    spacing, nsd_tolerance (optional): for masks, each case's millimetres along its axes, or one number for all; and
+        the tolerance of the surface Dice. With either, distances are measured too.
     metric (optional): "auc" (the default for labels), "sensitivity", "specificity", "calibration_error", "dice" (the
-        default for masks), "iou", or any name for per-case numbers.
-    class_name, class_names (optional): the class to score, and the classes' names by index. Masks with several
-        classes give each case's mean over the foreground classes by default.
+        default for masks), "iou", "hd95", "nsd", "volume_error", or any name for per-case numbers.
+    class_name, class_names (optional): the class to score, and the classes' names by index. By default, several
+        classes or findings give their mean.
     Other options, such as threshold, positive_label, margin, scaling, resamples and seed, are those of
     fairdomain_hf.audit.
 """
+_NEEDED = ("predictions", "references", "groups")
+_OPTIONAL = ("patients", "spacing", "nsd_tolerance")
 
 
 class GroupMetric(evaluate.Metric):
     """Each case is stored as one short JSON text, a mask as its pixel counts, so cases of any kind and size fit."""
 
-    features_of_a_case = datasets.Features({"case": datasets.Value("string")})
+    features_of_a_case = datasets.Features(dict.fromkeys(_NEEDED, datasets.Value("string")))
 
-    def add_batch(self, *, predictions: Any, references: Any = None, groups: Any = None, patients: Any = None) -> None:
-        """Add cases. Masks are reduced to pixel counts at once."""
-        if groups is None:
-            raise InputError("Pass groups=, with each case's group.")
-        given = {"predictions": predictions, "references": references, "groups": groups, "patients": patients}
-        columns = {name: to_host(values) for name, values in given.items() if values is not None}
-        if len({len(values) for values in columns.values()}) > 1:
-            lengths = ", ".join(f"{len(values)} {name}" for name, values in columns.items())
-            raise InputError(f"There must be one of each for every case, but there are {lengths}.")
-        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        super().add_batch(case=[json.dumps(reduce_case(row)) for row in rows])
+    def add_batch(self, *, predictions: Any, references: Any = None, groups: Any = None, **optional: Any) -> None:
+        """Add cases. Masks are reduced to a few numbers at once."""
+        self._add({"predictions": predictions, "references": references, "groups": groups, **optional})
 
     def add(
-        self, *, prediction: Any, reference: Any = None, group: Any = None, patient: Any = None, **plural: Any
+        self, *, prediction: Any = None, reference: Any = None, group: Any = None, patient: Any = None, **plural: Any
     ) -> None:
         """Add one case."""
+        tolerance = plural.pop("nsd_tolerance", None)
         one = {"predictions": prediction, "references": reference, "patients": patient, **plural}
-        self.add_batch(**{"groups": [group]} | {name: [value] for name, value in one.items() if value is not None})
+        batch = {"groups": [group]} | {name: [value] for name, value in one.items() if value is not None}
+        self._add(batch | {"nsd_tolerance": tolerance})
 
-    def compute(
-        self,
-        *,
-        predictions: Any = None,
-        references: Any = None,
-        groups: Any = None,
-        patients: Any = None,
-        **options: Any,
-    ) -> Record | None:
+    def compute(self, *, predictions: Any = None, references: Any = None, **options: Any) -> Record | None:
         """Score the cases given here and those added before, and start afresh."""
+        batch = {name: options.pop(name, None) for name in ("groups", *_OPTIONAL)}
         if predictions is not None:
-            self.add_batch(predictions=predictions, references=references, groups=groups, patients=patients)
+            measure = str(options.get("metric")).lower() in DISTANCES
+            self._add(batch | {"predictions": predictions, "references": references}, measure)
+        elif late := [name for name, values in batch.items() if values is not None]:
+            raise InputError(f"Pass {late[0]}= along with the cases that it belongs to.")
         if self.writer is None:
             raise InputError("Add at least one case, with predictions= and groups=.")
         # Scored out here: an error inside `evaluate`'s own compute would leave the old cases behind.
@@ -70,12 +68,37 @@ class GroupMetric(evaluate.Metric):
             return None
         return self._select(audit_cases([json.loads(case) for case in gathered["cases"]], **options))
 
+    def _add(self, given: Record, measure: bool = False) -> None:
+        for name in given.keys() - {*_NEEDED, *_OPTIONAL}:
+            raise InputError(f"There is no input {name!r}. The inputs are: {', '.join(_NEEDED + _OPTIONAL)}.")
+        if given.get("groups") is None or given.get("predictions") is None:
+            raise InputError("Pass predictions= and groups=, with each case's group.")
+        tolerance = given.pop("nsd_tolerance", None)
+        columns = {name: by_case(name, values) for name, values in given.items() if values is not None}
+        if np.isscalar(columns.get("spacing")):
+            columns["spacing"] = [columns["spacing"]] * len(columns["groups"])
+        if len({len(values) for values in columns.values()}) > 1:
+            lengths = ", ".join(f"{len(values)} {name}" for name, values in columns.items())
+            raise InputError(f"There must be one of each for every case, but there are {lengths}.")
+        measuring = {"nsd_tolerance": tolerance} if measure or tolerance is not None or "spacing" in columns else None
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        cases = [json.dumps(reduce_case(row, measuring)) for row in rows]
+        super().add_batch(predictions=cases, references=[""] * len(cases), groups=[""] * len(cases))
+
+    def _feature_names(self) -> list[str]:
+        """`evaluate.combine` passes on exactly these inputs, and fails on an absent one, so it knows no optional input.
+
+        Only its own `batch` shows whether `patients` was given, which it would otherwise drop without a word.
+        """
+        batch = sys._getframe(1).f_locals.get("batch", ())
+        return [*_NEEDED, *(name for name in _OPTIONAL if name in batch)]
+
     def for_trainer(self, groups: Sequence[Any], patients: Sequence[Any] | None = None, **options: Any) -> Callable:
         """A `compute_metrics` for a stock `Trainer`. `groups` and `patients` follow the evaluation set's order.
 
         It turns logits into probabilities or masks, and also serves `batch_eval_metrics=True`.
         """
-        seen = 0
+        seen, groups, patients = 0, by_case("groups", groups), by_case("patients", patients)
 
         def compute_metrics(evaluation: Any, compute_result: bool = True) -> dict[str, float]:
             nonlocal seen
@@ -92,8 +115,8 @@ class GroupMetric(evaluate.Metric):
 
         return compute_metrics
 
-    def _compute(self, case: list[str]) -> Record:
-        return {"cases": list(case)}
+    def _compute(self, predictions: list[str], **_: object) -> Record:
+        return {"cases": list(predictions)}
 
     def _select(self, result: Record) -> Record:
         return result

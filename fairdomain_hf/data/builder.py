@@ -21,7 +21,7 @@ from fairdomain_hf.data.encoding import as_bitmap, as_png
 from fairdomain_hf.data.facts import SLICE_COLUMNS
 from fairdomain_hf.data.pixels import Pixels
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.files import read_json, write_folder
+from fairdomain_hf.files import read_json, write_once
 from fairdomain_hf.tables.labels import label_name
 
 # Raise it when the same files should give other rows, so that no older cache is used.
@@ -38,13 +38,7 @@ def build(layout: Layout) -> datasets.DatasetDict:
     folder = (
         cache_folder() / f"rows-{stamp(files, __version__, _ROWS_VERSION, layout.content(), asdict(layout.options))}"
     )
-    try:
-        if not folder.exists():
-            with write_folder(folder, cure=CURE) as scratch:
-                _write_rows(Catalogue(layout, stop_early=True), scratch)
-    except InputError:
-        if not folder.exists():  # Otherwise another process wrote the same rows while this one waited.
-            raise
+    write_once(folder, lambda scratch: _write_rows(Catalogue(layout, stop_early=True), scratch), CURE)
     summary = read_json(folder / _SUMMARY)
     if repeats := summary["repeats"]:
         if layout.options.task and not layout.published:
@@ -123,15 +117,20 @@ def _with_pictures(row: Row, case: Case, pixels: Pixels) -> Iterator[Row]:
         yield row | place | pictures(as_bitmap(image), None if pixels.mask is None else pixels.mask[number])
 
 
+def label_feature(names: list[str], multi_label: bool) -> Any:
+    if multi_label:
+        return datasets.List(datasets.Value("float32"))
+    return datasets.ClassLabel(names=names) if names else datasets.Value("int64")
+
+
 def _features(catalogue: Catalogue) -> datasets.Features:
-    names, text, whole = catalogue.label_classes, datasets.Value("string"), datasets.Value("int64")
-    label = datasets.ClassLabel(names=names) if names else whole
+    text, whole = datasets.Value("string"), datasets.Value("int64")
     slices = dict(zip(SLICE_COLUMNS, (whole, whole, datasets.Value("float64")), strict=True))
     return datasets.Features(
         {
             "image": datasets.Image(),
             "mask": datasets.Image(),
-            "label": datasets.List(datasets.Value("float32")) if catalogue.layout.multi_label else label,
+            "label": label_feature(catalogue.label_classes, catalogue.layout.multi_label),
             **dict.fromkeys(("file_name", "patient_id", "domain", "text"), text),
             "spacing": datasets.List(datasets.Value("float64")),
             **(slices if catalogue.volumes else {}),

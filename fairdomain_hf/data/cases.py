@@ -92,7 +92,8 @@ class Layout(ABC):
     licence: str | None = None
     simulated = False
     published = False  # its splits are a benchmark's, and not the user's to repair
-    whole = True  # a whole dataset, and no single split that may lack labels
+    whole = True  # a whole dataset, and no single split, whose masks may all be empty
+    labelled = True  # it must have what its task needs
     threadsafe = False  # its cases can be read at the same time
     default_source: str | None = None
     default_target: str | None = None

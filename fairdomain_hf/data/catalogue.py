@@ -119,10 +119,11 @@ class Catalogue:
             self.problems.add(f"{source} holds no images.")
         if self.volumes and (flat := [case for case in self.cases if not case.is_volume and not case.slice]):
             self.problems.add(f"{flat[0].where}: this is a single image, and others are volumes. Keep them apart.")
-        if self.cases and self.layout.whole and not self.problems:
+        if self.cases and not self.problems:
             with self.problems.noting():
-                masks = any(case.read_mask for case in self.cases)
-                check_task(task, masks, bool(self.label_classes), self.volumes, source)
+                masks, labels = any(case.read_mask for case in self.cases), bool(self.label_classes)
+                needless = not self.layout.labelled
+                check_task(task, masks or needless, labels or needless, self.volumes, source)
 
     def _note(self, case: Case, pixels: Pixels) -> None:
         self.mask_values.update(pixels.mask_values)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from datasets import ClassLabel, Dataset, DatasetDict
+from datasets import Dataset, DatasetDict
 
-from fairdomain_hf.data.builder import build, holds_our_pixels
+from fairdomain_hf.data.builder import build, holds_our_pixels, label_feature
 from fairdomain_hf.data.cases import MULTI_LABEL, SPLITS, Layout, LoadOptions, Problems, check_scaling
 from fairdomain_hf.data.catalogue import check_task
-from fairdomain_hf.data.facts import ROW_COLUMNS, SLICE_COLUMNS, DatasetFacts, stored_facts
+from fairdomain_hf.data.facts import ROW_COLUMNS, SLICE_COLUMNS, DatasetFacts, describe, stored_facts
 from fairdomain_hf.data.layouts import open_layout
 from fairdomain_hf.data.layouts.memory import SOURCE, MemoryLayout
 from fairdomain_hf.errors import InputError
@@ -43,28 +43,37 @@ def load_dataset(path: Data = "simulated", **options: Any) -> DatasetDict:
     return as_rows(path, **options)
 
 
-def as_rows(data: Data, *, split: str | None = None, classes: Sequence[str] | None = None, **given: Any) -> DatasetDict:
-    """`load_dataset`, with two more arguments for data in memory. Rows that it gave before pass through.
+def as_rows(
+    data: Data, *, split: str | None = None, classes: Sequence[str] | None = None, labelled: bool = True, **given: Any
+) -> DatasetDict:
+    """`load_dataset`, with more arguments for trainers and commands. Rows that it gave before pass through.
 
     Args:
         split: the split that all rows of a single `Dataset` go to, in order. They may then lack labels.
         classes: the names of the indices that plain masks or labels hold.
+        labelled: False lets the data lack the masks or labels of its task.
     """
-    options = settings_from(LoadOptions, given)
+    options, labelled = settings_from(LoadOptions, given), labelled and split is None
     if isinstance(data, str | os.PathLike):
-        return build(open_layout(os.fspath(data), options))
-    splits = _splits(data, split)
-    if facts := _shared_facts(splits):
-        options = _still_to_apply(options, facts)
-        if _is_unchanged(splits, facts, options):
+        layout = open_layout(source := os.fspath(data), options)
+        layout.labelled = labelled
+        rows = build(layout)
+    else:
+        source, splits = SOURCE, _splits(data, split)
+        facts = _shared_facts(splits)
+        options = _still_to_apply(options, facts) if facts else options
+        if facts and _is_unchanged(splits, facts, options, needs_labels=split is None):
             check_scaling(options.grey_scaling, facts.grey_scaling, facts.rescaled, "this dataset")
-            if split is None:
-                check_task(options.task, bool(facts.mask_classes), bool(facts.label_classes), facts.volumes, SOURCE)
-                _check_patients_apart(splits)
-            return DatasetDict(splits)
-    layout = MemoryLayout(splits, options, classes, facts)
-    layout.whole = split is None
-    return build(layout)
+            _check_patients_apart(splits)
+            rows = DatasetDict(splits)
+        else:
+            layout = MemoryLayout(splits, options, classes, facts)
+            layout.whole, layout.labelled = split is None, labelled
+            rows = build(layout)
+    facts = describe(rows)  # Rows that were passed through or cached have not been held to the task yet.
+    masks, labels = (bool(names) or not labelled for names in (facts.mask_classes, facts.label_classes))
+    check_task(options.task, masks, labels, facts.volumes, source)
+    return rows
 
 
 def task_of(data: Data | DatasetFacts, **given: Any) -> str:
@@ -139,15 +148,17 @@ def _still_to_apply(options: LoadOptions, facts: DatasetFacts) -> LoadOptions:
     )
 
 
-def _is_unchanged(splits: Mapping[str, Dataset], facts: DatasetFacts, options: LoadOptions) -> bool:
+def _is_unchanged(
+    splits: Mapping[str, Dataset], facts: DatasetFacts, options: LoadOptions, needs_labels: bool = True
+) -> bool:
     if "" in splits or options.mask_values or options.columns or options.positive_label or options.prompts:
         return False
     if options.validation_share and "validation" not in splits:
         return False
     first = next(iter(splits.values())).features
-    if not {*ROW_COLUMNS, *SLICE_COLUMNS * facts.volumes} <= first.keys():
+    if {*ROW_COLUMNS, *SLICE_COLUMNS * facts.volumes} - {*first, *([] if needs_labels else ["mask", "label"])}:
         return False
-    if facts.label_classes and not facts.multi_label and first["label"] != ClassLabel(names=facts.label_classes):
+    if "label" in first and first["label"] != label_feature(facts.label_classes, facts.multi_label):
         return False
     alike = all(rows.features == first and stored_facts(rows) == facts for rows in splits.values())
     return alike and first["image"].decode and not first["image"].mode and all(map(holds_our_pixels, splits.values()))
@@ -155,7 +166,7 @@ def _is_unchanged(splits: Mapping[str, Dataset], facts: DatasetFacts, options: L
 
 def _check_patients_apart(splits: Mapping[str, Dataset]) -> None:
     seen: dict[str, str] = {}
-    for name, rows in splits.items():
+    for name, rows in splits.items() if len(splits) > 1 else ():
         for patient in rows.select_columns("patient_id").with_format("arrow")[:]["patient_id"].unique().to_pylist():
             if seen.setdefault(patient, name) != name:
                 raise InputError(

@@ -8,15 +8,15 @@ import zipfile
 from pathlib import Path, PureWindowsPath
 
 import huggingface_hub
-from filelock import FileLock
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from fairdomain_hf.data.cache import cache_folder, stamp
+from fairdomain_hf.data.cache import CURE, cache_folder, stamp
 from fairdomain_hf.data.cases import TASKS
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.files import written_whole
+from fairdomain_hf.files import write_once
 from fairdomain_hf.images.decoding import reading
 
+TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl")
 _HUB_PREFIX = r"(hf://datasets/|https://huggingface\.co/datasets/)"
 _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".zip")
 _DEEPEST_FOLDER = 6
@@ -56,10 +56,7 @@ def download(repository: str, task: str | None) -> Path:
 def unpack(archive: Path) -> Path:
     """A zip's content in the owner-only cache, unpacked once for each state of the file."""
     folder = cache_folder() / f"unpacked-{stamp([archive])}"
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            with written_whole(folder) as scratch:
-                _extract(archive, scratch)
+    write_once(folder, lambda scratch: _extract(archive, scratch), CURE)
     return folder
 
 

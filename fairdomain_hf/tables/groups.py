@@ -32,7 +32,7 @@ _SEXES = {
     **dict.fromkeys(("m", "male", "man", "men"), "male"),
     **dict.fromkeys(("o", "other"), "other"),
 }
-_ANSWERS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
+_SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no", "f": "female", "m": "male"}
 _RACES = {
     **dict.fromkeys(("caucasian", "white or caucasian", "white/caucasian"), "white"),
     **dict.fromkeys(("black or african american", "black/african american", "african american"), "black"),
@@ -49,15 +49,15 @@ def columns_of(attributes: Iterable[str]) -> list[str]:
 
 
 def group_name(value: object, signed: bool = False) -> str | None:
-    """A value's group, or None if it is unknown. -1 is unknown too, but in a `signed` column."""
+    """A value's group, or None if it is unknown. So are -1, -9 and -99, unless the column is `signed`."""
     name = _spelling(value)
     unknown = name in MISSING or _NOT_RECORDED.fullmatch(name.replace("_", " ").replace("\u2013", "-"))
-    return None if unknown or (not signed and re.fullmatch(r"-1([.,]0+)?", name)) else name
+    return None if unknown or (not signed and re.fullmatch(r"-(1|9+)([.,]0+)?", name)) else name
 
 
 def group_key(column: str, name: str) -> str:
     """What the names of one group share: `f` and `female`, or `y` and `yes`."""
-    synonyms = _SEXES if _is_about(column, "sex", "gender") else _RACES if _is_about(column, "race") else _ANSWERS
+    synonyms = _SEXES if _is_about(column, "sex", "gender") else _RACES if _is_about(column, "race") else _SHORT_FORMS
     return synonyms.get(name, name)
 
 

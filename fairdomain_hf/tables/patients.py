@@ -18,6 +18,7 @@ _PATIENT = re.compile(
     rf"|(pat|pt|subj|sub){_ID}|{_ID}(patient|subject)|patientname|pid|mrn|empi|eid|rid|medicalrecordnumber|nhsnumber)"
 )
 _PARTS = ("case", "study", "exam", "accession", "lesion", "series", "scan", "volume", "slide")
+_ANSWERS = {*MISSING, "yes", "no", "y", "n", "true", "false", "0", "1", "control", "patient", "case"}  # are no ids
 _FEWEST_PARTS = 10  # A `study_id` with fewer values names a trial, and no examination.
 _SITE = re.compile(r"domain|(site|hospital|cent(er|re)|institution|clinic)(id|name|code)?")
 _TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birthyear|yearofbirth|age)")
@@ -51,6 +52,7 @@ def patient_column(frame: pd.DataFrame) -> str | None:
         return "patient_id"
     letters = {column: _letters(column) for column in frame.columns if column != "patient_id"}
     found = [column for column, name in letters.items() if _PATIENT.fullmatch(name) and _has_ids(frame[column])]
+    found = [column for column in found if not set(per_value(frame[column], plain_text)) <= _ANSWERS]
     for part in _PARTS:
         for column, name in letters.items():
             if not found and re.fullmatch(rf"{part}(instance)?{_ID}", name):

@@ -125,6 +125,8 @@ def test_our_rows_pass_through_a_filter_or_a_new_column(ours):
     kept = DatasetDict(ours | {"train": ours["train"].filter(lambda sex: sex == "f", input_columns="sex")})
     again = as_rows(kept, task="segmentation", mask_values="1=rim,2=cup")
     assert again["train"] is kept["train"] and len(again["train"]) == 3
+    target = ours["test"].remove_columns(["mask", "label"])
+    assert rows_of(target, task="segmentation") is target
     wider = ours["test"].add_column("site", ["x"])
     assert as_rows(wider)["test"] is wider and describe(wider).attributes == ["sex", "site"]
 

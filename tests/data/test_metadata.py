@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fairdomain_hf import InputError, load_dataset
-from fairdomain_hf.data import describe
+from fairdomain_hf.data import as_rows, describe
 from fairdomain_hf.data.cases import Case
 from fairdomain_hf.data.splits import drawn_split, hold_out_validation
 from tests.data.helpers import all_rows, column, disc, make_folder, picture, save, write_csv
@@ -57,6 +57,12 @@ def test_the_task_decides_what_must_be_clear(tmp_path):
     shutil.rmtree(tmp_path / "masks")
     dataset = load_dataset(tmp_path, task="classification", positive_label="Melanoma")
     assert column(dataset, "label") == [1, 0, 1, 0] and column(dataset, "mask") == [None] * 4
+
+
+def test_data_without_labels_loads_only_where_that_is_allowed(tmp_path):
+    assert len(as_rows(make_folder(tmp_path), task="classification", labelled=False)["train"]) == 3
+    with pytest.raises(InputError, match="no labels to classify"):
+        load_dataset(tmp_path, task="classification")
 
 
 def test_drawn_splits_follow_the_patient_alone(tmp_path):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import evaluate
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -109,3 +110,66 @@ def test_a_segmenters_small_logits_are_scored_on_the_references_grid(metric):
     logits = np.array([[[[0.0, 0.0]], [[1.0, -1.0]]]])  # the left half is foreground
     labels = np.array([[[1, 0, 0, -100], [1, 1, 0, -100]]])
     assert metric.for_trainer(["a"])(EvalPrediction(logits, labels))["dice"] == pytest.approx(6 / 7)
+
+
+def test_combined_modules_take_batches_and_keep_the_patients(metric):
+    both = evaluate.combine([metric, evaluate.load(str(FOLDER / "group_disparity"), keep_in_memory=True)])
+    both.add_batch(predictions=[0.9, 0.2], references=[1, 0], groups=["a", "a"])
+    both.add(prediction=0.4, reference=1, groups="b")
+    both.add_batch(predictions=[0.6], references=[0], groups=["b"])
+    found = both.compute()
+    assert (found["equity_scaled"], found["group_disparity_gap"]) == (0.375, 1)
+    both.add_batch(predictions=[0.5, 0.7, 0.9], groups=list("aab"), patients=["p", "p", "q"])
+    assert both.compute()["group_disparity_groups"]["a"]["n_patients"] == 1
+
+
+SEXES = ["F", "female", "M", "M"]
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [pd.DataFrame({"Sex": SEXES}), pd.DataFrame({"domain": SEXES}), {"sex": SEXES}, np.array(SEXES)[:, None]],
+    ids=["frame", "reserved name", "columns", "column vector"],
+)
+def test_groups_in_any_shape(metric, groups):
+    scores, labels = pd.DataFrame({"p": [0.9, 0.2, 0.4, 0.6]}), np.array([[1], [0], [1], [0]])
+    found = metric.compute(predictions=scores, references=labels, groups=groups, patients=np.arange(4)[:, None])
+    assert {name: group["value"] for name, group in found["groups"].items()} == {"female": 1, "m": 0}
+
+
+def test_a_frame_of_several_attributes_gives_their_intersection(metric):
+    found = metric.compute(predictions=[1, 2, 3, 4], groups=pd.DataFrame({"sex": SEXES, "age": [50, 55, 70, None]}))
+    assert {name: group["value"] for name, group in found["groups"].items()} == {"female & under 60": 1.5, "m & 60+": 3}
+
+
+def block(depth):
+    volume = np.zeros((8, 6, 6), dtype=np.uint8)
+    volume[1 : 1 + depth, 1:5, 1:5] = 1
+    return volume
+
+
+def test_volumes_and_an_organ_that_one_lacks(metric):
+    both = block(4)
+    both[7, 0, 0] = 2
+    cases = {"predictions": [block(2), both], "references": [block(4), both], "groups": ["a", "b"]}
+    assert metric.compute(**cases)["overall"] == pytest.approx((2 / 3 + 1) / 2)
+    assert metric.compute(**cases, class_name=2)["n"] == 1
+    metric.add_batch(**cases, spacing=[(3, 1, 1)] * 2)
+    assert metric.compute(metric="hd95")["groups"]["a"]["value"] == 6  # two slices of 3 mm
+    error = metric.compute(**cases, metric="volume_error", spacing=5)["groups"]["a"]["value"]
+    assert error == pytest.approx(32 * 125 / 1000)
+    metric.add_batch(**cases)
+    with pytest.raises(InputError, match="Pass spacing="):
+        metric.compute(metric="hd95")
+
+
+def test_255_beside_other_classes_is_ignored(metric):
+    assert metric.compute(predictions=[[[1, 1, 0]]], references=[[[1, 255, 0]]], groups=["a"])["overall"] == 1
+    assert metric.compute(predictions=[[[255, 0, 0]]], references=[[[255, 255, 0]]], groups="a")["overall"] == 2 / 3
+
+
+def test_a_volumes_logits(metric):
+    from transformers import EvalPrediction
+
+    logits = np.stack([np.full((8, 6, 6), 0.5), block(2)])[None]
+    assert metric.for_trainer(["a"])(EvalPrediction(logits, block(4)[None]))["dice"] == pytest.approx(2 / 3)

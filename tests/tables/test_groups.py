@@ -2,7 +2,8 @@ import pandas as pd
 import pytest
 
 from fairdomain_hf import InputError
-from fairdomain_hf.tables.groups import assign_groups, group_name, group_of, parse_bins, parse_names
+from fairdomain_hf.tables.flags import parse_bins, parse_names
+from fairdomain_hf.tables.groups import assign_groups, group_name, group_of, match_group
 
 
 def test_spellings_of_one_group():
@@ -46,3 +47,65 @@ def test_thousands_in_a_banded_column_are_not_taken_for_decimals():
     with pytest.raises(InputError, match=r"row 1: income is '50,000', which may hold decimals or thousands"):
         assign_groups(pd.DataFrame({"income": ["900", "50,000"]}), "income", {"income": [30000]})
     assert list(assign_groups(pd.DataFrame({"age": ["59,125", "60,5"]}), "age")) == ["under 60", "60+"]
+
+
+def groups(column, values, bins=None):
+    return list(assign_groups(pd.DataFrame({column: values}), column, bins))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("UNABLE TO OBTAIN", "Patient declined to answer", "PATIENT_REFUSED", "Declined/Unknown", "Prefer not to say"),
+        *("UNKNOWN/NOT SPECIFIED", "Not Recorded", "not stated", "Unspecified", "Chose not to disclose", "(missing)"),
+        *("Unknown - Not Reported", "Asked but unknown", "UNK", "?", "--", "None", "Does not wish to disclose"),
+    ],
+)
+def test_ways_of_saying_that_a_value_was_not_recorded(value):
+    assert groups("race", ["White", value]) == ["white", None]
+
+
+def test_real_values_that_look_like_those():
+    values = ["none", "u", "no", "other", "not hispanic or latino", "unmarried", "uninsured"]
+    assert groups("status", values) == values
+
+
+def test_short_and_long_names_are_one_group_and_clean_names_stay():
+    assert groups("sex", ["F", "female", "Woman", "M", "Man", "U"]) == ["female"] * 3 + ["man"] * 2 + [None]
+    assert groups("gender", ["F", "M"]) == ["f", "m"]
+    assert groups("smoker", ["Y", "yes", "N"]) == ["yes", "yes", "n"]
+
+
+def test_a_value_finds_the_group_that_a_model_knows():
+    assert match_group("sex", "Female", ["f", "m"]) == "f" and match_group("sex", "F", ["female"]) == "female"
+    assert match_group("sex", "F", ["f", "female"]) == "f"
+    assert match_group("race", "Declined", ["declined"]) == "declined" and match_group("race", "Declined", []) is None
+
+
+def test_minus_one_is_a_number_only_among_negative_numbers():
+    assert groups("refraction", [-2.5, -1, 3], {"refraction": [1]}) == ["under 1", "under 1", "1+"]
+    assert groups("refraction", [-1, 3], {"refraction": [0]}) == ["under 0", "0+"]
+    assert groups("grade", [-2, -1, 0]) == ["-2", "-1", "0"]
+    assert groups("bmi", [-1, 22, -999], {"bmi": [25]}) == [None, "under 25", None]
+    assert groups("race", [-1, 0, 1, -9]) == [None, "0", "1", None]
+
+
+def test_ages_with_units_and_impossible_ages():
+    ages = ["058Y", "072M", "720M", "012W", "003D", "61 years", "60 yrs old", "90 or older", "999", "-5", "414Y", "0"]
+    young, old = "under 60", "60+"
+    assert groups("age", ages) == [young, young, old, young, young, old, old, old, None, None, None, young]
+    assert groups("patient age", ["058Y", "300"], {"patient age": [50]}) == ["50+", None]
+
+
+@pytest.mark.parametrize("ages", [[1950, 1981], list(range(0, 216, 6))], ids=["birth years", "months"])
+def test_ages_in_another_unit_are_refused_unless_they_are_cut_in_it(ages):
+    with pytest.raises(InputError, match="ages are above 125"):
+        groups("age", ages)
+    assert None not in groups("age", ages, {"age": [144]})
+
+
+def test_flags_are_read_alike_from_text_and_python():
+    bins = {"age": [40.0, 60.0], "bmi": [25.0]}
+    assert parse_bins("Age=60,40;bmi=25") == parse_bins({"age": "40,60", "BMI": 25}) == parse_bins(bins) == bins
+    with pytest.raises(InputError, match="Cannot read --bins"):
+        parse_bins("age=nan")

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 from fairdomain_hf import InputError
-from fairdomain_hf.tables.cells import label_classes, parse_pairs, read_numbers, resolve_path
+from fairdomain_hf.tables.cells import read_numbers, resolve_path
+from fairdomain_hf.tables.flags import parse_pairs
+from fairdomain_hf.tables.labels import label_classes
 from fairdomain_hf.tables.rows import read_table, write_table
 
 CLEAN = "patient_id,race,score\n007,White,0.5\n7,Māori,\n"

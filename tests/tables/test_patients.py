@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairdomain_hf import InputError
+from fairdomain_hf.tables.domains import named_domains, read_domains
+from fairdomain_hf.tables.patients import patient_column, patient_key, read_patients
+
+
+def people(**columns):
+    return pd.factorize(read_patients(pd.DataFrame(columns)))[0].tolist()
+
+
+def test_spellings_of_one_patient():
+    ids = ["1", "1.0", 1, "1,00", "001", "002", "2", "1.000000000000000000e+00", "p7", " P7", "1.1", "1.10", "NA", None]
+    assert people(patient_id=ids) == [0, 0, 0, 0, 0, 1, 1, 0, 2, 2, 3, 4, -1, -1]
+    assert patient_key("3e12") == "3e12"
+
+
+@pytest.mark.parametrize("cut", ["1.23457E+11", "1,23E+15", "1E+12", "1.2E11", 1.2345678901234567e18])
+def test_an_id_that_a_spreadsheet_cut_is_refused(cut):
+    with pytest.raises(InputError, match=r"row 1: the patient id .* scientific notation"):
+        people(patient_id=["5", cut])
+
+
+@pytest.mark.parametrize("name", ["subject_id", "subject", "participant id", "patient", "mrn", "patient_no", "case_id"])
+def test_a_like_column_stands_in_for_patient_id(name):
+    assert people(**{name: [7, 8, 7.0]}) == [0, 1, 0]
+    assert people(**{name: [7, 8, 7]}, patient_id=["", "", ""]) == [0, 1, 0]
+    assert people(**{name: [7, 8, 7]}, patient_id=["a", "b", "c"]) == [0, 1, 2]
+
+
+def test_a_patient_comes_before_a_study_and_other_columns_are_no_patients():
+    assert (
+        patient_column(pd.DataFrame({"study_id": np.arange(40) // 2, "subject_id": np.arange(40) // 4})) == "subject_id"
+    )
+    assert patient_column(pd.DataFrame({"study_id": np.arange(40) // 2})) == "study_id"
+    others = {
+        "study_id": ["trial a", "trial b"] * 20,
+        "case_id": range(40),
+        "patient_age": 50,
+        "patient": ["yes", "no"] * 20,
+    }
+    assert patient_column(pd.DataFrame(others)) is None
+
+
+def sites(seed, column, trait, values, same):
+    """Sites a and b have one set of people. Site c numbers its patients as they do."""
+    rng = np.random.default_rng(seed)
+    own, other = rng.choice(values, (2, 60))
+    return {
+        "patient_id": [*range(60)] * 3,
+        column: np.repeat(list("abc"), 60),
+        trait: [*own, *own, *(own if same else other)],
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("column", "trait", "values"), [("domain", "sex", ["f", "m"]), ("hospital", "age", range(20, 90))]
+)
+def test_ids_that_another_site_uses_for_other_people(seed, column, trait, values):
+    assert people(**sites(seed, column, trait, values, same=True)) == [*range(60)] * 3
+    assert people(**sites(seed, column, trait, values, same=False)) == [*range(60), *range(120)]
+
+
+def test_slips_other_codes_and_passing_years_divide_nobody():
+    paired = {"patient_id": [*range(20)] * 2, "domain": ["a"] * 20 + ["b"] * 20}
+    for trait in (
+        {"sex": ["F", "M"] * 10 + ["male", "male"] + ["female", "male"] * 9},
+        {"sex": ["F", "M"] * 10 + [0, 1] * 10},
+        {"age": [*range(40, 60), *range(55, 75)]},
+    ):
+        assert people(**paired, **trait) == [*range(20)] * 2
+
+
+def test_one_id_with_two_sexes_and_no_other_evidence_is_refused():
+    with pytest.raises(InputError, match=r"row 0: patient 1 is female at a, but male at b \(row 1\)"):
+        people(patient_id=[1, 1, 2], domain=list("abb"), sex=list("FMM"))
+
+
+def test_domains():
+    frame = pd.DataFrame({"domain": ["NA", "pa", "PA", "PA ", "1.0", "1", "1", "", "-1"]})
+    assert list(read_domains(frame)) == ["NA", "PA", "PA", "PA", "1", "1", "1", "unknown", "-1"]
+    assert list(read_domains(frame.assign(domain=None))) == ["all"] * 9
+    known = ["Boston, MA", "Boston", "NA"]
+    assert named_domains("--source", "na,boston,ma", known, "It") == ["Boston, MA", "NA"]
+    assert named_domains("--source", ["Boston", "NA"], known, "It") == ["Boston", "NA"]
+    with pytest.raises(InputError, match="--source EU: there is no such domain"):
+        named_domains("--source", "NA,EU", known, "It")
