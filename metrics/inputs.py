@@ -10,8 +10,9 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.metrics.masks import IGNORED_PIXEL, mask_columns, reduce_masks
 from fairdomain_hf.scoring import audit
+from fairdomain_hf.scoring.intervals import ALPHA
 from fairdomain_hf.scoring.results import Record
-from fairdomain_hf.scoring.summaries import adjust_p_values
+from fairdomain_hf.scoring.summaries import adjust_p_values, mean_of_all
 from fairdomain_hf.tables.cells import cell_text
 from fairdomain_hf.tables.flags import INTERSECTION, parse_bins
 from fairdomain_hf.tables.groups import age_in_years, edges_of
@@ -113,6 +114,8 @@ def audit_cases(
     if chosen := [result for result in matching if result["class_name"] == wanted]:
         adjust_p_values(chosen[:1])  # it is the only test that the caller sees
         return chosen[0] | {"class_name": None if class_name is None else str(class_name)}
+    if matching and wanted is None and is_multi_label(frame):
+        return _over_findings(matching)
     offered = ", ".join(
         each["metric"] + (f" with class_name={each['class_name']!r}" if each["class_name"] else "") for each in results
     )
@@ -120,6 +123,28 @@ def audit_cases(
         f"These cases give no {metric!r}. They give: {offered}. Scores outside 0 to 1 need threshold=, "
         "and per-case numbers are passed without references."
     )
+
+
+def _over_findings(results: list[Record]) -> Record:
+    """The mean scores over all findings, and the test of the one with the surest gap, corrected for their number."""
+    adjust_p_values(results)
+    surest = min(results, key=lambda result: result["p_adjusted"] or 1)
+    confirmed = [each for each in results if each["verdict"] == "disparity" and each["p_adjusted"] < ALPHA]
+    within = all(result["verdict"] == "within_margin" for result in results)
+    groups = {
+        name: {"n": group["n"], "value": mean_of_all(each["groups"][name]["value"] for each in results)}
+        for name, group in surest["groups"].items()
+    }
+    return {
+        **{key: surest[key] for key in ("metric", "attribute", "n", "gap", "gap_interval", "worst_group")},
+        **{key: mean_of_all(each[key] for each in results) for key in ("overall", "equity_scaled")},
+        "class_name": None,
+        "groups": groups,
+        "worst_finding": surest["class_name"],
+        "p_value": surest["p_adjusted"],
+        "verdict": "disparity" if confirmed else "within_margin" if within else "inconclusive",
+        "findings": {result["class_name"]: result for result in results},
+    }
 
 
 def _group_columns(cases: list[Record], options: Record) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """Look over a dataset before training on it: counts, mask values, demographics by domain, and every problem."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -9,13 +9,14 @@ import pandas as pd
 from PIL import Image
 from tqdm.auto import tqdm
 
-from fairdomain_hf.data.cases import SPLITS, Layout, Problems
+from fairdomain_hf.data.cases import SPLITS, Case, Layout, Problems
 from fairdomain_hf.data.catalogue import Catalogue
 from fairdomain_hf.data.contact_sheet import ContactSheet
 from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.images import MaskCoding
+from fairdomain_hf.scoring.power import detectable_gap, too_small
 from fairdomain_hf.tables.groups import Bins, assign_groups
-from fairdomain_hf.tables.labels import label_column
+from fairdomain_hf.tables.labels import label_column, label_name
 
 # Unless they are named, columns with more groups than this are taken for ids or measurements.
 _MOST_GROUPS = 12
@@ -30,6 +31,17 @@ class DomainDifference:
     shares: tuple[float, float]
 
 
+@dataclass(frozen=True)
+class Reach:
+    """What an audit of one domain's test split can say about one attribute."""
+
+    attribute: str
+    domain: str
+    untested: dict[str, str]  # why each of these groups is too small
+    metric: str
+    detectable_gap: float | None
+
+
 @dataclass
 class Inspection:
     facts: DatasetFacts
@@ -37,6 +49,7 @@ class Inspection:
     counts: pd.DataFrame  # images by domain and split
     groups: dict[str, pd.DataFrame]  # for each attribute, images by group, and by domain and split
     differences: list[DomainDifference]
+    reach: list[Reach]
     sizes: Counter[tuple[int, ...]]  # width, height and any slices
     mask_values: Counter[int]  # in how many masks each stored value occurs
     coding: MaskCoding | None
@@ -72,6 +85,7 @@ def inspect_layout(layout: Layout, attributes: Sequence[str] = (), bins: Bins | 
         counts=pd.crosstab(domain, split),
         groups={name: pd.crosstab(members.rename(name), [domain, split]) for name, members in groups.items()},
         differences=[found for name, members in groups.items() for found in _differences(name, members, domain)],
+        reach=list(_reach(cases, groups, facts)),
         sizes=sizes,
         mask_values=catalogue.mask_values,
         coding=catalogue.coding,
@@ -101,3 +115,30 @@ def _differences(attribute: str, members: pd.Series, domain: pd.Series) -> list[
         widest = (float(shares.at[group, first]), float(shares.at[group, second]))
         differences.append(DomainDifference(attribute, (first, second), float(gaps.sum() / 2), group, widest))
     return differences
+
+
+def _reach(cases: list[Case], groups: dict[str, pd.Series], facts: DatasetFacts) -> Iterator[Reach]:
+    """An audit counts the patients who have a mask or, for a classifier, a label."""
+    segments, positive = bool(facts.mask_classes), label_name(facts.positive_label)
+    rows = [(case.domain, case.patient_id, case.label == positive) for case in cases]
+    scored = [
+        case.split == "test" and bool(case.read_mask if segments else case.label or case.findings) for case in cases
+    ]
+    tests = pd.DataFrame(rows, columns=["domain", "patient", "positive"]).loc[scored]
+    for attribute in (name for name in groups if name.partition(":")[0] != "label"):
+        members = groups[attribute]
+        for domain, part in tests.groupby("domain"):
+            in_domain = members[[case.domain == domain for case in cases]]
+            patients = part.groupby([members[part.index], "patient"])["positive"].max().groupby(level=0)
+            names = sorted(set(in_domain) - {"unknown"})
+            sizes, positives = (each.reindex(names, fill_value=0) for each in (patients.size(), patients.sum()))
+            two_classes = bool(positive) and not segments
+            reasons = {name: too_small(sizes[name], positives[name] if two_classes else None) for name in names}
+            tested = [name for name in names if not reasons[name]]
+            gap = None
+            if len(tested) > 1 and (segments or two_classes):
+                prevalence = positives[tested].sum() / sizes[tested].sum() if two_classes else None
+                gap = detectable_gap(sizes[tested].to_dict(), prevalence)
+            if len(names) > 1:
+                untested = {name: reason for name, reason in reasons.items() if reason}
+                yield Reach(attribute, str(domain), untested, "Dice" if segments else "AUC", gap)

@@ -3,6 +3,7 @@
 from fairdomain_hf.data.inspection import Inspection
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.images.coding import format_values
+from fairdomain_hf.tables.domains import ONE_DOMAIN
 
 # A rule of thumb: past this, a difference between the domains' scores may well be one between their patients.
 _CONFOUNDING_DISTANCE = 0.1
@@ -24,6 +25,7 @@ def format_inspection(inspection: Inspection) -> str:
         *(table.to_string() for table in inspection.groups.values() if table.size),
         _mask_values(inspection),
         _differences(inspection),
+        _reach(inspection),
         _problems(inspection),
     ]
     text = "\n\n".join(filter(None, sections))
@@ -75,6 +77,20 @@ def _differences(inspection: Inspection) -> str:
             line += f", which confounds comparing them ({found.group}: {found.shares[0]:.0%} and {found.shares[1]:.0%})"
         lines.append(line)
     return "\n".join(lines)
+
+
+def _reach(inspection: Inspection) -> str:
+    lines = []
+    for found in inspection.reach:
+        parts = [f"a gap of about {found.detectable_gap:.2f} in {found.metric}"] if found.detectable_gap else []
+        for reason in dict.fromkeys(found.untested.values()):
+            groups = ", ".join(name for name, why in found.untested.items() if why == reason)
+            parts.append(f"too small to test {groups} ({reason})")
+        where = "" if found.domain == ONE_DOMAIN else f" on {found.domain}"
+        lines.append(f"  {found.attribute}{where}: {'; '.join(parts) or 'every group can be tested'}")
+    if not lines and inspection.counts.size and "test" not in inspection.counts.columns:
+        return "There is no test split, so no group can be tested."
+    return "\n".join(["What an audit of the test split can find:", *lines]) if lines else ""
 
 
 def _problems(inspection: Inspection) -> str:

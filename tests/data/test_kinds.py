@@ -4,10 +4,11 @@ import io
 
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, PngImagePlugin
 
-from fairdomain_hf import InputError, load_dataset
+from fairdomain_hf import InputError, load_dataset, plan
 from fairdomain_hf.cli import main
 from fairdomain_hf.data import as_rows, describe, pixels
 from fairdomain_hf.data.export import export_dataset
@@ -52,6 +53,32 @@ def test_findings_load_export_and_survive_a_map(tmp_path):
         facts = describe(each)
         assert (facts.multi_label, facts.label_classes, facts.attributes) == (True, ["edema", "mass"], [])
         np.testing.assert_equal(column(each, "label"), [[1, 0], [np.nan, 1], [1, 0], None])
+
+
+def test_a_labelled_worklist_loads_with_the_rest_of_its_plan(tmp_path):
+    make_folder(tmp_path, 12, mask_file_name=None, split=None, age=[50, 70] * 6, confidence=np.linspace(0.5, 1, 12))
+    plan(tmp_path / "metadata.csv", ["age"], labels=6).save(tmp_path / "plan")
+    worklist = pd.read_csv(tmp_path / "plan/worklist.csv", dtype=str)
+    worklist["mask_file_name"] = worklist["file_name"].str.replace("images", "masks")
+    worklist.to_csv(tmp_path / "plan/labelled.csv", index=False)
+    data = load_dataset(tmp_path / "plan/labelled.csv", task="segmentation")
+    assert data.num_rows == {"train": 12} and describe(data).attributes == ["age"]
+    assert [mask is not None for mask in column(data, "mask")] == [each == "true" for each in column(data, "to_label")]
+    assert sum(map(float, column(data, "label_chance"))) == pytest.approx(6) and "confidence" not in data["train"][0]
+
+
+def test_inspect_says_which_groups_the_test_split_can_test(tmp_path, capsys):
+    race = ["a"] * 25 + ["b"] * 25 + ["c"] * 22 + ["d"]
+    patients = [*range(50), *[50, 51] * 11, 52]
+    label = [1] * 10 + [0] * 15 + [1] * 2 + [0] * 46
+    make_folder(tmp_path, 73, race=race, patient_id=patients, label=label, split=["test"] * 72 + ["train"])
+    assert main(["data", "inspect", str(tmp_path)]) == main(
+        ["data", "inspect", str(tmp_path), "--task", "classification"]
+    )
+    printed = capsys.readouterr().out
+    # (1.96 + 0.84) x 0.1 x sqrt(2 / 25) = 0.079
+    assert "race: a gap of about 0.08 in Dice; too small to test c, d (under 20 patients)" in printed
+    assert "race: too small to test b (under 6 positive patients); too small to test c, d" in printed
 
 
 def test_ignored_pixels_stay_ignored(tmp_path):

@@ -173,3 +173,26 @@ def test_a_volumes_logits(metric):
 
     logits = np.stack([np.full((8, 6, 6), 0.5), block(2)])[None]
     assert metric.for_trainer(["a"])(EvalPrediction(logits, block(4)[None]))["dice"] == pytest.approx(2 / 3)
+
+
+def test_several_findings(metric):
+    from transformers import EvalPrediction
+
+    rng = np.random.default_rng(0)
+    labels, groups, names = rng.integers(2, size=(200, 3)), ["a", "b"] * 100, ["edema", "mass", "nodule"]
+    logits = 2 * labels + rng.normal(size=labels.shape)
+    logits[1::2, 1] = rng.normal(size=100)
+    cases = {"predictions": logits, "groups": groups, "class_names": names, "resamples": 200}
+    listed = [[name for name, present in zip(names, row, strict=True) if present] for row in labels]
+    for references in (labels, listed, ["|".join(row) or "No Finding" for row in listed]):
+        found = metric.compute(references=references, **cases)
+        assert found["overall"] == pytest.approx(roc_auc_score(labels, logits))
+        assert found["groups"]["b"]["value"] == pytest.approx(roc_auc_score(labels[1::2], logits[1::2]))
+        assert (found["verdict"], found["worst_finding"], found["worst_group"]) == ("disparity", "mass", "b")
+    logged = metric.for_trainer(groups, resamples=100)(EvalPrediction(logits, labels.astype(np.float32)))
+    assert logged["auc"] == pytest.approx(roc_auc_score(labels, logits))
+    labels[:50, 0] = -1
+    with pytest.raises(InputError, match="--uncertain-labels"):
+        metric.compute(references=labels, **cases)
+    edema = metric.compute(references=labels, **cases, uncertain_labels="ignore", class_name="edema")
+    assert edema["overall"] == pytest.approx(roc_auc_score(labels[50:, 0], logits[50:, 0]))

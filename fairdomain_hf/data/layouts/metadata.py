@@ -8,6 +8,7 @@ from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
 from fairdomain_hf.data.layouts.table import TableLayout
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import source_files
+from fairdomain_hf.scoring.worklist import is_worklist, with_plan
 from fairdomain_hf.tables.cells import resolve_path
 from fairdomain_hf.tables.rows import read_table
 
@@ -19,6 +20,10 @@ class MetadataLayout(TableLayout):
     def __init__(self, path: Path, options: LoadOptions, inside: Path | None = None) -> None:
         """With `inside`, the table may name only files in that folder."""
         table = read_table(path, options.columns)
+        self._planned = None
+        if is_worklist(table) and not inside:
+            table = with_plan(table)
+            self._planned = table.to_csv()
         if "file_name" not in table:
             raise InputError(
                 f"{path}: there is no column file_name. The columns are: {', '.join(table)}. "
@@ -38,6 +43,9 @@ class MetadataLayout(TableLayout):
                 with Problems().noting():  # It is reported when its case is read.
                     files += source_files(path) if os.path.exists(path) else []
         return files
+
+    def content(self) -> object:
+        return self.name, self._planned
 
     def _case(self, where: str, number: object, row: dict[str, str], problems: Problems) -> Case:
         if (first := self._first_rows.setdefault(tuple(row.values()), number)) != number:

@@ -22,7 +22,7 @@ KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain",
 _DECODED_COLUMNS = ("image", "mask")
 _PLAN_COLUMNS = ("to_label", "label_chance")
 # In a worklist these tell of the model that it was planned with, and would pass for the next model's.
-_PREDICTED = re.compile(r"(score|confidence|size|prediction\w*|unfamiliar|plan|case)(:.*)?")
+_PREDICTED = re.compile(r"(score|confidence|size|prediction\w*|unfamiliar|plan_case|plan_file_name)(:.*)?")
 
 
 class TableLayout(Layout):
@@ -40,6 +40,8 @@ class TableLayout(Layout):
         self.table = table.assign(**{name: "" for name in KNOWN_COLUMNS if name not in table})
         for column in ("mask_file_name", "patient_id", "split"):
             self.table[column] = ["" if cell.lower() in MISSING else cell for cell in self.table[column]]
+        if "to_label" in table:
+            self.table["to_label"] = [cell.lower() for cell in table["to_label"]]
         if options.task == "classification":
             self.table["mask_file_name"] = ""
         if self.other_columns and not any(self.table["split"]):  # Its labels are too few to set some aside.
