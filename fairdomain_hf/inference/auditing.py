@@ -1,80 +1,106 @@
-"""From a model and labelled rows to a saved audit, at the end of a run and in `fairdomain evaluate` alike."""
+"""From a model and a dataset's cases to a saved audit, at the end of a run and in `fairdomain evaluate` alike."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from datasets import Dataset
 
 from fairdomain_hf.data import DatasetFacts
-from fairdomain_hf.data.selecting import metadata
+from fairdomain_hf.inference.cases import Cases
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.predictor import Context
-from fairdomain_hf.inference.scorer import Batching, Scorer
+from fairdomain_hf.inference.scorer import Scorer
+from fairdomain_hf.inference.settings import EVERY_SPLIT
 from fairdomain_hf.reports import WorstCases, save_audit
 from fairdomain_hf.scoring import Audit, audit
 from fairdomain_hf.scoring.cases import columns_named
-from fairdomain_hf.scoring.settings import Settings as AuditSettings
-from fairdomain_hf.tables.groups import Bins, columns_of
-
-EVERY_SPLIT = "all"
+from fairdomain_hf.scoring.disclosure import count_text
+from fairdomain_hf.scoring.mask_files import ScoredPair, case_groups
+from fairdomain_hf.tables.groups import Bins
 
 
 @dataclass(frozen=True)
 class AuditPlan:
-    """The rows to score and what to ask of them. `unlabelled` counts the split's rows that cannot be scored."""
+    """The cases to score and what to ask of them. `options` are further keywords of `audit`."""
 
-    rows: Dataset
+    cases: Cases
     facts: DatasetFacts
     classes: ClassMap
     split: str
-    unlabelled: int
     attributes: list[str]
     bins: Bins
     sources: list[str]
     targets: list[str]
-    resamples: int = AuditSettings.resamples
-    seed: int = AuditSettings.seed
+    options: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @property
+    def rows(self) -> Dataset:
+        return self.cases.rows
+
+    def keeping(self, kept: np.ndarray, notes: Sequence[str]) -> Self:
+        return replace(self, cases=self.cases.select(kept), notes=[*self.notes, *notes])
+
+    def scorable(self, label: str) -> Self:
+        """Without the cases that lack their `mask` or `label` where others of their domain have one.
+
+        A domain without any is judged by what needs none, and so is the rest of a planned sample.
+        """
+        frame, labelled = self.cases.frame, self.cases.have(label)
+        kept = labelled | ~frame["domain"].isin(frame["domain"][labelled]).to_numpy() | ("label_chance" in frame)
+        note = f"Of the cases, {count_text(int((~kept).sum()))} have no {label} and are not scored."
+        return self.keeping(kept, [note] * (not kept.all()))
 
     def audit(self, scores: pd.DataFrame, notes: Sequence[str]) -> Audit:
-        frame = metadata(self.rows)
-        known = ["file_name", *["patient_id"] * self.facts.has_patient_ids, "domain", *columns_of(self.attributes)]
-        scored = set(frame["domain"])  # a target may have no labels at all
+        scored = set(scores["domain"])
+        findings = (
+            {"blank_labels": "ignore"} if columns_named(scores.drop(columns="label", errors="ignore"), "label") else {}
+        )
         return audit(
-            frame[known].join(scores),
+            scores.drop(columns=[] if self.facts.has_patient_ids else ["patient_id"]),
             self.attributes,
             bins=self.bins,
-            resamples=self.resamples,
-            seed=self.seed,
-            positive_label=self.classes.names[1] if "score" in scores else None,
             source=[domain for domain in self.sources if domain in scored],
             target=[domain for domain in self.targets if domain in scored],
-            notes=[*self._notes(), *notes],
+            notes=[*self._notes(), *self.notes, *notes],
+            **{**self.options, **findings},
         )
 
     def _notes(self) -> list[str]:
-        notes = ["The images are simulated."] if self.facts.simulated else []
+        notes = [*["The images are simulated."] * self.facts.simulated, *self.facts.notes]
         if self.split == EVERY_SPLIT:
             notes.append("Every split is scored. That is a fair test only of a model that trained on none of them.")
         elif self.split != "test":
             notes.append(f"These are scores on the {self.split} split.")
-        if self.unlabelled:
-            images = "images" if self.split == EVERY_SPLIT else f"{self.split} images"
-            notes.append(f"{self.unlabelled} {images} have no label and are not scored.")
         return notes
+
+
+def subject(model: Any, data: Any) -> dict[str, str]:
+    """The names under which a report speaks of them. A path could name a person, so only its end is kept."""
+    return {"model_name": _short_name(model), "data_name": _short_name(data)}
+
+
+def _short_name(given: Any) -> str:
+    if not isinstance(given, str | Path):
+        return getattr(given, "display_name", None) or f"a {type(given).__name__} in memory"
+    if not (path := Path(given).expanduser()).exists():
+        return path.name if path.is_absolute() else str(given)
+    path = path.resolve()
+    return path.parent.name if path.stem in ("model", "metadata") else path.name
 
 
 def save_with_gallery(result: Audit, scorer: Scorer, context: Context, folder: Path) -> None:
     """The worst cases are predicted once more, so that no process has to keep or send pictures."""
-    if not scorer.predictor.segments:
-        return save_audit(result, folder)
-    gallery = WorstCases(scorer.classes.names)
-    dice = result.cases[columns_named(result.cases, "dice")].mean(axis=1).to_numpy()
-    worst = np.argsort(dice, kind="stable")[: gallery.keep].tolist()
-    for batch in Batching(scorer.batching.size).own(worst):
-        for _, case, (prediction,) in scorer.predicted(batch, [context]):
-            scores = scorer.case_scores(case, prediction, distances=False)
-            gallery.add(case["file_name"], np.asarray(case["image"]), case["mask"], prediction, scores)
-    save_audit(result, folder, gallery)
+    gallery, frame = WorstCases(), scorer.cases.frame
+    dice = result.cases[columns_named(result.cases, "dice")].mean(axis=1).dropna()
+    if len(worst := dice.sort_values(kind="stable").index[: gallery.keep].tolist()):
+        groups = case_groups(frame, result.settings.attributes, result.settings.bins)
+        for case, (answer,) in replace(scorer, batching=replace(scorer.batching, quiet=True)).answers(worst, [context]):
+            row, scores = case.row, scorer.case_scores(case, answer, distances=False)
+            pair = (scorer.cases.image(row), case.kept, answer.values)
+            gallery.add(ScoredPair(frame["file_name"][row], *pair, scores, scorer.classes.names, groups[row]))
+    save_audit(result, folder, gallery or None)

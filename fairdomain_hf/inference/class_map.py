@@ -1,34 +1,44 @@
 """How a dataset's classes correspond to a model's."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables.cells import label_name, parse_pairs, plain_text
+from fairdomain_hf.images import IGNORE
+from fairdomain_hf.tables.cells import parse_pairs, plain_text
+from fairdomain_hf.tables.labels import label_name
 
 JOIN = "+"
+LabelMap = str | Mapping[str, str] | None
 
 
 @dataclass(frozen=True)
 class ClassMap:
-    """The classes that are scored, and the index among them of each of the data's and each of the model's."""
+    """The classes that are scored, and the index among them of each of the data's and each of the model's.
+
+    A finding that is not scored has the index `len(names)`.
+    """
 
     names: list[str]
     of_data: np.ndarray
     of_model: np.ndarray
 
     @classmethod
-    def by_name(cls, names: Sequence[str], data: Sequence[str], model: Sequence[str]) -> Self:
-        """For a model and the data that it was trained on. A class that is not among `names` counts as the first."""
-        index = {name: position for position, name in enumerate(names)}
-        return cls(list(names), *(_indices([index.get(name, 0) for name in side]) for side in (data, model)))
+    def by_name(cls, names: Sequence[str], data: Sequence[str], model: Sequence[str], otherwise: int = 0) -> Self:
+        """For a model and the data that it was trained on. A class that is not among `names` gets `otherwise`."""
+        index = {_key(name): position for position, name in enumerate(names)}
+        return cls(
+            list(names), *(_indices([index.get(_key(name), otherwise) for name in side]) for side in (data, model))
+        )
 
     @classmethod
     def between(
-        cls, data: Sequence[str], model: Sequence[str], segments: bool, label_map: str | None, positive: str | None
+        cls, data: Sequence[str], model: Sequence[str], segments: bool, label_map: LabelMap, positive: str | None
     ) -> Self:
         """Scores take the data's names. Of a classifier's two classes, the one that holds `positive` comes last."""
         targets = _targets(data, model, segments, label_map)
@@ -51,8 +61,28 @@ class ClassMap:
         of_data = [list(merged).index(target) for target in targets]
         return cls(names, _indices(of_data), _indices([place.get(index, 0) for index in range(len(model))]))
 
-    def probabilities(self, of_model: np.ndarray) -> np.ndarray:
-        return np.bincount(self.of_model, of_model, len(self.names)).clip(max=1)
+    @classmethod
+    def of_findings(cls, data: Sequence[str], model: Sequence[str], label_map: LabelMap) -> Self:
+        """The data's findings that the model predicts, or that the map names. Each is scored by itself."""
+        named = {*map(_key, model), *map(_key, parse_pairs(label_map))}
+        names = [name for name in data if _key(name) in named] or list(data)
+        targets = _targets(names, model, False, label_map)
+        place = {index: position for position, target in enumerate(targets) for index in target}
+        if len(place) < sum(map(len, targets)):
+            raise InputError("--label-map gives one of the model's findings to two of the data's. Choose one.")
+        of_data = [names.index(name) if name in names else len(names) for name in data]
+        return cls(names, _indices(of_data), _indices([place.get(index, len(names)) for index in range(len(model))]))
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """A row for each scored class, with 1 for each of the model's classes that it holds."""
+        return (self.of_model == np.arange(len(self.names))[:, None]).astype(float)
+
+    def reference(self, mask: np.ndarray) -> np.ndarray:
+        """A data's mask in the scored classes. Ignored pixels stay so, and a class without a name is background."""
+        table = np.zeros(IGNORE + 1, np.uint8)
+        table[: len(self.of_data)], table[IGNORE] = self.of_data, IGNORE
+        return table[mask]
 
 
 def _indices(values: list[int]) -> np.ndarray:
@@ -64,28 +94,34 @@ def _lowest_index(entry: tuple[frozenset[int], list[str]]) -> int:
 
 
 def _key(name: str) -> str:
-    return label_name(name) or plain_text(name)
+    """Classes that have only a number match by it: transformers' LABEL_1, a mask's class_1 and the label 1."""
+    return re.sub(r"^(label|class)_(\d+)$", r"\2", label_name(name) or plain_text(name))
 
 
-def _targets(data: Sequence[str], model: Sequence[str], segments: bool, label_map: str | None) -> list[frozenset[int]]:
+def _targets(data: Sequence[str], model: Sequence[str], segments: bool, label_map: LabelMap) -> list[frozenset[int]]:
     """The model's classes that stand for each of the data's. A class that the map leaves out keeps its name."""
-    known = {_key(name): index for index, name in enumerate(model)}
+    known = {_key(name): frozenset([index]) for index, name in enumerate(model)}
     pairs = {_key(ours): theirs for ours, theirs in parse_pairs(label_map).items()}
-    both = f"The data has {', '.join(data)}, and the model predicts {', '.join(model)}."
+    listed = ", ".join([*model[:20], *["..."] * (len(model) > 20)])
+    both = f"The data has {', '.join(data)}, and the model predicts {listed}."
     if stray := pairs.keys() - {_key(name) for name in data}:
         raise InputError(f"--label-map names {min(stray)!r}. {both} Write DATA_CLASS=MODEL_CLASS.")
     cure = "Say what corresponds with --label-map DATA_CLASS=MODEL_CLASS,..."
     if segments:
         cure += " or name the data's classes with --mask-values."
+        # The background is whatever is not scored, also for a model that has no class of that name.
+        background = known.setdefault(_key(data[0]), frozenset())
+        if len(data) == len(model) == 2 and _key(model[1]).isdigit():
+            known.setdefault(_key(data[1]), frozenset([1]))
     targets = []
     for name in data:
         wanted = pairs.get(_key(name), name)
         parts = [wanted] if _key(wanted) in known else wanted.split(JOIN)
         if unknown := [part for part in parts if _key(part) not in known]:
             raise InputError(f"The model has no class {unknown[0].strip()!r}. {both} {cure}")
-        targets.append(frozenset(known[_key(part)] for part in parts))
+        targets.append(frozenset().union(*(known[_key(part)] for part in parts)))
     if segments and not pairs and len(data) < len(model):
         raise InputError(f"The classes differ. {both} {cure}")
-    if segments and 0 not in targets[0]:
+    if segments and not background <= targets[0]:
         raise InputError(f"--label-map must leave {data[0]} as it is.")
     return targets

@@ -2,18 +2,19 @@
 
 import pandas as pd
 
-from fairdomain_hf.data.selecting import groups_by_file
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.tables.groups import columns_of, parse_names
-from fairdomain_hf.tables.rows import header_name
+from fairdomain_hf.models.processor import RARE_GROUPS
+from fairdomain_hf.scoring.disclosure import count_text
+from fairdomain_hf.tables.flags import header_name
+from fairdomain_hf.tables.groups import columns_of
 
 
 def told_frame(
-    frame: pd.DataFrame, processor: FairProcessor, where: str, withhold: str | None, prompt_column: str | None
+    frame: pd.DataFrame, processor: FairProcessor, where: str, withhold: list[str] | None, prompt_column: str | None
 ) -> pd.DataFrame:
     """The table as the model is to read it. A column in which the model knows no value is refused."""
-    withheld = columns_of(parse_names(withhold))
+    withheld = columns_of(withhold or [])
     if stray := [name for name in withheld if name not in processor.columns]:
         raise InputError(
             f"--withhold names {stray[0]!r}, but the model reads: {', '.join(processor.columns) or 'none'}."
@@ -52,7 +53,10 @@ def input_notes(frame: pd.DataFrame, processor: FairProcessor) -> list[str]:
         notes.append(f"The model reads {', '.join(absent)}, and got {'them' if absent[1:] else 'it'} as unknown.")
     for attribute, known in processor.attribute_groups.items():
         if count := int((~_groups(frame, attribute, processor).dropna().isin(known)).sum()):
-            notes.append(f"For {count} images, training never saw their {attribute}; the model got it as unknown.")
+            got = "that of its rare groups" if RARE_GROUPS in known else "unknown"
+            notes.append(
+                f"For {count_text(count)} images, the model does not know their {attribute}, and got it as {got}."
+            )
     if processor.text_length:
         if count := len(frame) - (int(_has_text(frame["text"]).sum()) if "text" in frame else 0):
             notes.append(f"{count} of {len(frame)} images have no text, and got the model's prompt template.")
@@ -65,9 +69,9 @@ def _has_text(column: pd.Series) -> pd.Series:
 
 
 def _groups(frame: pd.DataFrame, attribute: str, processor: FairProcessor) -> pd.Series:
-    if not set(columns_of([attribute])) <= set(frame):
-        return pd.Series(dtype=object)
-    return groups_by_file(frame, attribute, processor.bins)
+    """Each row's group as the model reads it."""
+    rows = frame.reindex(columns=processor.columns).to_dict("records")
+    return pd.Series([processor.groups_of(row)[attribute] for row in rows], dtype=object)
 
 
 def truncation_note(processor: FairProcessor, prompts: list[str]) -> list[str]:

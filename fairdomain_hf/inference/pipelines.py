@@ -16,15 +16,14 @@ from urllib.request import urlopen
 import numpy as np
 from datasets import Column, Dataset
 from transformers.pipelines import PIPELINE_REGISTRY
-from transformers.pipelines.image_classification import ImageClassificationPipeline
+from transformers.pipelines.image_classification import ClassificationFunction, ImageClassificationPipeline
 from transformers.pipelines.image_segmentation import ImageSegmentationPipeline
 from transformers.utils import ModelOutput
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import read_image
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.inference.predictor import Predictor
-from fairdomain_hf.models.base import CLASSIFICATION, SEGMENTATION, FairModel
+from fairdomain_hf.models import FairModel, FairProcessor
 
 TOLD = ("attributes", "text")
 _BASE64 = re.compile(r"[A-Za-z0-9+/\s]{64,}={0,2}\s*")
@@ -46,7 +45,7 @@ class FairPipeline:
     """
 
     stock_class: ClassVar[Any]
-    model_task: ClassVar[str]
+    task_name: ClassVar[str]
     model: Any
     image_processor: Any
     _load_video_processor = False  # looking for one would stop to ask whether to run the model's code
@@ -57,8 +56,8 @@ class FairPipeline:
         return cls.stock_class(*args, model=model, **kwargs)
 
     def __init__(self, model: FairModel, **kwargs: Any) -> None:
-        if model.task != self.model_task:
-            raise InputError(f'This model does {model.task}. Use pipeline("image-{model.task}").')
+        if model.task.pipeline != self.task_name:
+            raise InputError(f'This model does {model.task}. Use pipeline("{model.task.pipeline}").')
         kwargs.pop("tokenizer", None)  # the processor has its own, and pads by itself
         self.stock_class.__init__(self, model=model, **kwargs)
 
@@ -100,7 +99,7 @@ class FairPipeline:
             columns = {name: value for name, value in item.items() if name not in ("image", *TOLD)}
             attributes = {**(attributes or {}), **columns, **(item.get("attributes") or {})}
             item, text = item["image"], _prompt(item.get("text")) or text
-        image = _read(item, timeout)
+        image = _read(item, timeout, self.image_processor)
         inputs = self.image_processor(images=[image], attributes=[attributes], text=[_prompt(text)])
         return {**inputs, "target_size": [image.shape[:2]]}
 
@@ -112,18 +111,26 @@ class FairPipeline:
 
 class FairSegmentationPipeline(FairPipeline, ImageSegmentationPipeline):
     stock_class = ImageSegmentationPipeline
-    model_task = SEGMENTATION
+    task_name = "image-segmentation"
 
 
 class FairClassificationPipeline(FairPipeline, ImageClassificationPipeline):
     stock_class = ImageClassificationPipeline
-    model_task = CLASSIFICATION
+    task_name = "image-classification"
+
+    def postprocess(self, outputs: Any, top_k: int | None = None, **options: Any) -> Any:
+        """Findings do not compete, so every one of them is given."""
+        usual = 5 if self.model.task.exclusive else self.model.config.num_labels
+        if options.get("function_to_apply") is None:
+            options["function_to_apply"] = ClassificationFunction.NONE
+            outputs = {"logits": self.model.task.probabilities(outputs["logits"].float())}
+        return super().postprocess(outputs, top_k=top_k or usual, **options)
 
 
 def register_pipelines() -> None:
     """A task that another package has taken over is left to it."""
     for pipeline in (FairSegmentationPipeline, FairClassificationPipeline):
-        task, stock = PIPELINE_REGISTRY.supported_tasks[f"image-{pipeline.model_task}"], pipeline.stock_class
+        task, stock = PIPELINE_REGISTRY.supported_tasks[pipeline.task_name], pipeline.stock_class
         if task["impl"] in (stock, f"{stock.__module__}.{stock.__name__}"):
             task["impl"] = pipeline
 
@@ -133,10 +140,10 @@ def _prompt(text: Any) -> str | None:
     return text if isinstance(text, str) and text.strip() else None
 
 
-def _read(image: Any, timeout: float | None) -> np.ndarray:
+def _read(image: Any, timeout: float | None, processor: FairProcessor) -> np.ndarray:
     """URLs and base64 are taken as in any pipeline, and then read as a file is, at their full depth."""
     if not isinstance(image, str) or os.path.exists(image):
-        return read_image(image)
+        return processor.read(image)
     if image.startswith(("http://", "https://", "data:")):
         with reading("The image's URL"), urlopen(image, timeout=timeout) as response:
             content = response.read()
@@ -144,10 +151,10 @@ def _read(image: Any, timeout: float | None) -> np.ndarray:
         with reading("The base64 image"):
             content = base64.b64decode(image)
     else:
-        return read_image(image)
+        return processor.read(image)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "received-image").write_bytes(content)
-        return read_image(path)
+        return processor.read(path)
 
 
 register_pipelines()

@@ -1,26 +1,32 @@
 """The one way from images to predictions. Pipelines, commands, audits and validation all come through here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
-from transformers import AutoConfig, AutoModel
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models import SEGMENTATION, FairModel
+from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, window_scaling
+from fairdomain_hf.inference.answers import Answer, Chances, Mask
+from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, summaries_of
+from fairdomain_hf.models import FairModel, FairProcessor, present
 from fairdomain_hf.models.config import FairConfig
-from fairdomain_hf.models.hub.stored import model_place
+from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.outputs import FairOutput
-from fairdomain_hf.models.processor import FairProcessor, resize_image
 from fairdomain_hf.models.prompted import ExtraPrompts
+from fairdomain_hf.models.tasks import TASKS
 
-Size = tuple[int, int]  # height and width
+Result = TypeVar("Result")
+MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -48,33 +54,66 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Shrunk:
+    """One case as the model takes it.
+
+    Attributes:
+        row: its place in the contexts.
+        pixels: its picture, or each slice of a volume, at the model's size.
+        size: the height and width that it had.
+        signs: its columns that follow from the image alone.
+        kept: whatever the caller needs again with the answer.
+    """
+
+    row: int
+    pixels: list[np.ndarray]
+    size: tuple[int, int]
+    is_volume: bool
+    signs: dict[str, int]
+    kept: Any = None
+
+
+@dataclass(frozen=True)
 class Predictor:
-    """A prediction is a mask of class indices at the image's own size, or the probability of each class."""
+    """A model with its processor."""
 
     model: FairModel
     processor: FairProcessor
 
     @classmethod
-    def load(cls, name: str | Path, device: str | torch.device | None = None) -> Self:
-        """From a run's folder, a model's folder or a Hub id. By default it runs on the GPU, if there is one."""
-        place, device = model_place(name), usable_device(device)
-        try:
-            if not isinstance(AutoConfig.from_pretrained(place, trust_remote_code=False), FairConfig):
+    def load(
+        cls, model: Any, device: str | torch.device | None = None, processor: Any = None, window: str | None = None
+    ) -> Self:
+        """From a run, a folder, a Hub id or an object. Unless a device is named, an object stays where it is.
+
+        `window` is for a model that was trained elsewhere, and so does not know its own.
+        """
+        stored = isinstance(model, str | Path)
+        place = usable_device(device) if stored or device else None
+        network, processor = present(model, processor)
+        if network.task.has_masks and len(network.config.class_names) > IGNORE:
+            raise InputError(f"This model draws {len(network.config.class_names)} classes. The most is {IGNORE}.")
+        if window and (scaling := window_scaling(window)) != processor.grey_scaling:
+            elsewhere = isinstance(network, ForeignModel) and not network.config.training_images
+            if processor.grey_scaling != DEFAULT_SCALING or not elsewhere:
                 raise InputError(
-                    f"{name} is no fairdomain-hf model. Save its predictions in a table, and use `fairdomain audit`."
+                    f"The model was trained with the grey scaling {processor.grey_scaling}. Leave --window out."
                 )
-            model = AutoModel.from_pretrained(place, trust_remote_code=False)
-            return cls(model.to(device), FairProcessor.from_pretrained(place))
-        except InputError:
-            raise
-        except (OSError, ValueError, SafetensorError) as error:
-            raise InputError(
-                f"Cannot load {name}. Name a finished run, a model's folder or a Hub id. ({str(error).splitlines()[0]})"
-            ) from None
+            processor = processor.replace(grey_scaling=scaling)
+        return cls(network if place is None else network.to(place), processor)
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        """Each names a column, so one that repeats, as ImageNet's `crane` does, is numbered."""
+        names, seen = [], Counter[str]()
+        for name in self.model.config.class_names:
+            seen[key := name.strip().lower()] += 1
+            names.append(name if seen[key] == 1 else f"{name} ({seen[key]})")
+        return names
 
     @property
-    def segments(self) -> bool:
-        return self.model.task == SEGMENTATION
+    def batch_size(self) -> int:
+        return default_batch_size(self.model.task, self.processor.image_size)
 
     def context(self, rows: Sequence[Mapping[str, Any]]) -> Context:
         """From a table's rows. A column that is absent, and a group that the model never saw, are unknown."""
@@ -83,39 +122,48 @@ class Predictor:
         prompts = processor.prompts_of_rows(rows) if processor.text_length else []
         return Context(processor.attribute_ids(patients, unseen_as_unknown=True), prompts)
 
-    def shrink(self, image: Any) -> np.ndarray:
-        """A file, PIL image or array at the model's size."""
-        return resize_image(image, self.processor.image_size)
+    def shrink(self, row: int, image: np.ndarray, is_volume: bool, kept: Any = None) -> Shrunk:
+        """From an 8-bit picture, or the stack of a volume's slices."""
+        pictures, summaries = image if is_volume else image[None], summaries_of(self.model)
+        signs = {"unfamiliar": int(is_unfamiliar(summaries, looks(pictures)))} if summaries else {}
+        pixels = [self.processor.shrink(picture) for picture in pictures]
+        return Shrunk(row, pixels, (pictures.shape[1], pictures.shape[2]), is_volume, signs, kept)
 
     def predict(
-        self, shrunk: Sequence[np.ndarray], sizes: Sequence[Size], contexts: Sequence[Context]
-    ) -> Iterator[list[np.ndarray]]:
-        """For each image of one batch, its prediction under each context."""
-        pixel_values = self.processor.normalise(torch.from_numpy(np.stack(shrunk)) / 255)
-        first = contexts[0]
-        found: dict[int, Tensor] = {}
-        reworded = [place for place in range(1, len(contexts)) if first.prompts and contexts[place].encodes_like(first)]
-        for places in [[0, *reworded], *([place] for place in range(1, len(contexts)) if place not in reworded)]:
-            found |= dict(zip(places, self._logits(pixel_values, [contexts[place] for place in places]), strict=True))
-        for row, size in enumerate(sizes):
-            yield [self._finished(found[place][row], size) for place in range(len(contexts))]
+        self, cases: Iterable[Shrunk], contexts: Sequence[Context], batch_size: int
+    ) -> Iterator[tuple[Shrunk, list[Answer]]]:
+        """Each case, with its answer under each context. A batch holds pictures of one shape, or of one volume."""
+        task, found = self.model.task, []
+        kind: Any = Mask if task.has_masks else Chances
+        pictures = ((case, pixels) for case in cases for pixels in case.pixels)
+        for _, alike in groupby(pictures, lambda each: (each[1].shape, each[0].row if each[0].is_volume else None)):
+            while batch := list(islice(alike, batch_size)):
+                owners, pixels = zip(*batch, strict=True)
+                rows = [case.row for case in owners]
+                logits = self._under_each(np.stack(pixels), [context[rows] for context in contexts])
+                for place, case in enumerate(owners):
+                    found.append([kind.of(each[place], case.size, task, self.processor) for each in logits])
+                    if len(found) == len(case.pixels):
+                        yield case, list(map(Mask.of_volume, zip(*found, strict=True))) if case.is_volume else found[0]
+                        found = []
 
     @torch.no_grad()
     def run(self, inputs: Mapping[str, Tensor], **keywords: Any) -> FairOutput:
         """The model's outputs for the processor's."""
-        model = self.model.eval()
-        moved = {name: tensor.to(model.device) for name, tensor in inputs.items()}
-        outputs = model(moved.pop("pixel_values").to(model.dtype), **moved, **keywords)
+        moved = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
+        with in_eval_mode(self.model) as model:
+            outputs = model(moved.pop("pixel_values").to(model.dtype), **moved, **keywords, full_size=False)
         if not torch.isfinite(outputs.logits).all():  # they would pass for an empty mask
             raise InputError("The model's outputs are not finite. Its weights are damaged, or it needs float32.")
         return outputs
 
-    def _finished(self, logits: Tensor, size: Size) -> np.ndarray:
-        """One image's logits as its prediction."""
-        if not self.segments:
-            return logits.cpu().double().softmax(0).numpy()
-        (mask,) = self.processor.post_process_semantic_segmentation(FairOutput(logits=logits[None]), [size])
-        return mask.byte().cpu().numpy()
+    def _under_each(self, pixels: np.ndarray, contexts: Sequence[Context]) -> list[Tensor]:
+        pixel_values, first = self.processor.normalise(torch.from_numpy(pixels) / 255), contexts[0]
+        found: dict[int, Tensor] = {}
+        reworded = [place for place in range(1, len(contexts)) if first.prompts and contexts[place].encodes_like(first)]
+        for places in [[0, *reworded], *([place] for place in range(1, len(contexts)) if place not in reworded)]:
+            found |= dict(zip(places, self._logits(pixel_values, [contexts[place] for place in places]), strict=True))
+        return [found[place].float().cpu() for place in range(len(contexts))]
 
     def _logits(self, pixel_values: Tensor, contexts: Sequence[Context]) -> list[Tensor]:
         """Under contexts that differ only in their prompts, and so share one encoding of the images."""
@@ -139,11 +187,37 @@ class Predictor:
 
 def usable_device(name: str | torch.device | None) -> torch.device:
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        return torch.device(name)
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"--device {name} cannot be used here. Leave it out, or write cpu, cuda or cuda:1.") from None
+        raise InputError(f"--device {name} cannot be used here. Leave it out, or write cpu, cuda:1 or mps.") from None
+
+
+def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    """`map`, a few items ahead. Files are decoded and encoded on as many threads as torch may use."""
+    if (count := min(torch.get_num_threads(), MAX_THREADS)) == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(count) as pool:
+        waiting: deque[Future[Result]] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > count:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+@contextmanager
+def in_eval_mode(model: FairModel) -> Iterator[FairModel]:
+    """Each part gets its own mode back, since a model in training may have frozen some."""
+    training = [part for part in model.modules() if part.training]
+    try:
+        yield model.eval() if training else model
+    finally:
+        for part in training:
+            part.training = True
 
 
 @contextmanager
@@ -158,6 +232,6 @@ def _dafn_switched_off(config: FairConfig, off: bool) -> Iterator[None]:
 
 def default_batch_size(task: str, image_size: int) -> int:
     """Down to DAFormer's 2 at its 512 px, so that a step holds a like number of pixels."""
-    if task != SEGMENTATION:
+    if not TASKS[task].has_masks:
         return 16
     return 8 if image_size <= 256 else 4 if image_size <= 384 else 2

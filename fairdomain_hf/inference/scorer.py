@@ -1,23 +1,28 @@
-"""Score a model on labelled rows, a batch at a time. Only each case's numbers are kept."""
+"""Score a model on a dataset's rows, a batch at a time. Only each case's numbers are kept."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from accelerate.utils import gather_object
-from datasets import Dataset
-from sklearn.metrics import roc_auc_score
+from datasets import ClassLabel, Dataset
 from tqdm.auto import tqdm
-from transformers import TrainingArguments
 
-from fairdomain_hf.data.selecting import metadata
+from fairdomain_hf.data.facts import SLICE_COLUMNS, describe
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.inference.answers import Answer, Mask
+from fairdomain_hf.inference.cases import Cases
 from fairdomain_hf.inference.class_map import ClassMap
-from fairdomain_hf.inference.predictor import Context, Predictor
+from fairdomain_hf.inference.prediction.columns import result_columns
+from fairdomain_hf.inference.predictor import Context, Predictor, Shrunk, in_threads
 from fairdomain_hf.models import FairModel, FairProcessor
-from fairdomain_hf.scoring import score_masks
+from fairdomain_hf.scoring import group_scores, score_masks
+from fairdomain_hf.tables.labels import label_column
+
+if TYPE_CHECKING:
+    from transformers import TrainingArguments
 
 AGREEMENT = "agreement"
 
@@ -32,102 +37,143 @@ class Batching:
     quiet: bool = True
 
     @classmethod
-    def of(cls, args: TrainingArguments, quiet: bool = True) -> "Batching":
+    def of(cls, args: "TrainingArguments", quiet: bool = True) -> "Batching":
         return cls(args.per_device_eval_batch_size, args.process_index, args.world_size, quiet)
 
-    def own(self, rows: Sequence[int]) -> list[Sequence[int]]:
-        starts = range(self.rank * self.size, len(rows), self.processes * self.size)
-        return [rows[start : start + self.size] for start in starts]
+    def own(self, count: int, volumes: bool = False) -> list[int]:
+        """This process's cases. A volume fills batches of its own."""
+        return [case for case in range(count) if case // (1 if volumes else self.size) % self.processes == self.rank]
+
+    def gathered(self, count: int, found: dict[int, Any]) -> list[Any]:
+        """What all processes found, in the order of the cases. All of them must call it."""
+        if self.processes > 1:
+            found = {case: value for share in gather_object([found]) for case, value in share.items()}
+        return [found[case] for case in range(count)]
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A model, labelled rows, and how their classes correspond."""
+    """A model, cases with or without labels, and how their classes correspond."""
 
     predictor: Predictor
-    rows: Dataset
+    cases: Cases
     classes: ClassMap
     batching: Batching
+    nsd_tolerance: float | None = None
 
     def scores(self, contexts: Sequence[Context], distances: bool = True) -> list[pd.DataFrame]:
-        """Every row's columns for the audit, under each context. All processes must call it, and all get all rows.
+        """The cases with their scores, under each context. All processes must call it, and all get all cases.
 
-        The frames after the first also say how far each prediction agrees with the first context's.
+        The frames after the first also say how far each answer agrees with the first context's.
         """
-        count, batching = len(self.rows), self.batching
-        tables: list[dict[str, np.ndarray]] = [defaultdict(lambda: np.full(count, np.nan)) for _ in contexts]
-        changed = [context.differs_from(contexts[0]) for context in contexts]
-        batches = batching.own(range(count))
-        for batch in tqdm(batches, "Scoring", leave=False, disable=batching.quiet or batching.rank > 0 or None):
-            for row, case, predictions in self.predicted(batch, contexts):
-                first = self.case_scores(case, predictions[0], distances)
-                for place, (table, prediction) in enumerate(zip(tables, predictions, strict=True)):
-                    scores = self.case_scores(case, prediction, distances) if changed[place][row] else first
-                    if place:
-                        scores = scores | self._agreement(predictions[0], prediction)
-                    for name, value in scores.items():
-                        table[name][row] = value
-        own = [row for batch in batches for row in batch]
-        shares = [[pd.DataFrame(table).iloc[own] for table in tables]]
-        if batching.processes > 1:
-            shares = gather_object(shares)
-        return [self._labelled(pd.concat(parts).sort_index()) for parts in zip(*shares, strict=True)]
+        changed, found = [context.differs_from(contexts[0]) for context in contexts], {}
+        for case, (usual, *others) in self.answers(self.own_cases(), contexts):
+            found[case.row] = [first := self.case_scores(case, usual, distances)]
+            for answer, differs in zip(others, changed[1:], strict=True):
+                scores = self.case_scores(case, answer, distances) if differs[case.row] else first
+                found[case.row].append(scores | self._agreement(usual, answer))
+        frame = self.cases.frame
+        unwanted = ["label", "spacing", *SLICE_COLUMNS * self.cases.are_volumes, *result_columns(frame)]
+        known = frame.drop(columns=unwanted, errors="ignore").assign(**self._labels())
+        tables = zip(*self.batching.gathered(len(frame), found), strict=True)
+        return [known.join(pd.DataFrame(list(table), dtype=float)) for table in tables]
 
-    def predicted(
-        self, batch: Sequence[int], contexts: Sequence[Context]
-    ) -> Iterator[tuple[int, dict[str, Any], list[np.ndarray]]]:
-        """Each row with its case and its predictions. Those, and the case's mask, are in the scored classes."""
-        predictor, classes = self.predictor, self.classes
-        cases = [self.rows[int(row)] for row in batch]
-        shrunk, sizes = [predictor.shrink(case["image"]) for case in cases], [c["image"].size[::-1] for c in cases]
-        found = predictor.predict(shrunk, sizes, [context[batch] for context in contexts])
-        for row, case, predictions in zip(batch, cases, found, strict=True):
-            if predictor.segments:
-                case["mask"] = classes.of_data[np.asarray(case["mask"])]
-                yield row, case, [classes.of_model[mask] for mask in predictions]
-            else:
-                yield row, case, [classes.probabilities(chances) for chances in predictions]
+    def own_cases(self) -> list[int]:
+        return self.batching.own(len(self.cases), self.cases.are_volumes)
 
-    def case_scores(self, case: dict[str, Any], prediction: np.ndarray, distances: bool) -> dict[str, float]:
+    def answers(self, chosen: Sequence[int], contexts: Sequence[Context]) -> Iterator[tuple[Shrunk, list[Answer]]]:
+        """Each case with its answers. Those, and the reference mask that it keeps, are in the scored classes."""
+        predictor, cases, batching = self.predictor, self.cases, self.batching
+
+        def read(case: int) -> Shrunk:
+            mask = cases.mask(case) if predictor.model.task.has_masks else None
+            reference = None if mask is None else self.classes.reference(mask)
+            return predictor.shrink(case, cases.image(case), cases.are_volumes, reference)
+
+        shown = tqdm(chosen, "Scoring", leave=False, disable=batching.quiet or batching.rank > 0 or None)
+        for case, answers in predictor.predict(in_threads(read, shown), contexts, batching.size):
+            yield case, [answer.mapped(self.classes) for answer in answers]
+
+    def case_scores(self, case: Shrunk, answer: Answer, distances: bool) -> dict[str, float]:
         names = self.classes.names
-        if self.predictor.segments:
-            return score_masks(case["mask"], prediction, names, case.get("spacing"), distances=distances)
-        return _score_columns(names, prediction)
+        scores = answer.columns(names) | case.signs
+        if case.kept is None:
+            return {f"dice:{name}": np.nan for name in names[1:] if isinstance(answer, Mask)} | scores
+        spacing, tolerance = self.cases.spacing(case.row), self.nsd_tolerance
+        return (
+            score_masks(case.kept, answer.values, names, spacing, distances=distances, nsd_tolerance=tolerance) | scores
+        )
 
-    def _agreement(self, first: np.ndarray, other: np.ndarray) -> dict[str, float]:
-        """Dice between two masks, or whether two sets of probabilities favour the same class."""
-        if not self.predictor.segments:
-            return {AGREEMENT: float(first.argmax() == other.argmax())}
-        scores = score_masks(first, other, self.classes.names, distances=False)
+    def _agreement(self, first: Any, other: Any) -> dict[str, float]:
+        """Dice between two masks, or whether two sets of probabilities give the same answer."""
+        if not isinstance(first, Mask):
+            return {AGREEMENT: float(first.called() == other.called())}
+        scores = score_masks(first.values, other.values, self.classes.names, distances=False)
         return {f"{AGREEMENT}:{name.lower()}": scores[f"dice:{name}"] for name in self.classes.names[1:]}
 
-    def _labelled(self, scores: pd.DataFrame) -> pd.DataFrame:
-        if self.predictor.segments:
-            return scores
-        labels = self.classes.of_data[self.rows.select_columns("label").to_pandas()["label"].to_numpy(int)]
-        return scores.assign(label=[self.classes.names[index] for index in labels])
+    def _labels(self) -> dict[str, Any]:
+        """A classifier's reference columns, in the scored classes."""
+        task, names, of_data = self.predictor.model.task, self.classes.names, self.classes.of_data
+        if task.has_masks:
+            return {}
+        labelled = np.flatnonzero(self.cases.have("label"))
+        cells = np.array(self.cases.frame["label"][labelled].tolist() if len(labelled) else [])
+        if task.exclusive:
+            if stray := sorted(set(cells[of_data[cells.astype(int)] == len(names)])):
+                label = self.cases.rows.features["label"].int2str(int(stray[0]))
+                raise InputError(f"The model has no class {label!r} to score. It predicts {', '.join(names)}.")
+            labels = np.full(len(self.cases), None)
+            labels[labelled] = np.array(names)[of_data[cells.astype(int)]]
+            return {"label": labels}
+        states = np.full((len(self.cases), len(names) + 1), np.nan)
+        # A table with one finding in every row reads as plain classes.
+        states[np.ix_(labelled, of_data)] = cells if cells.ndim == 2 else np.eye(len(of_data))[cells.astype(int)]
+        return {label_column(name): states[:, index] for index, name in enumerate(names)}
 
 
-def _score_columns(names: Sequence[str], probabilities: np.ndarray) -> dict[str, float]:
-    """A classifier's columns for the audit. Of two classes, only the positive one has a score."""
-    if len(names) == 2:
-        return {"score": float(probabilities[1])}
-    return {f"score:{name}": float(chance) for name, chance in zip(names, probabilities, strict=True)}
+def score_cases(
+    model: FairModel, processor: FairProcessor, rows: Dataset, batching: Batching | None = None, distances: bool = False
+) -> pd.DataFrame:
+    """A table for `audit`, with a row for each image or volume. The rows' classes are the model's.
+
+    Args:
+        model, processor: as `present` gives them.
+        rows: a split from `load_dataset` or `as_rows`. A row without a label gets the columns that need none.
+        batching: the batch size, and the processes that share the rows.
+        distances: whether to measure the distances between borders too, which takes longer.
+    """
+    scorer = _scorer(Predictor(model, processor), rows, batching)
+    return scorer.scores([scorer.predictor.context(scorer.cases.frame.to_dict("records"))], distances)[0]
 
 
-def validation_score(model: FairModel, processor: FairProcessor, rows: Dataset, args: TrainingArguments) -> float:
-    """Mean foreground Dice, or mean one-against-the-rest AUC. The ranks share the rows, and each is counted once."""
-    predictor, names = Predictor(model, processor), model.config.class_names
-    # Masks may hold classes that the source's training rows lack. They are no class of the model's, like background.
-    data_classes = [*names, *[""] * (256 - len(names))] if predictor.segments else rows.features["label"].names
-    classes = ClassMap.by_name(names, data_classes, names)
-    context = predictor.context(metadata(rows).to_dict("records"))
-    (cases,) = Scorer(predictor, rows, classes, Batching.of(args)).scores([context], distances=False)
-    if predictor.segments:
-        return float(cases[[f"dice:{name}" for name in names[1:]]].to_numpy().mean())
-    columns = {names[1]: "score"} if len(names) == 2 else {name: f"score:{name}" for name in names}
-    present = set(cases["label"])
-    areas = [
-        roc_auc_score(cases["label"] == name, cases[column]) for name, column in columns.items() if name in present
-    ]
-    return float(np.mean(areas))
+def predictions(
+    model: FairModel, processor: FairProcessor, rows: Dataset, batching: Batching | None = None
+) -> list[np.ndarray]:
+    """For each image or volume, its mask of class indices at its own size, or its probabilities."""
+    scorer = _scorer(Predictor(model, processor), rows, batching)
+    context = scorer.predictor.context(scorer.cases.frame.to_dict("records"))
+    found = {case.row: answer.values for case, (answer,) in scorer.answers(scorer.own_cases(), [context])}
+    return scorer.batching.gathered(len(scorer.cases), found)
+
+
+def overall_score(cases: pd.DataFrame) -> float:
+    """Mean foreground Dice, or mean AUC over classes or findings, of the labelled ones among `score_cases`' rows."""
+    return group_scores(cases, []).overall
+
+
+def validation_score(model: FairModel, processor: FairProcessor, rows: Dataset, args: "TrainingArguments") -> float:
+    return overall_score(score_cases(model, processor, rows, Batching.of(args)))
+
+
+def _scorer(predictor: Predictor, rows: Dataset, batching: Batching | None) -> Scorer:
+    task, names = predictor.model.task, predictor.class_names
+    if task.has_masks:  # A class beyond the model's is one that its training rows lacked, and counts as background.
+        classes = ClassMap.by_name(names, names, names)
+    elif task.exclusive:
+        feature = rows.features.get("label")
+        labels = feature.names if isinstance(feature, ClassLabel) else names
+        classes = ClassMap.by_name(names, labels, names, otherwise=len(names))
+    else:
+        findings = describe(rows).label_classes or names
+        classes = ClassMap.by_name(names, findings, names, otherwise=len(names))
+    return Scorer(predictor, Cases(rows), classes, batching or Batching(predictor.batch_size))

@@ -39,7 +39,11 @@ def saved_model(cohort, tmp_path_factory):
         torch.manual_seed(0)
         model_class, folder = MODELS[name], tmp_path_factory.mktemp(name)
         classes = ["background", "rim", "cup"] if model_class.task == SEGMENTATION else ["normal", "glaucoma"]
-        settings = TINY_CONFIGS[name] | {"id2label": dict(enumerate(classes)), "image_size": 64, "unknown_rate": 0.0}
+        settings = TINY_CONFIGS.get(name, TINY_CONFIGS["classifier"]) | {
+            "id2label": dict(enumerate(classes)),
+            "image_size": 64,
+            "unknown_rate": 0.0,
+        }
         settings |= {"fia_groups": {"race": GROUPS["race"]}, "dafn_groups": {"gender": GROUPS["gender"]}}
         processor = FairProcessor(64, attribute_groups=GROUPS)
         if model_class.prompted:

@@ -9,8 +9,10 @@ import pytest
 from fairdomain_hf import InputError
 from fairdomain_hf.cli import main
 from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.inference.answers import Chances
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.scorer import Batching
+from fairdomain_hf.models import CLASSIFICATION
 from fairdomain_hf.tables.rows import read_table, write_table
 from tests.trainers.tiny import DATA, trained
 
@@ -39,7 +41,8 @@ def test_evaluating_a_run_on_its_data_gives_the_runs_audit(model, tmp_path):
 
 @pytest.mark.parametrize("cases, size, processes", [(7, 2, 2), (1, 4, 3), (16, 3, 4)])
 def test_processes_share_the_batches_of_one_process(cases, size, processes):
-    shared = [list(batch) for rank in range(processes) for batch in Batching(size, rank, processes).own(range(cases))]
+    own = [Batching(size, rank, processes).own(cases) for rank in range(processes)]
+    shared = [share[start : start + size] for share in own for start in range(0, len(share), size)]
     assert sorted(shared) == [list(range(start, min(start + size, cases))) for start in range(0, cases, size)]
 
 
@@ -50,7 +53,7 @@ def test_split_and_domains_choose_the_cases_and_unlabelled_ones_are_counted(save
     result = evaluate_model(saved_model("daformer"), saved(table, tmp_path), tmp_path / "out", **flags).audit
     wanted = table[(table["split"] == "test") & (table["domain"] == "slo")]
     assert len(result.cases) == (wanted["mask_file_name"] != "").sum() == 3
-    assert "1 test images have no label and are not scored." in result.notes
+    assert "Of the cases, fewer than 5 have no mask and are not scored." in result.notes
     assert result.settings.attributes == ["gender", "race"]
     flags["split"] = "all"
     assert len(evaluate_model(saved_model("daformer"), tmp_path, tmp_path / "out", **flags).audit.cases) == 5
@@ -60,7 +63,7 @@ def test_unseen_groups_are_counted_and_a_column_of_nothing_else_is_refused(saved
     table, model = table.head(6).assign(split="test"), saved_model("classifier")
     data = saved(table.assign(race=["Pacific", "pacific", "White", "", "black", "asian"], label=LABELS * 3), tmp_path)
     notes = evaluate_model(model, data, tmp_path / "out", **QUICK).audit.notes
-    assert "For 2 images, training never saw their race; the model got it as unknown." in notes
+    assert "For fewer than 5 images, the model does not know their race, and got it as unknown." in notes
 
     data = saved(table.assign(race=list("121212"), label=LABELS * 3), tmp_path)
     with pytest.raises(InputError, match="has race as 1, 2, but the model knows only asian, black, white"):
@@ -72,7 +75,7 @@ def test_unseen_groups_are_counted_and_a_column_of_nothing_else_is_refused(saved
     absent = evaluate_model(model, data, tmp_path / "out", **QUICK).audit
     assert "The model reads race, and got it as unknown." in absent.notes
     assert absent.settings.attributes == ["gender"]
-    assert list(absent.cases["score"]) == list(withheld.cases["score"])
+    assert list(absent.cases["score:glaucoma"]) == list(withheld.cases["score:glaucoma"])
 
 
 def test_other_classes_need_a_label_map_and_are_then_scored_under_their_own_names(saved_model, table, tmp_path):
@@ -98,8 +101,8 @@ def test_a_classifiers_score_follows_the_datas_positive_class(saved_model, table
     ill = evaluate_model(model, data, tmp_path / "out", positive_label="ill", **flags).audit
     well = evaluate_model(model, data, tmp_path / "out", positive_label="well", **flags).audit
     assert list(ill.cases["label"]) == list(well.cases["label"]) == ["well", "ill"] * 2
-    assert list(ill.cases["score"]) == list(usual.cases["score"])
-    assert np.allclose(well.cases["score"], 1 - usual.cases["score"])
+    assert list(ill.cases["score:ill"]) == list(usual.cases["score:glaucoma"])
+    assert np.allclose(well.cases["score:well"], 1 - usual.cases["score:glaucoma"])
 
 
 @pytest.mark.parametrize(
@@ -119,7 +122,7 @@ def test_mask_classes_are_matched_joined_or_dropped(data, label_map, names, of_d
 def test_joined_classes_add_their_probabilities():
     classes = ClassMap.between(["well", "ill"], ["mild", "none", "severe"], False, "ill=mild+severe,well=none", "ill")
     assert classes.names == ["well", "ill"]
-    assert np.allclose(classes.probabilities(np.array([0.2, 0.5, 0.3])), [0.5, 0.5])
+    assert np.allclose(Chances(np.array([0.2, 0.5, 0.3]), CLASSIFICATION).mapped(classes).values, [0.5, 0.5])
     assert ClassMap.between(["a", "c"], ["a", "b", "c"], False, None, "c").names == ["a", "b", "c"]
 
 
@@ -168,7 +171,7 @@ def test_bad_models_and_folders_are_refused(saved_model, tmp_path):
     with pytest.raises(InputError, match="Cannot load"):
         evaluate_model(tmp_path, DATA, tmp_path / "out")
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "resnet"}))
-    with pytest.raises(InputError, match="is no fairdomain-hf model"):
+    with pytest.raises(InputError, match="has no head for"):
         evaluate_model(tmp_path, DATA, tmp_path.parent / "out")
     write_table(pd.DataFrame({"a": [1], "b": [2]}), tmp_path / "cases.csv")
     with pytest.raises(InputError, match="was not written by fairdomain"):

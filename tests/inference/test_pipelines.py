@@ -54,10 +54,10 @@ def test_the_pipeline_predict_and_evaluate_agree_whatever_the_batch_size(name, s
     cases = evaluate_model(model, tmp_path, tmp_path / "out", batch_size=2, protocols="none", **flags).audit.cases
 
     if MODELS[name].task != SEGMENTATION:
-        assert cases["score"].nunique() == 5
+        assert cases["score:glaucoma"].nunique() == 5
         for scores in [*(list(map(chance, each)) for each in piped), *(each["score:glaucoma"] for each in tables)]:
-            assert np.allclose(scores, cases["score"], atol=1e-6, rtol=0)
-        assert chance(pipe(files[0])) != pytest.approx(cases["score"][0], abs=1e-5)
+            assert np.allclose(scores, cases["score:glaucoma"], atol=1e-6, rtol=0)
+        assert chance(pipe(files[0])) != pytest.approx(cases["score:glaucoma"][0], abs=1e-5)
         return
     masks = [as_mask(segments) for segments in piped[0]]
     assert masks[2].shape == (50, 90)

@@ -11,7 +11,7 @@ from fairdomain_hf import InputError, audit
 from fairdomain_hf.cli import main
 from fairdomain_hf.images import OUTLINE_COLOURS, read_mask
 from fairdomain_hf.inference import evaluate_model, predict
-from fairdomain_hf.inference.prediction.command import saved_names
+from fairdomain_hf.inference.prediction.saving import saved_names
 from fairdomain_hf.tables.rows import read_table, write_table
 
 
@@ -48,7 +48,11 @@ def test_references_in_another_coding_are_matched_by_class_name(saved_model, tab
     with pytest.raises(InputError, match="prediction_values names 'cup'"):
         audit(found, mask_values="1=background,2=rim,0=pit", **flags)
     with pytest.raises(InputError, match="differ in prediction_values"):
-        audit(found.assign(prediction_values=["0=background,1=a", "0=background,1=b"]), **flags)
+        audit(
+            found.assign(prediction_values=["0=background,1=a", "0=background,1=b"]),
+            mask_values="1=background,2=a,0=b",
+            **flags,
+        )
 
 
 def test_equal_names_stay_apart_and_a_bad_file_costs_no_other_result(saved_model, table, tmp_path, capsys):
@@ -82,7 +86,9 @@ def test_equal_names_stay_apart_and_a_bad_file_costs_no_other_result(saved_model
 
 def test_no_two_saved_names_match():
     files = ["/d/a/x.png", "/d/a/X.jpg", "/d/a/x-2.png", "/d/b/x.png", "/d/a/x.png"]
-    assert saved_names(files) == list(map(Path, ["a/x.png", "a/X-2.png", "a/x-2-2.png", "b/x.png", "a/x-3.png"]))
+    assert saved_names(files, [False] * 5) == list(
+        map(Path, ["a/x.png", "a/X-2.png", "a/x-2-2.png", "b/x.png", "a/x-3.png"])
+    )
 
 
 def test_a_tables_columns_are_kept_and_its_bad_rows_are_named(saved_model, table, tmp_path):

@@ -11,8 +11,8 @@ from transformers import AutoModel, AutoProcessor
 from fairdomain_hf.images import read_mask
 from fairdomain_hf.inference import evaluate_model
 from fairdomain_hf.inference.evaluation.protocols import shuffle_prompts, swap_attributes, variants_of
-from fairdomain_hf.inference.evaluation.settings import EvaluationSettings
 from fairdomain_hf.inference.predictor import Predictor
+from fairdomain_hf.inference.settings import EvaluationSettings
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals
 from fairdomain_hf.reports.protocols import findings
@@ -114,7 +114,7 @@ def test_a_classifier_is_probed_too_and_an_earlier_evaluations_variants_do_not_l
     result = evaluate_model(model, tmp_path, folder, resamples=100)
     assert list(result.variants) == ["dafn-off", "attributes-withheld", "attributes-swapped"]
     (found,) = result.summary["variants"][2]["results"]
-    usual, swapped = (each.cases["score"] for each in (result.audit, result.variants["attributes-swapped"]))
+    usual, swapped = (each.cases["score:glaucoma"] for each in (result.audit, result.variants["attributes-swapped"]))
     assert (usual != swapped).all()
     assert (found["metric"], found["interval"]) == ("auc", None)
     assert found["agreement"] == ((usual > 0.5) == (swapped > 0.5)).mean()

@@ -1,32 +1,35 @@
-"""`fairdomain evaluate`: audit a trained model on labelled data, as it is and under each protocol's variants."""
+"""`fairdomain evaluate`: audit a model on a dataset, as it is and under each protocol's variants."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from datasets import DatasetDict
+from datasets import Dataset, DatasetDict
 
-from fairdomain_hf.data import DatasetFacts, describe, load_dataset
+from fairdomain_hf.data import DatasetFacts, as_rows, describe
 from fairdomain_hf.data.options import loader_keywords
-from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.inference.auditing import AuditPlan, save_with_gallery
+from fairdomain_hf.files import check_folder
+from fairdomain_hf.inference.auditing import save_with_gallery, subject
+from fairdomain_hf.inference.evaluation.planning import plan_evaluation
 from fairdomain_hf.inference.evaluation.protocol_summary import Outcome, summarise_protocols
 from fairdomain_hf.inference.evaluation.protocols import PROTOCOL_OF, REWORDED, protocols_for, variants_of
-from fairdomain_hf.inference.evaluation.settings import EvaluationSettings, plan_evaluation
 from fairdomain_hf.inference.model_inputs import input_notes, told_frame, truncation_note
-from fairdomain_hf.inference.predictor import Predictor, default_batch_size
+from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.scorer import AGREEMENT, Batching, Scorer
-from fairdomain_hf.models import FairModel, FairProcessor
-from fairdomain_hf.models.hub.stored import model_place
+from fairdomain_hf.inference.seen import run_of
+from fairdomain_hf.inference.settings import EvaluationSettings, refuse_model_folder
+from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.reports import print_audit, save_audit
 from fairdomain_hf.reports.protocols import SUMMARY_FILES, print_protocols, save_protocols
-from fairdomain_hf.reports.saving import AUDIT_FILES, check_folder
+from fairdomain_hf.reports.saving import AUDIT_FILES
 from fairdomain_hf.scoring import Audit
 from fairdomain_hf.scoring.cases import columns_named
-from fairdomain_hf.settings import as_flag_text, settings_from
+from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.groups import DEFAULT_BINS, columns_of
+from fairdomain_hf.tables.labels import UnclearPositiveError, label_name
 
 PROTOCOLS_FOLDER = "protocols"
 
@@ -40,34 +43,45 @@ class Evaluation:
     summary: dict[str, Any] | None
 
 
-def evaluate_model(model: str | Path, data: str | Path, output_dir: str | Path, **flags: Any) -> Evaluation:
-    """Do what `fairdomain evaluate` does. `model` is a run's folder, a model's folder or a Hub id."""
-    settings, folder = settings_from(EvaluationSettings, flags), Path(output_dir)
+def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any = None, **flags: Any) -> Evaluation:
+    """Do what `fairdomain evaluate` does.
+
+    Args:
+        model: a run's folder, a model's folder, a Hub id, a model object, or a module from `wrap`.
+        data: what `load_dataset` reads, a `DatasetDict`, or a `Dataset`. One without a column `split` is all test.
+        output_dir: where to save the audits.
+        processor: the image processor of a model object that was not loaded from a folder that holds one.
+        flags: the command's flags, such as `attributes=["sex", "age"]`.
+
+    Example:
+        >>> evaluate_model("runs/first", "cohort", "evaluation", attributes="age").audit.to_dict()["headline"]
+    """
+    settings, folder = settings_from(EvaluationSettings, flags), Path(output_dir).expanduser()
     refuse_model_folder(folder, model)
     check_folder(folder, AUDIT_FILES)
     check_folder(folder / PROTOCOLS_FOLDER, SUMMARY_FILES)
-    predictor = Predictor.load(model, settings.device)
-    processor, task = predictor.processor, predictor.model.task
+    predictor = Predictor.load(model, settings.device, processor, settings.window)
+    processor, where = predictor.processor, str(data) if isinstance(data, str | Path) else "The data"
     protocols = protocols_for(predictor, settings.protocols)
-    loaded = _load(data, settings, predictor.model)
+    loaded = _load(data, settings, predictor)
     settings = _with_model_defaults(settings, processor, describe(loaded))
-    plan = plan_evaluation(settings, loaded, task, predictor.model.config.class_names, str(data))
-    frame = told_frame(metadata(plan.rows), processor, str(data), settings.withhold, settings.prompt_column)
+    plan = plan_evaluation(settings, loaded, predictor.model.task, predictor.class_names, where, run_of(model))
+    plan = replace(plan, options={**plan.options, **subject(model, data)})
+    frame = told_frame(plan.cases.frame, processor, where, settings.withhold, settings.prompt_column)
     usual = predictor.context(frame.to_dict("records"))
     variants, protocol_notes = variants_of(protocols, predictor, frame, usual, settings.rewriting(), settings.seed)
     for variant in variants:
         check_folder(folder / PROTOCOLS_FOLDER / variant.name, AUDIT_FILES)
 
-    batching = Batching(settings.batch_size or default_batch_size(task, processor.image_size), quiet=False)
-    scorer = Scorer(predictor, plan.rows, plan.classes, batching)
+    batching = Batching(settings.batch_size or predictor.batch_size, quiet=False)
+    scorer = Scorer(predictor, plan.cases, plan.classes, batching, settings.nsd_tolerance)
     scores, *variant_scores = scorer.scores([usual, *(variant.context for variant in variants)])
-    notes = _notes(settings, plan, sum(map(len, loaded.values())))
-    result, outcomes = plan.audit(scores, [*notes, *input_notes(frame, processor)]), {}
+    result, outcomes = plan.audit(scores, input_notes(frame, processor)), {}
     for variant, found in zip(variants, variant_scores, strict=True):
         cut = truncation_note(processor, variant.context.prompts) if processor.text_length else []
-        audit = plan.audit(found, [f"{variant.name}: {variant.description}", *notes, *cut])
-        changed = variant.context.differs_from(usual)
-        outcomes[variant.name] = Outcome(variant.description, audit, changed, found[columns_named(found, AGREEMENT)])
+        audit = plan.audit(found, [f"{variant.name}: {variant.description}", *cut])
+        changed, agreement = variant.context.differs_from(usual), found[columns_named(found, AGREEMENT)]
+        outcomes[variant.name] = Outcome(variant.description, audit, changed[audit.cases.index], agreement)
     if protocols and processor.text_length:
         protocol_notes += truncation_note(processor, usual.prompts)
     simulated = ["The images are simulated."] * plan.facts.simulated
@@ -77,7 +91,7 @@ def evaluate_model(model: str | Path, data: str | Path, output_dir: str | Path, 
     save_with_gallery(result, scorer, usual, folder)
     for name, outcome in outcomes.items():
         save_audit(outcome.audit, folder / PROTOCOLS_FOLDER / name)
-    print_audit(result)
+    print_audit(result, full=settings.full)
     if summary:
         save_protocols(summary, folder / PROTOCOLS_FOLDER)
         print_protocols(summary)
@@ -85,49 +99,33 @@ def evaluate_model(model: str | Path, data: str | Path, output_dir: str | Path, 
     return Evaluation(result, {name: outcome.audit for name, outcome in outcomes.items()}, summary)
 
 
-def refuse_model_folder(folder: Path, model: str | Path) -> None:
-    """A model's folder gets published, so patients' rows and pictures stay out of it."""
-    place = Path(model_place(model))
-    if (place / "config.json").is_file() and folder.resolve().is_relative_to(place.resolve()):
-        raise InputError(f"{folder} lies in the model's folder, which is for publishing. Choose another --output-dir.")
-
-
-def _load(data: str | Path, settings: EvaluationSettings, model: FairModel) -> DatasetDict:
-    """Where two labels do not say which is positive, the model's own positive class does."""
-    options: dict[str, Any] = loader_keywords(settings) | {"task": model.task}
+def _load(data: Any, settings: EvaluationSettings, predictor: Predictor) -> DatasetDict:
+    """Grey levels are scaled as in training. Where two labels do not say which is positive, the model does."""
+    scaling, names = predictor.processor.grey_scaling, predictor.class_names
+    if settings.grey_scaling not in (None, scaling):
+        raise InputError(f"The model was trained with the grey scaling {scaling}. Leave --grey-scaling out.")
+    options = loader_keywords(settings) | {
+        "task": predictor.model.task.name,
+        "grey_scaling": scaling,
+    }
+    if isinstance(data, Dataset | Mapping) and not settings.label_map and not settings.mask_values:
+        options["classes"] = names
+    if isinstance(data, Dataset) and "split" not in data.column_names:
+        options["split"] = "test" if settings.split == "all" else settings.split
     try:
-        return load_dataset(data, **options)
-    except InputError as error:
-        positive = model.config.class_names[-1]
-        if not settings.positive_label and "--positive-label" in str(error) and repr(positive) in str(error):
-            options["positive_label"] = positive
-            return load_dataset(data, **options)
-        raise
+        return as_rows(data, **options)
+    except UnclearPositiveError as error:
+        if label_name(names[-1]) not in error.labels:
+            raise
+        return as_rows(data, **options | {"positive_label": names[-1]})
 
 
 def _with_model_defaults(settings: EvaluationSettings, processor: FairProcessor, facts: DatasetFacts) -> Any:
     """Unless the user says otherwise, audit what the model reads, cut where the model cuts it."""
     own = {name: edges for name, edges in processor.bins.items() if edges != DEFAULT_BINS.get(name)}
     read = [name for name in processor.attribute_groups if set(columns_of([name])) <= set(facts.attributes)]
-    return replace(
-        settings,
-        attributes=",".join(read) if settings.attributes is None else settings.attributes,
-        bins=as_flag_text("bins", own | dict(settings.cuts())),
-    )
-
-
-def _notes(settings: EvaluationSettings, plan: AuditPlan, all_rows: int) -> list[str]:
-    notes = []
-    if plan.facts.split_origin == "drawn" and plan.split == "test":
-        notes.append(
-            f"The data names no splits, so only a drawn test split is scored ({len(plan.rows)} of {all_rows} images). "
-            "If the model never trained on this data, use --split all."
-        )
-    if settings.label_map:
-        notes.append(f"The data's classes are mapped to the model's as {settings.label_map}. Nothing was fine-tuned.")
-    if settings.prompt_column:
-        notes.append(f"The prompts are those of the column {settings.prompt_column}.")
-    return notes
+    attributes = read if settings.attributes is None else settings.attributes
+    return replace(settings, attributes=attributes, bins=own | (settings.bins or {}))
 
 
 def _remove_earlier_variants(folder: Path) -> None:

@@ -10,9 +10,9 @@ from fairdomain_hf.inference.evaluation.protocols import REWORDED
 from fairdomain_hf.inference.scorer import AGREEMENT
 from fairdomain_hf.reports.protocols import WORST_REWORDING
 from fairdomain_hf.scoring import FORMAT_VERSION, Audit, compare
-from fairdomain_hf.scoring.auditing import sides_of
-from fairdomain_hf.scoring.cases import columns_named, number_patients
-from fairdomain_hf.scoring.results import MIN_PATIENTS_SHOWN, Record
+from fairdomain_hf.scoring.cases import columns_named
+from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.parts import Record
 
 LEADING_METRICS = ("dice", "auc")
 
@@ -57,12 +57,12 @@ def worst_of(rewordings: list[Outcome]) -> Outcome:
 
 
 def _results(usual: Audit, outcome: Outcome) -> Iterator[Record]:
-    secondary = columns_named(usual.cases, "iou", "hd95", "cdr_error")
+    secondary = columns_named(usual.cases, "iou", "hd95", "nsd", "volume_error", "cdr_error")
     pair = [replace(each, cases=each.cases[outcome.changed].drop(columns=secondary)) for each in (usual, outcome.audit)]
     changes = compare(pair, resamples=usual.settings.resamples, seed=usual.settings.seed).changes
-    before, after = (sides_of(each.cases, each.settings) for each in pair)
+    before, after = (each.sides for each in pair)
     for domain, side in before.items():
-        patients, everyone = number_patients(side.ids), np.ones(len(side.cases), dtype=bool)
+        patients, everyone = side.patients, np.ones(len(side.cases), dtype=bool)
         for measures in zip(side.measures, after[domain].measures, strict=True):
             measure = measures[0].tested
             if measure.metric not in LEADING_METRICS or (measure.metric == "auc" and measure.class_name):
@@ -79,8 +79,8 @@ def _results(usual: Audit, outcome: Outcome) -> Iterator[Record]:
             one, other = (each.tested.on(everyone, patients) for each in measures)
             if isinstance(one, str) or isinstance(other, str):
                 record["reason"] = one
-            elif len(set(patients[measure.counted])) < MIN_PATIENTS_SHOWN:
-                record["reason"] = f"fewer than {MIN_PATIENTS_SHOWN} patients"
+            elif len(set(patients[measure.counted])) < MIN_PATIENTS:
+                record["reason"] = f"fewer than {MIN_PATIENTS} patients"
             else:
                 was, now = float(one.observed[0]), float(other.observed[0])
                 column = ":".join(filter(None, [AGREEMENT, measure.class_name]))

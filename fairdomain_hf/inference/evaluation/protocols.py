@@ -9,13 +9,14 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.predictor import Context, Predictor
+from fairdomain_hf.inference.settings import NEEDS, NONE
 from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.models.processor import RARE_GROUPS
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals, describe_yield
 from fairdomain_hf.tables.cells import plain_text
-from fairdomain_hf.tables.groups import INTERSECTION, group_of, parse_names
+from fairdomain_hf.tables.flags import INTERSECTION
+from fairdomain_hf.tables.groups import match_group
 
-NONE = "none"
-NEEDS = {"prompts": "reads text", "attributes": "reads attributes", "dafn": "has DAFN"}
 REWORDED = "reworded"
 # The protocol of each variant. Rewordings go on from 1 for as long as a prompt has rewrites.
 PROTOCOL_OF = {
@@ -35,24 +36,15 @@ class Variant:
     context: Context
 
 
-def parse_protocols(names: str | None) -> list[str] | None:
-    """None stands for all that apply."""
-    if names is None:
-        return None
-    chosen = parse_names(names)
-    if chosen != [NONE] and (not chosen or set(chosen) - NEEDS.keys()):
-        raise InputError(f"--protocols is {names!r}. It takes {NONE}, or some of: {', '.join(NEEDS)}.")
-    return [name for name in chosen if name != NONE]
-
-
-def protocols_for(predictor: Predictor, names: str | None) -> list[str]:
+def protocols_for(predictor: Predictor, names: list[str] | None) -> list[str]:
+    """Without `names`, all that apply."""
     config, processor = predictor.model.config, predictor.processor
     applies = {
         "prompts": processor.text_length,
         "attributes": processor.columns,
         "dafn": config.dafn_groups and config.use_dafn,
     }
-    chosen = parse_protocols(names)
+    chosen = None if names is None else [name for name in names if name != NONE]
     for name in chosen or []:
         if not applies[name]:
             raise InputError(f"--protocols {name} is for a model that {NEEDS[name]}, which this one does not.")
@@ -110,12 +102,15 @@ def swap_attributes(frame: pd.DataFrame, processor: FairProcessor, seed: int) ->
     """Each known value that the model reads is replaced by one from another group that the model knows."""
     rng, swapped = np.random.default_rng(seed), frame.copy()
     for column in (name for name in processor.columns if name in frame):
-        groups = [group_of(column, value, processor.bins) for value in frame[column]]
+        known = _known_groups(processor, column)
+        groups = [
+            match_group(column, value, known, processor.bins, column in processor.signed) for value in frame[column]
+        ]
         # A template shows the value itself, so it comes from a patient of that group where there is one.
         values = defaultdict(list)
         for group, value in zip(groups, frame[column], strict=True):
             values[group].append(value)
-        choices = _known_groups(processor, column) or sorted(filter(None, values))
+        choices = known or sorted(filter(None, values))
         cells = []
         for group, value in zip(groups, frame[column], strict=True):
             if group is not None and (others := [other for other in choices if other != group]):
@@ -131,5 +126,7 @@ def _known_groups(processor: FairProcessor, column: str) -> list[str]:
     known = set()
     for attribute, groups in processor.attribute_groups.items():
         if column in (parts := attribute.split(INTERSECTION)):
-            known |= {group.split(" & ", len(parts) - 1)[parts.index(column)] for group in groups}
+            known |= {
+                group.split(" & ", len(parts) - 1)[parts.index(column)] for group in groups if group != RARE_GROUPS
+            }
     return sorted(known)

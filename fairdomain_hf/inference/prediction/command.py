@@ -1,52 +1,35 @@
-"""`fairdomain predict`: a trained model on files, folders or a table."""
+"""`fairdomain predict`: a model on files, folders, tables or images in memory."""
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from PIL import Image
 from tqdm.auto import tqdm
 
-from fairdomain_hf.data.cases import SPLITS
-from fairdomain_hf.data.output import new_folder
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import OUTLINE_COLOURS, draw_outlines, read_image
-from fairdomain_hf.inference.evaluation.command import refuse_model_folder
-from fairdomain_hf.inference.evaluation.settings import InferenceSettings
+from fairdomain_hf.files import check_folder, write_folder
+from fairdomain_hf.images import FORMAT_1_SCALING, read_image, read_volume
+from fairdomain_hf.inference.answers import Answer, Mask
+from fairdomain_hf.inference.familiarity import summaries_of
 from fairdomain_hf.inference.model_inputs import input_notes, told_frame
-from fairdomain_hf.inference.prediction.inputs import (
-    MASKS_FOLDER,
-    OUTLINES_FOLDER,
-    PATH_COLUMNS,
-    PREDICTIONS_FILE,
-    input_rows,
-)
-from fairdomain_hf.inference.predictor import Context, Predictor, default_batch_size
+from fairdomain_hf.inference.prediction.columns import result_columns
+from fairdomain_hf.inference.prediction.inputs import PATH_COLUMNS, PREDICTIONS_FILE, Inputs, gather_inputs
+from fairdomain_hf.inference.prediction.saving import save_mask, saved_names
+from fairdomain_hf.inference.predictor import Context, Predictor, Shrunk, in_threads
+from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.reports.wording import counted, printable
-from fairdomain_hf.scoring import cup_to_disc_ratio
-from fairdomain_hf.scoring.cases import MASK_METRICS, columns_named
-from fairdomain_hf.settings import setting, settings_from
-from fairdomain_hf.tables.cells import parse_pairs
-from fairdomain_hf.tables.rows import header_name, write_table
+from fairdomain_hf.scoring.findings import USUAL_UNFAMILIAR
+from fairdomain_hf.settings import settings_from
+from fairdomain_hf.tables.flags import header_name
+from fairdomain_hf.tables.labels import SEPARATOR
+from fairdomain_hf.tables.rows import write_table
 
 UNREADABLE_FILE = "unreadable.csv"
-OUR_COLUMNS = ("prediction", "score", "prediction_file_name", "prediction_values", "outline_file_name", "predicted_cdr")
 MAX_PROBLEMS_PRINTED = 10
-
-
-@dataclass
-class PredictionSettings(InferenceSettings):
-    columns: str | None = setting(None, "the table's own names for our columns, such as file_name=path")
-    split: str | None = setting(None, "predict only the table's rows of this split", choices=SPLITS)
-    patient: str | None = setting(None, "attributes for the images that have none of their own, such as sex=F,age=71")
-    text: str | None = setting(None, "the prompt of the images that have none of their own")
-    outlines: bool = setting(False, "also save each image with the outlines of its mask")
 
 
 @dataclass(frozen=True)
@@ -57,41 +40,47 @@ class Predictions:
     unreadable: pd.DataFrame
 
 
-def predict(
-    model: str | Path, inputs: str | Path | Sequence[str | Path], output_dir: str | Path, **flags: Any
-) -> Predictions:
-    """Do what `fairdomain predict` does. `inputs` are image files, folders or tables."""
-    settings, folder = settings_from(PredictionSettings, flags), Path(output_dir).expanduser()
-    inputs = [inputs] if isinstance(inputs, str | Path) else list(inputs)
-    refuse_model_folder(folder, model)
-    rows, notes = input_rows(inputs, settings.columns, settings.split)
-    predictor = Predictor.load(model, settings.device)
-    if settings.outlines and not predictor.segments:
-        raise InputError("--outlines is for a model that draws masks. Leave it out.")
-    rows, where = _filled(rows, settings, predictor), str(inputs[0]) if len(inputs) == 1 else "The input"
-    told = told_frame(rows, predictor.processor, where, settings.withhold, settings.prompt_column)
-    context = predictor.context(told.to_dict("records"))
+def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = None, **flags: Any) -> Predictions:
+    """Do what `fairdomain predict` does.
 
-    files = list(rows["file_name"])
-    problems: dict[int, str] = {}
-    results: dict[int, dict[str, Any]] = {}
-    names, classes = saved_names(files), predictor.model.config.class_names
-    with new_folder(folder) as stage:
-        for row, image, prediction in _predicted(predictor, files, context, settings, problems):
-            if predictor.segments:
-                results[row] = _save_mask(prediction, image, classes, stage, names[row])
-            else:
-                results[row] = _class_columns(prediction, classes)
+    Args:
+        model: a run's folder, a model's folder, a Hub id, a model object, or a module from `wrap`.
+        inputs: an image's file, a folder, a table, a PIL image, an array or a `Dataset`; or a list of such.
+        output_dir: a new folder.
+        processor: the image processor of a model object that was not loaded from a folder that holds one.
+        flags: the command's flags, such as `outlines=True`.
+
+    Example:
+        >>> predict("microsoft/resnet-18", "scans", "predicted").table[["file_name", "prediction", "confidence"]]
+    """
+    settings, folder = settings_from(PredictionSettings, flags), Path(output_dir).expanduser()
+    refuse_model_folder(folder, model)
+    check_folder(folder)
+    predictor = Predictor.load(model, settings.device, processor, settings.window)
+    if settings.outlines and not predictor.model.task.has_masks:
+        raise InputError("--outlines is for a model that draws masks. Leave it out.")
+    # A classifier, and a model from before volumes were read, take each DICOM slice as an image.
+    series = predictor.model.task.has_masks and predictor.processor.grey_scaling != FORMAT_1_SCALING
+    given = gather_inputs(inputs, settings, series)
+    rows = _filled(given.rows, settings, predictor)
+    told = told_frame(rows, predictor.processor, given.where, settings.withhold, settings.prompt_column)
+    context, problems = predictor.context(told.to_dict("records")), dict[int, str]()
+    with write_folder(folder, private=True) as stage:
+        results = dict(_results(predictor, given, context, settings, stage, problems))
         failures = _failures(rows, problems)
         if not results:
             raise InputError(f"No image could be read. {failures['problem'].iloc[0]}")
-        found = pd.DataFrame(list(results.values()))
-        table = _carried_over(rows.iloc[list(results)], folder.resolve()).join(found)
+        table = _carried_over(rows.iloc[list(results)], folder.resolve()).join(pd.DataFrame(list(results.values())))
         write_table(table, stage / PREDICTIONS_FILE)
         if problems:
             write_table(failures, stage / UNREADABLE_FILE)
-    for note in [*notes, *input_notes(told.iloc[list(results)], predictor.processor)]:
-        print(printable(_encodable(note)))
+    for note in [
+        *given.notes,
+        *input_notes(told.iloc[list(results)], predictor.processor),
+        _familiarity(table, predictor),
+    ]:
+        if note:
+            print(printable(_encodable(note)))
     print(f"Predicted {counted(len(table), 'image')}: {folder / PREDICTIONS_FILE}")
     if problems:
         for problem in failures["problem"].head(MAX_PROBLEMS_PRINTED):
@@ -100,25 +89,10 @@ def predict(
     return Predictions(table, failures)
 
 
-def saved_names(files: Sequence[str]) -> list[Path]:
-    """A PNG's name for each file, in the folders that set it apart. No two match, whatever their case."""
-    parents = {os.path.dirname(file) for file in files if file}
-    root, taken, names = os.path.commonpath(list(parents)) if parents else "", set(), []
-    for file in files:
-        stem = os.path.splitext(os.path.relpath(file, root))[0] if file else ""
-        name, copy = f"{stem}.png", 1
-        while name.casefold() in taken:
-            copy += 1
-            name = f"{stem}-{copy}.png"
-        taken.add(name.casefold())
-        names.append(Path(name))
-    return names
-
-
 def _filled(rows: pd.DataFrame, settings: PredictionSettings, predictor: Predictor) -> pd.DataFrame:
     """The rows, with `--patient` and `--text` in their empty cells."""
     processor = predictor.processor
-    given = {header_name(name): value for name, value in parse_pairs(settings.patient).items()}
+    given = {header_name(name): value for name, value in (settings.patient or {}).items()}
     if stray := given.keys() - set(processor.columns):
         read = ", ".join(processor.columns) or "no attribute"
         raise InputError(f"--patient names {min(stray)!r}, but the model reads {read}.")
@@ -131,79 +105,75 @@ def _filled(rows: pd.DataFrame, settings: PredictionSettings, predictor: Predict
     )
 
 
-def _predicted(
-    predictor: Predictor, files: list[str], context: Context, settings: PredictionSettings, problems: dict[int, str]
-) -> Iterator[tuple[int, np.ndarray | None, np.ndarray]]:
-    """Each readable row, its image if outlines need it, and its prediction. The other rows go into `problems`."""
+def _results(
+    predictor: Predictor,
+    given: Inputs,
+    context: Context,
+    settings: PredictionSettings,
+    folder: Path,
+    problems: dict[int, str],
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each readable row with its columns, once its files are in `folder`. The other rows go into `problems`."""
+    files, classes, scaling = list(given.rows["file_name"]), predictor.class_names, predictor.processor.grey_scaling
+    names = saved_names(files, given.volumes)
 
-    def readable() -> Iterator[tuple[int, np.ndarray | None, np.ndarray, tuple[int, ...]]]:
-        for row, file in enumerate(tqdm(files, "Predicting", unit="image", leave=False, disable=None)):
-            try:
-                image = _read(file)
-            except InputError as error:
-                problems[row] = str(error)
-            else:
-                yield row, image if settings.outlines else None, predictor.shrink(image), image.shape[:2]
+    def read(row: int) -> Shrunk | None:
+        try:
+            _check_name(files[row])
+            if given.volumes[row] and not predictor.model.task.has_masks:
+                raise InputError(
+                    f"{files[row]} is a volume, which can be segmented slice by slice, but not classified."
+                )
+            image = (read_volume if given.volumes[row] else read_image)(given.images[row](), scaling)
+        except InputError as error:
+            problems[row] = str(error)
+            return None
+        return predictor.shrink(row, image, given.volumes[row], image if settings.outlines else None)
 
-    size = settings.batch_size or default_batch_size(predictor.model.task, predictor.processor.image_size)
-    waiting = readable()
-    while batch := list(islice(waiting, size)):
-        rows, images, shrunk, sizes = zip(*batch, strict=True)
-        for row, image, (prediction,) in zip(
-            rows, images, predictor.predict(shrunk, sizes, [context[rows]]), strict=True
-        ):
-            yield row, image, prediction
+    def save(found: tuple[Shrunk, list[Answer]]) -> tuple[int, dict[str, Any]]:
+        case, (answer,) = found
+        if isinstance(answer, Mask):
+            columns = save_mask(answer.values, classes, folder, names[case.row], files[case.row], case.kept)
+        else:
+            columns = {"prediction": SEPARATOR.join(classes[index] for index in answer.called()) or "no finding"}
+        return case.row, columns | answer.columns(classes) | case.signs
+
+    cases = filter(
+        None, in_threads(read, tqdm(range(len(files)), "Predicting", unit="image", leave=False, disable=None))
+    )
+    return in_threads(save, predictor.predict(cases, [context], settings.batch_size or predictor.batch_size))
 
 
-def _read(file: str) -> np.ndarray:
+def _check_name(file: str) -> None:
     if not file:
         raise InputError("file_name is empty. Name the image, or remove the row.")
     if file != _encodable(file):
         raise InputError(f"{_encodable(file)} has a name that no table can hold, as it is not UTF-8. Rename it.")
-    return read_image(file)
 
 
 def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _save_mask(
-    mask: np.ndarray, image: np.ndarray | None, classes: list[str], folder: Path, name: Path
-) -> dict[str, Any]:
-    """The file holds class indices. Its palette only makes them visible in a viewer."""
-    picture = Image.fromarray(mask)
-    colours = [(0, 0, 0), *islice(cycle(OUTLINE_COLOURS), len(classes) - 1)]
-    picture.putpalette([level for colour in colours for level in colour])
-    columns: dict[str, Any] = {
-        "prediction_file_name": _save(picture, folder, MASKS_FOLDER / name),
-        "prediction_values": ",".join(f"{index}={each}" for index, each in enumerate(classes)),
-    }
-    if image is not None:
-        outlined = draw_outlines(image, mask, width=max(1, round(max(mask.shape) / 400)))
-        columns["outline_file_name"] = _save(Image.fromarray(outlined), folder, OUTLINES_FOLDER / name)
-    if (ratio := cup_to_disc_ratio(mask, classes)) is not None:
-        columns["predicted_cdr"] = ratio
-    return columns
-
-
-def _save(picture: Image.Image, folder: Path, name: Path) -> str:
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    picture.save(folder / name, compress_level=3)
-    return name.as_posix()
-
-
-def _class_columns(probabilities: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    """Of two classes only the positive one has a column, which tells the audit which it is."""
-    scored = list(zip(classes, probabilities.tolist(), strict=True))[1 if len(classes) == 2 else 0 :]
-    return {"prediction": classes[int(probabilities.argmax())]} | {f"score:{name}": chance for name, chance in scored}
+def _familiarity(table: pd.DataFrame, predictor: Predictor) -> str | None:
+    if not summaries_of(predictor.model):
+        return "This model holds no summary of its training images, so images of another kind go unnoticed."
+    if (count := int(table["unfamiliar"].sum())) <= USUAL_UNFAMILIAR * len(table):
+        return None
+    return (
+        f"Warning: {count:,} of {counted(len(table), 'image')} {'is' if count == 1 else 'are'} unlike any that the "
+        "model was trained on. The column unfamiliar marks them. Do not rely on their predictions."
+    )
 
 
 def _carried_over(rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
     """The input's columns, with paths that start from `folder`. Those that would pass for results are renamed."""
     table = rows.reset_index(drop=True)
     for column in set(PATH_COLUMNS) & set(table):
-        table[column] = [cell and Path(os.path.relpath(cell, folder)).as_posix() for cell in table[column]]
-    for column in columns_named(table, *OUR_COLUMNS, *MASK_METRICS):
+        table[column] = [
+            Path(os.path.relpath(cell, folder)).as_posix() if os.path.isabs(cell) else cell for cell in table[column]
+        ]
+    for column in result_columns(table):
         name = f"input_{column}"
         while name in table:
             name = f"input_{name}"
@@ -214,6 +184,6 @@ def _carried_over(rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
 def _failures(rows: pd.DataFrame, problems: dict[int, str]) -> pd.DataFrame:
     records = [
         (_encodable(rows["file_name"].iloc[row]), ": ".join(filter(None, [rows.index[row], problem])))
-        for row, problem in problems.items()
+        for row, problem in sorted(problems.items())
     ]
     return pd.DataFrame(records, columns=["file_name", "problem"])

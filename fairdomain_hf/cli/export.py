@@ -1,0 +1,17 @@
+"""`fairdomain export`."""
+
+import argparse
+
+from fairdomain_hf.cli.startup import loaded
+from fairdomain_hf.inference.settings import MODEL_HELP
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="fairdomain export",
+        description="Write model.onnx, which runs in ONNX Runtime without torch. It is checked against torch first.",
+    )
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--output-dir", default="onnx", help="a new folder (default: onnx)")
+    options = vars(parser.parse_args(argv))
+    loaded("export_model")(**options)

@@ -1,0 +1,95 @@
+"""What a model answers for one case, a mask or probabilities, and what that says without a label."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from fairdomain_hf.inference.class_map import ClassMap
+from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.models.tasks import Task
+
+Size = tuple[int, int]  # height and width
+_VALUES_AT_ONCE = 2**22  # so that a large image costs the memory of two classes, however many there are
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Class indices at the image's own size. `overlap[c, k]` sums the probability of c over the pixels called k."""
+
+    values: np.ndarray
+    overlap: np.ndarray
+
+    @classmethod
+    def of(cls, logits: Tensor, size: Size, task: Task, processor: FairProcessor) -> Self:
+        own = processor.cropped(logits, size)
+        called = _best([own.numpy()]).ravel()
+        chances = task.probabilities(own[None])[0].flatten(1).numpy()
+        overlap = np.stack([np.bincount(called, row, len(chances)) for row in chances])
+        parts = logits.split(max(1, _VALUES_AT_ONCE // (size[0] * size[1])))
+        return cls(_best(processor.restore(part, size).numpy() for part in parts), overlap)
+
+    @classmethod
+    def of_volume(cls, slices: Sequence[Self]) -> Self:
+        return cls(np.stack([each.values for each in slices]), np.sum([each.overlap for each in slices], axis=0))
+
+    def mapped(self, classes: ClassMap) -> Self:
+        return type(self)(classes.of_model[self.values], classes.members @ self.overlap @ classes.members.T)
+
+    def columns(self, names: Sequence[str]) -> dict[str, float]:
+        """Each class's soft Dice between its probabilities and its mask, and its share of the image."""
+        sums = self.overlap.sum(0) + self.overlap.sum(1)
+        soft_dice, last = 2 * self.overlap.diagonal() / sums.clip(min=1e-9), self.values.max()
+        sizes = [np.count_nonzero(self.values == index) if index <= last else 0 for index in range(1, len(names))]
+        return {
+            **{
+                f"confidence:{name}": min(float(value), 1.0)
+                for name, value in zip(names[1:], soft_dice[1:], strict=True)
+            },
+            **{f"size:{name}": size / self.values.size for name, size in zip(names[1:], sizes, strict=True)},
+        }
+
+
+@dataclass(frozen=True)
+class Chances:
+    """The probability of each class or finding."""
+
+    values: np.ndarray
+    task: Task
+
+    @classmethod
+    def of(cls, logits: Tensor, size: Size, task: Task, processor: FairProcessor) -> Self:
+        return cls(task.probabilities(logits[None].double())[0].numpy(), task)
+
+    def mapped(self, classes: ClassMap) -> Self:
+        """Joined classes add up. Joined findings may occur together, so the likeliest stands for them."""
+        own = classes.members * self.values
+        return type(self)(own.sum(1).clip(max=1) if self.task.exclusive else own.max(1), self.task)
+
+    def called(self) -> list[int]:
+        """The likeliest class, or each finding that is likelier than not."""
+        return [int(self.values.argmax())] if self.task.exclusive else np.flatnonzero(self.values >= 0.5).tolist()
+
+    def columns(self, names: Sequence[str]) -> dict[str, float]:
+        """The scores, and the probability of the answer that they give."""
+        chances = self.values.tolist()
+        scores = {column: chances[index] for column, index in self.task.score_columns(names).items()}
+        if self.task.exclusive:
+            return scores | {"confidence": max(chances)}
+        return scores | {f"confidence:{name}": max(each, 1 - each) for name, each in zip(names, chances, strict=True)}
+
+
+Answer = Mask | Chances
+
+
+def _best(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """The first largest of the planes at each pixel. It is several times quicker than `argmax` across them."""
+    planes = (plane for part in parts for plane in part)
+    best = next(planes).copy()
+    indices = np.zeros(best.shape, np.uint8)
+    for index, plane in enumerate(planes, 1):
+        np.maximum(indices, (plane > best) * np.uint8(index), out=indices)
+        np.maximum(best, plane, out=best)
+    return indices

@@ -1,0 +1,24 @@
+"""The columns that hold a model's results, which a user's own must not pass for."""
+
+import pandas as pd
+
+_RESULTS = (
+    *("prediction", "prediction_file_name", "prediction_values", "outline_file_name", "predicted_cdr"),
+    *(
+        "score",
+        "confidence",
+        "unfamiliar",
+        "dice",
+        "iou",
+        "hd95",
+        "nsd",
+        "volume_error",
+        "cdr_error",
+        "reference_pixels",
+    ),
+)
+
+
+def result_columns(frame: pd.DataFrame) -> list[str]:
+    """A plain `size` is the patient's. Only `size:CLASS` is a result."""
+    return [column for column in frame if column.partition(":")[0].strip() in _RESULTS or column.startswith("size:")]

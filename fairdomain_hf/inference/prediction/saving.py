@@ -1,0 +1,63 @@
+"""One case's answer as files and as its columns of `predictions.csv`."""
+
+import os
+from collections.abc import Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fairdomain_hf.images import OUTLINE_COLOURS, case_name, draw_outlines, label_map_suffix, write_label_map
+from fairdomain_hf.inference.prediction.inputs import MASKS_FOLDER, OUTLINES_FOLDER
+from fairdomain_hf.scoring.masks import cup_to_disc_ratio
+
+
+def saved_names(files: Sequence[str], volumes: Sequence[bool]) -> list[Path]:
+    """The name of each file's mask, in the folders that set it apart. No two match, whatever their case."""
+    parents = {os.path.dirname(os.path.abspath(file)) for file in files if file}
+    root, taken, names = os.path.commonpath(list(parents)) if parents else "", set(), []
+    for file, is_volume in zip(files, volumes, strict=True):
+        inner = os.path.relpath(file, root) if file else ""
+        stem = os.path.join(os.path.dirname(inner), case_name(file)) if is_volume else os.path.splitext(inner)[0]
+        name, copy = stem, 1
+        while name.casefold() in taken:
+            copy += 1
+            name = f"{stem}-{copy}"
+        taken.add(name.casefold())
+        names.append(Path(name + (label_map_suffix(file) if is_volume else ".png")))
+    return names
+
+
+def save_mask(
+    mask: np.ndarray, classes: Sequence[str], folder: Path, name: Path, file: str, outlined: np.ndarray | None
+) -> dict[str, Any]:
+    """Save class indices: a volume's with the geometry of its `file`, a picture's with a palette that shows them."""
+    # A comma or an equals sign in a class's name would break the coding.
+    coding = ",".join(f"{index}={each.replace(',', '').replace('=', ' ')}" for index, each in enumerate(classes))
+    columns: dict[str, Any] = {"prediction_file_name": (MASKS_FOLDER / name).as_posix(), "prediction_values": coding}
+    if mask.ndim == 3:
+        write_label_map(mask, _made_room(folder / MASKS_FOLDER / name), like=file)
+        most = int(np.count_nonzero(mask, axis=(1, 2)).argmax())
+        name, mask, outlined = (
+            name.with_name(f"{case_name(name)}.png"),
+            mask[most],
+            None if outlined is None else outlined[most],
+        )
+    else:
+        picture, colours = Image.fromarray(mask), [(0, 0, 0), *islice(cycle(OUTLINE_COLOURS), len(classes) - 1)]
+        picture.putpalette([level for colour in colours for level in colour])
+        picture.save(_made_room(folder / MASKS_FOLDER / name), compress_level=1, bits=8)
+        if (ratio := cup_to_disc_ratio(mask, classes)) is not None:
+            columns["predicted_cdr"] = ratio
+    if outlined is not None:
+        drawn = draw_outlines(outlined, mask, width=max(1, round(max(mask.shape) / 400)))
+        Image.fromarray(drawn).save(_made_room(folder / OUTLINES_FOLDER / name), compress_level=1)
+        columns["outline_file_name"] = (OUTLINES_FOLDER / name).as_posix()
+    return columns
+
+
+def _made_room(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,0 +1,79 @@
+"""Masks, confidence and size from logits, against hand arithmetic and torch's own operations."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from fairdomain_hf.inference import answers
+from fairdomain_hf.inference.answers import Chances, Mask
+from fairdomain_hf.inference.class_map import ClassMap
+from fairdomain_hf.inference.predictor import in_threads, usable_device
+from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.models.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION
+
+EYE = ["background", "rim", "cup"]
+# Four pixels, called background, rim, rim and cup.
+CHANCES = torch.tensor([[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.1, 0.8, 0.1], [0.2, 0.3, 0.5]])
+
+
+def mask_of(chances):
+    return Mask.of(chances.T.reshape(3, 2, 2).log(), (2, 2), SEGMENTATION, FairProcessor(2))
+
+
+def test_confidence_is_the_soft_dice_between_probabilities_and_mask():
+    expected = {"confidence:rim": 2 * 1.4 / (1.9 + 2), "confidence:cup": 2 * 0.5 / (1.0 + 1)}
+    assert mask_of(CHANCES).columns(EYE) == pytest.approx(expected | {"size:rim": 0.5, "size:cup": 0.25})
+
+
+def test_joined_classes_and_a_volumes_slices_are_summed_before_the_ratio():
+    disc = ClassMap.between(["background", "disc"], EYE, True, "disc=rim+cup", None)
+    expected = {"confidence:disc": 2 * 2.6 / (2.9 + 3), "size:disc": 0.75}
+    assert mask_of(CHANCES).mapped(disc).columns(disc.names) == pytest.approx(expected)
+    empty = mask_of(CHANCES[[0, 0, 0, 0]])
+    assert empty.columns(EYE) == dict.fromkeys(["confidence:rim", "confidence:cup", "size:rim", "size:cup"], 0)
+    volume = Mask.of_volume([mask_of(CHANCES), empty]).columns(EYE)
+    assert (volume["confidence:cup"], volume["size:cup"]) == pytest.approx((2 * 0.5 / (1.4 + 1), 0.125))
+
+
+def test_padding_counts_for_nothing():
+    logits, processor = torch.randn(3, 8, 8), FairProcessor(8, pad=True)
+    other = logits.clone()
+    other[2, :2] = 50
+    assert (
+        len({tuple(Mask.of(each, (4, 8), SEGMENTATION, processor).columns(EYE).values()) for each in (logits, other)})
+        == 1
+    )
+
+
+@pytest.mark.parametrize("at_once", [1, 2**22])
+def test_a_large_mask_is_the_argmax_of_the_resized_logits(at_once, monkeypatch):
+    monkeypatch.setattr(answers, "_VALUES_AT_ONCE", at_once)
+    logits = torch.randn(7, 16, 16, generator=torch.Generator().manual_seed(0))
+    logits[5] = logits[2]  # a tie goes to the first
+    expected = F.interpolate(logits[None], (301, 203), mode="bilinear")[0].argmax(0).numpy()
+    assert np.array_equal(Mask.of(logits, (301, 203), SEGMENTATION, FairProcessor(16)).values, expected)
+
+
+def test_a_classifiers_confidence_is_the_probability_of_its_answer():
+    assert Chances(np.array([0.8, 0.2]), CLASSIFICATION).columns(["no", "yes"]) == {"score:yes": 0.2, "confidence": 0.8}
+    findings = Chances(np.array([0.25, 0.9, 0.6]), MULTI_LABEL)
+    assert findings.called() == [1, 2]
+    assert [findings.columns(list("abc"))[f"confidence:{name}"] for name in "abc"] == [0.75, 0.9, 0.6]
+    joined = ClassMap.of_findings(["x", "unknown to it", "b"], list("abc"), "x=a+c")
+    assert (joined.names, findings.mapped(joined).values.tolist()) == (["x", "b"], [0.6, 0.9])
+
+
+def test_a_mac_predicts_on_its_gpu_by_default(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert usable_device(None) == torch.device("mps")
+
+
+def test_threads_keep_the_order_and_read_only_a_few_items_ahead(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    items = iter(range(100))
+    squares = in_threads(lambda item: item**2, items)
+    assert [next(squares) for _ in range(3)] == [0, 1, 4]
+    assert next(items) == 5
+    assert list(squares) == [item**2 for item in range(3, 100) if item != 5]
