@@ -221,6 +221,7 @@ class FairModel(StoredModel):
         pixel_values: Tensor,
         attribute_ids: Tensor | None = None,
         labels: Tensor | None = None,
+        *,
         full_size: bool = True,
     ) -> FairOutput:
         """Predict from the processor's outputs. With `labels`, the output holds the task's `loss`.

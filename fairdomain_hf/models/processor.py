@@ -5,7 +5,6 @@ import inspect
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -91,7 +90,7 @@ class FairProcessor(Publishable, BaseImageProcessor):
         **kwargs: Any,
     ) -> None:
         check_format(kwargs.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "This processor")
-        if not isinstance(image_size, Integral) or image_size < 1 or 0 in list(image_std):
+        if not isinstance(image_size, int | np.integer) or image_size < 1 or 0 in list(image_std):
             raise InputError("image_size must be a whole number of pixels, and image_std above 0.")
         super().__init__(**kwargs)
         self.image_size, self.pad, self.grey_scaling = int(image_size), pad, parse_scaling(grey_scaling)

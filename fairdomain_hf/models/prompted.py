@@ -93,6 +93,7 @@ class PromptedModel(FairModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         extra_prompts: ExtraPrompts | None = None,
+        *,
         full_size: bool = True,
     ) -> FairOutput:
         """Predict from the processor's outputs. `extra_prompts` reuse the images' features, and give `extra_logits`."""

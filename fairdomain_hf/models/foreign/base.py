@@ -76,6 +76,7 @@ class ForeignModel(FairModel):
         pixel_values: Tensor,
         attribute_ids: Tensor | None = None,
         labels: Tensor | None = None,
+        *,
         full_size: bool = True,
     ) -> FairOutput:
         """As for our own models. Without `full_size`, a segmenter's logits keep the size that the network gave them."""

@@ -97,7 +97,7 @@ class StockModel(ForeignModel):
         return not self.config.attribute_groups
 
     @property
-    def encoder(self) -> Any:  # type: ignore[override]
+    def encoder(self) -> Any:
         network = self.network
         return next(network.children()) if network.base_model is network else network.base_model
 

@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -30,10 +30,10 @@ logger = logging.getLogger(__name__)
 
 def stock_processor_from(settings: Mapping[str, Any]) -> BaseImageProcessor:
     name = str(settings.get("image_processor_type"))
-    found = getattr(transformers, name if is_torchvision_available() else f"{name}Pil", None)
+    found: Any = getattr(transformers, name if is_torchvision_available() else f"{name}Pil", None)
     if not (isinstance(found, type) and issubclass(found, BaseImageProcessor)):
         raise InputError(f"transformers has no image processor {name!r} that runs here.")
-    return found.from_dict(dict(settings))
+    return cast(Any, found).from_dict(dict(settings))
 
 
 class StockProcessor(FairProcessor):
@@ -53,9 +53,9 @@ class StockProcessor(FairProcessor):
         self._geometry = copy.deepcopy(self.stock)
         vars(self._geometry).update({step: False for step in SCALING_STEPS if hasattr(self.stock, step)})
         self._flips = bool(getattr(self.stock, "do_flip_channel_order", False))
-        self._mode = "L" if np.shape(getattr(self.stock, "image_mean", None)) == (1,) else "RGB"
-        settings = {"grey_scaling": ours.get("grey_scaling", DEFAULT_SCALING)} | settings
-        super().__init__(**settings | {"pad": False})
+        self._mode = "L" if np.shape(getattr(self.stock, "image_mean", 0)) == (1,) else "RGB"
+        settings.setdefault("grey_scaling", ours.get("grey_scaling", DEFAULT_SCALING))
+        super().__init__(pad=False, **settings)
         try:
             self._measure()
         except (ValueError, TypeError, KeyError, IndexError, RuntimeError) as error:

@@ -59,7 +59,7 @@ class WrappedModel(ForeignModel):
         return self.config.module_name
 
     @property
-    def encoder(self) -> Any:  # type: ignore[override]
+    def encoder(self) -> Any:
         return self.network
 
     def usual_processor(self) -> FairProcessor:
@@ -169,6 +169,8 @@ def wrap(
             wanted = f"(1, {len(names)}{', height, width' * kind.has_masks})"
             raise InputError(f"For one image the module returns {tuple(own)}. This {kind} needs {wanted}.")
         config.module_arguments = _arguments_of(module, own[1], blank[:, : config.channels])
+    if features is not None and not model.has_features:
+        raise InputError(f"The submodule {features!r} gives no features: maps (B, C, H, W), or vectors (B, C).")
     return model
 
 
