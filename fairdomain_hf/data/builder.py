@@ -17,7 +17,7 @@ from fairdomain_hf import __version__
 from fairdomain_hf.data.cache import CURE, cache_folder, stamp
 from fairdomain_hf.data.cases import SPLITS, Case, Layout, Problems
 from fairdomain_hf.data.catalogue import Catalogue
-from fairdomain_hf.data.encoding import as_bitmap, as_png
+from fairdomain_hf.data.encoding import as_bitmap, mask_as_png
 from fairdomain_hf.data.facts import SLICE_COLUMNS
 from fairdomain_hf.data.pixels import Pixels
 from fairdomain_hf.errors import InputError
@@ -82,7 +82,7 @@ def _write_rows(catalogue: Catalogue, folder: Path) -> None:
                         "patient_id": case.patient_id,
                         "domain": case.domain,
                         "text": case.text,
-                        "spacing": pixels.spacing and list(pixels.spacing),
+                        "spacing": case.spacing and list(case.spacing),
                         **{column: case.columns.get(column, "") for column in catalogue.columns},
                         **dict(zip(SLICE_COLUMNS, case.slice or (), strict=False)),
                     }
@@ -106,12 +106,12 @@ def _with_pictures(row: Row, case: Case, pixels: Pixels) -> Iterator[Row]:
     """An image's row, or a row for each slice of a volume."""
 
     def pictures(image: bytes, mask: Any) -> Row:
-        return {"image": {"bytes": image}, "mask": None if mask is None else {"bytes": as_png(mask)}}
+        return {"image": {"bytes": image}, "mask": None if mask is None else {"bytes": mask_as_png(mask)}}
 
     if not case.is_volume:
         yield row | pictures(pixels.file or as_bitmap(pixels.image), pixels.mask)
         return
-    between, *within = pixels.spacing or [None]
+    between, *within = case.spacing or [None]
     for number, image in enumerate(pixels.image):
         place = {"spacing": within or None, "slice": number, "slices": len(pixels.image), "slice_spacing": between}
         yield row | place | pictures(as_bitmap(image), None if pixels.mask is None else pixels.mask[number])

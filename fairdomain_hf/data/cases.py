@@ -47,7 +47,7 @@ class Case:
     file_name: str
     read_image: Callable[[], np.ndarray]
     read_mask: Callable[[], np.ndarray | Runs] | None = None  # stored values
-    read_spacing: Callable[[], Sequence[float] | None] | None = None
+    spacing: Sequence[float] | None = None  # millimetres between any slices, between rows and between columns
     read_file: Callable[[], bytes] | None = None  # the image as it is encoded, if it may be a PNG or JPEG
     may_be_deep: bool = False
     same_as: str = ""  # what stands for the patient if none is named, and the file name would not do

@@ -2,10 +2,13 @@
 
 import io
 import re
+import struct
 import zlib
 
 import numpy as np
 from PIL import ExifTags, Image
+
+from fairdomain_hf.images.decoding import check_shape
 
 PLAIN_SUFFIXES = (".png", ".jpg", ".jpeg")
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -14,8 +17,17 @@ _JPEG_HEADERS = {*range(0xE1, 0xEE), 0xEF, 0xFE}  # all but those of JFIF and Ad
 
 
 def as_png(array: np.ndarray) -> bytes:
-    # On masks and noisy scans, run-length coding is both quicker and smaller than zlib's usual search for repeats.
+    # On noisy scans, run-length coding is both quicker and smaller than zlib's usual search for repeats.
     return _encoded(array, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+
+
+def mask_as_png(mask: np.ndarray) -> bytes:
+    """Pillow tries five filters on every row, which takes most of its time and gains nothing on a mask."""
+    rows = np.zeros((mask.shape[0], 1 + mask.shape[1]), np.uint8)  # each led by 0, for no filter
+    rows[:, 1:] = mask
+    header = struct.pack(">IIBBBBB", mask.shape[1], mask.shape[0], 8, 0, 0, 0, 0)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.data, 1), b"IEND")
+    return _PNG + b"".join((len(each) - 4).to_bytes(4) + each + zlib.crc32(each).to_bytes(4) for each in chunks)
 
 
 def as_bitmap(array: np.ndarray) -> bytes:
@@ -23,8 +35,19 @@ def as_bitmap(array: np.ndarray) -> bytes:
     return _encoded(array, "BMP")
 
 
-def without_headers(file: bytes) -> bytes | None:
-    """An upright 8-bit PNG or JPEG with its compressed pixels alone. None for a file that must be encoded afresh."""
+def read_plain(file: bytes) -> tuple[np.ndarray, bytes] | None:
+    """The pixels of an upright 8-bit PNG or JPEG, and the file without its headers. None for any other file."""
+    try:
+        if bare := _without_headers(file):
+            picture = Image.open(io.BytesIO(bare), formats=["PNG", "JPEG"])
+            check_shape(picture.size, "")
+            return np.asarray(picture), bare
+    except Exception:  # The usual reader then names the fault.
+        pass
+    return None
+
+
+def _without_headers(file: bytes) -> bytes | None:
     if file.startswith(_PNG):
         return _bare_png(file) if file[24:26] in (b"\x08\x00", b"\x08\x02") else None  # 8 bits of grey or RGB
     if not file.startswith(b"\xff\xd8"):

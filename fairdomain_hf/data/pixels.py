@@ -11,10 +11,11 @@ from typing import TypeVar
 import numpy as np
 
 from fairdomain_hf.data.cases import Case, Layout, Problems
-from fairdomain_hf.data.encoding import without_headers
+from fairdomain_hf.data.encoding import read_plain
 from fairdomain_hf.data.manifest import indexed_coding
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding, MaskSurvey
+from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.runs import Runs
 
 _KEPT_BYTES = 200_000_000  # of masks, between finding their coding and using it
@@ -29,7 +30,6 @@ Result = TypeVar("Result")
 class Pixels:
     image: np.ndarray
     mask: np.ndarray | None  # class indices
-    spacing: Sequence[float] | None
     file: bytes | None  # the image as it came, where that can be stored
     image_hash: str
     mask_hash: str
@@ -39,7 +39,7 @@ class Pixels:
 class PixelReader:
     def __init__(self, layout: Layout, cases: Sequence[Case], problems: Problems) -> None:
         self._layout = layout
-        self._kept: dict[int, Runs] = {}
+        self._kept: dict[int, tuple[Runs, list[int]]] = {}
         self._size = 0  # of the last image read
         self.coding = self._coding([case for case in cases if case.read_mask], problems)
 
@@ -74,11 +74,11 @@ class PixelReader:
         holders: dict[int, list[Case]] = {}
         for case, stored in zip(cases, self._each(self._readable_mask, cases), strict=True):
             if stored is not None:
-                runs = Runs.of(stored)
-                for value in survey.add(stored, case.where, runs.distinct()):
+                runs, values = _with_values(stored)
+                for value in survey.add(stored, case.where, values):
                     holders.setdefault(value, []).append(case)
                 if (room := room - runs.nbytes) > 0:
-                    self._kept[id(case)] = runs
+                    self._kept[id(case)] = runs, values
         if layout.mask_classes:
             black_and_white = len(layout.mask_classes) == 2 and survey.values <= {0, 255}
             names = list(layout.mask_classes)
@@ -102,28 +102,30 @@ class PixelReader:
         return None
 
     def _read(self, case: Case) -> tuple[Pixels | None, Problems]:
-        problems, image, mask, spacing, file, values = Problems(), None, None, None, None, []
+        problems, image, mask, file, values = Problems(), None, None, None, []
         with problems.noting(case.where):
-            image = case.read_image()
-            spacing = case.read_spacing() if case.read_spacing else None
-            file = without_headers(case.read_file()) if case.read_file else None
+            with reading(case.file_name):
+                plain = read_plain(case.read_file()) if case.read_file else None
+            image, file = plain or (case.read_image(), None)
         if case.read_mask:
             with problems.noting(case.where):
-                runs = self._kept.pop(id(case), None) or _as_runs(case.read_mask())
-                values = runs.distinct()
+                runs, values = self._kept.pop(id(case), None) or _with_values(case.read_mask())
                 if image is not None:
                     _check_size(runs.shape, image.shape[: 2 + case.is_volume], case.file_name)
-                if self.coding:
+                if self.coding and all(self.coding.indices.get(value) == value for value in values):
+                    mask = np.ascontiguousarray(runs.holding(runs.values.astype(np.uint8)).array())
+                elif self.coding:
                     mask = np.ascontiguousarray(self.coding.to_indices(runs, f"the mask of {case.file_name}"))
         if image is None:
             return None, problems
         self._size = image.size
         mask_hash = "" if mask is None else hashlib.sha256(mask).hexdigest()
-        return Pixels(image, mask, spacing, file, _hash(image, case.is_volume), mask_hash, values), problems
+        return Pixels(image, mask, file, _hash(image, case.is_volume), mask_hash, values), problems
 
 
-def _as_runs(mask: np.ndarray | Runs) -> Runs:
-    return mask if isinstance(mask, Runs) else Runs.of(mask)
+def _with_values(mask: np.ndarray | Runs) -> tuple[Runs, list[int]]:
+    runs = mask if isinstance(mask, Runs) else Runs.of(mask)
+    return runs, runs.distinct()
 
 
 def _check_size(mask: tuple[int, ...], image: tuple[int, ...], name: str) -> None:

@@ -58,14 +58,14 @@ def _cases_in(shard: Path, read_group: Group, volumes: bool) -> list[Case]:
             for position, row in enumerate(rows):
                 where = f"{shard}, row {len(cases) + 1}"
                 decode = partial(_decode, read_group, shard, group, position)
-                label, spacing = row.pop("label", None), row.pop("spacing", None)
+                label = row.pop("label", None)
                 cases.append(
                     Case(
                         where=where,
                         file_name="",
                         read_image=partial(decode, "image"),
                         read_mask=partial(decode, "mask") if row.pop("mask", None) else None,
-                        read_spacing=partial(_pair, spacing) if spacing else None,
+                        spacing=row.pop("spacing", None) or None,
                         read_file=partial(_stored, read_group, shard, group, position, "image"),
                         slice=tuple(map(row.pop, SLICE_COLUMNS)) if volumes else None,
                         label=label_name(features["label"].int2str(label)) if isinstance(label, int) else None,
@@ -77,10 +77,6 @@ def _cases_in(shard: Path, read_group: Group, volumes: bool) -> list[Case]:
                     )
                 )
     return cases
-
-
-def _pair(spacing: list[float]) -> tuple[float, float]:
-    return float(spacing[0]), float(spacing[1])
 
 
 def _read_group(shard: Path, group: int) -> pyarrow.Table:

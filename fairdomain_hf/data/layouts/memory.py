@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from fairdomain_hf.data.facts import SLICE_COLUMNS, DatasetFacts
 from fairdomain_hf.data.layouts.table import TableLayout
 from fairdomain_hf.data.manifest import indexed_coding
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import read_geometry, read_image, read_mask
+from fairdomain_hf.images import read_image, read_mask
 from fairdomain_hf.images.decoding import PILLOW_FORMATS, as_picture, decode_pillow, reading
 from fairdomain_hf.images.masks import as_mask
 from fairdomain_hf.tables.cells import MISSING, cell_text
@@ -169,7 +169,10 @@ class MemoryLayout(TableLayout):
             raise InputError("the image is missing. Filter out such rows.")
         image, mask, key = cells["image"], cells["mask"], cells["image_key"]
         if isinstance(path := image(), Path):
-            case = self._file_case(where, row["file_name"] or key, path, None)
+            mask_path = mask and mask()
+            case = self._file_case(
+                where, row["file_name"] or key, path, mask_path if isinstance(mask_path, Path) else None
+            )
         else:
             name = row["file_name"] or "-".join(filter(None, [cells["split"], f"{cells['number']:06d}", key[:8]]))
             case = Case(where, name, lambda: _read_image(image(), self.grey_scaling), same_as=key)
@@ -177,10 +180,8 @@ class MemoryLayout(TableLayout):
             if isinstance(path, bytes):
                 case.read_file, case.may_be_deep = image, not _is_eight_bit(path)
         if mask is not None:
-            geometry = cache(partial(read_geometry, path)) if isinstance(path, Path) else lambda: None
-            case.read_mask = lambda: _read_mask(mask(), geometry())
-        if spacing := cells.get("spacing"):
-            case.read_spacing = lambda: spacing
+            case.read_mask = case.read_mask or (lambda: _read_mask(mask()))
+        case.spacing = cells.get("spacing") or case.spacing
         if all(name in cells for name in SLICE_COLUMNS):
             case.slice = cells["slice"], cells["slices"], cells["slice_spacing"]
         return case
@@ -266,9 +267,9 @@ def _read_image(cell: Any, scaling: str) -> np.ndarray:
         return read_image(_opened(cell) if isinstance(cell, bytes) else _as_eight_bits(cell), scaling)
 
 
-def _read_mask(cell: Any, geometry: Any) -> np.ndarray:
+def _read_mask(cell: Any) -> np.ndarray:
     if isinstance(cell, Path):
-        return read_mask(cell, onto=geometry)
+        return read_mask(cell)
     with reading("the mask"):
         stored = decode_pillow(_opened(cell), "the mask", as_labels=True) if isinstance(cell, bytes) else cell
         return as_mask(as_picture(stored, "the mask"), "the mask")

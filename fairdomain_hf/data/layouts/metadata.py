@@ -32,12 +32,13 @@ class MetadataLayout(TableLayout):
         super().__init__(str(path), table, options)
         self.path = path
         self._inside = inside
+        cells, self._folder = filter(None, [*self.table["file_name"], *self.table["mask_file_name"]]), path.parent
+        self._paths = {cell: resolve_path(self._folder, cell) for cell in cells}
         self._first_rows: dict[tuple[str, ...], object] = {}
 
     def files(self) -> list[Path]:
         files = [self.path]
-        for cell in filter(None, [*self.table["file_name"], *self.table["mask_file_name"]]):
-            path = resolve_path(self.path.parent, cell)
+        for path in self._paths.values():
             files.append(path)
             if path.suffix.lower() not in PLAIN_SUFFIXES and self._is_within(path):
                 with Problems().noting():  # It is reported when its case is read.
@@ -54,7 +55,7 @@ class MetadataLayout(TableLayout):
         with problems.noting(where):
             mask = self._existing(row["mask_file_name"], "mask") if row["mask_file_name"] else None
         image = self._existing(row["file_name"], "image")
-        return self._file_case(where, os.path.relpath(image, self.path.parent).replace(os.sep, "/"), image, mask)
+        return self._file_case(where, os.path.relpath(image, self._folder).replace(os.sep, "/"), image, mask)
 
     def _is_within(self, path: Path) -> bool:
         return not self._inside or Path(os.path.abspath(path)).is_relative_to(os.path.abspath(self._inside))
@@ -62,7 +63,7 @@ class MetadataLayout(TableLayout):
     def _existing(self, cell: str, kind: str) -> Path:
         if not cell:
             raise InputError("file_name is empty. Name the image, or remove the row.")
-        path = resolve_path(self.path.parent, cell)
+        path = self._paths[cell]
         if not self._is_within(path):
             raise InputError(f"the {kind} {cell} lies outside the dataset. Get it from a source that you trust.")
         if not os.path.isfile(path) and not os.path.isdir(path):

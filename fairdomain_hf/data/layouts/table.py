@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -72,8 +72,8 @@ class TableLayout(Layout):
                 case.patient_id, case.domain, case.split, case.text = patient, domain or ONE_DOMAIN, split, row["text"]
                 case.label, case.findings = None if self.multi_label else label_name(row["label"]), found
                 case.columns = {name: row[name] for name in self.columns}
-                if spacing:
-                    case.read_spacing = partial(_with_pixel_spacing, case.is_volume and case.read_spacing, spacing)
+                if spacing:  # It is the step between pixels. That between slices stays the header's, if it has one.
+                    case.spacing = [(case.spacing or spacing)[0]] * case.is_volume + list(spacing)
                 cases.append(case)
         return cases
 
@@ -83,16 +83,16 @@ class TableLayout(Layout):
 
     def _file_case(self, where: str, name: str, image: Path, mask: Path | None) -> Case:
         case = Case(where, name, partial(read_image, image, self.grey_scaling), may_be_deep=True)
-        geometry = cache(partial(read_geometry, image))
-        if plain := image.suffix.lower() in PLAIN_SUFFIXES:
+        geometry = None
+        if image.suffix.lower() in PLAIN_SUFFIXES:
             case.read_file = image.read_bytes
-        else:
-            case.read_spacing = lambda: geometry().spacing
-            if geometry().is_volume:
-                case.is_volume, case.read_image = True, partial(read_volume, image, self.grey_scaling)
+        if not case.read_file or (mask and mask.suffix.lower() not in PLAIN_SUFFIXES):
+            geometry = read_geometry(image)
+            case.spacing, case.is_volume = geometry.spacing, geometry.is_volume
+        if case.is_volume:
+            case.read_image = partial(read_volume, image, self.grey_scaling)
         if mask is not None:
-            placed = not plain or mask.suffix.lower() not in PLAIN_SUFFIXES
-            case.read_mask = lambda: self._palettes.read_mask(mask, onto=geometry() if placed else None)
+            case.read_mask = partial(self._palettes.read_mask, mask, geometry)
         return case
 
     def _patients(self) -> list[str]:
@@ -115,10 +115,3 @@ def _first_spellings(cells: pd.Series, names: pd.Series) -> list[str]:
     """The cells, where those with one name are all spelled as the first of them."""
     first: dict[str, str] = {}
     return [cell and first.setdefault(name, cell) for cell, name in zip(cells, names, strict=True)]
-
-
-def _with_pixel_spacing(read_volume_spacing: object, spacing: tuple[float, float]) -> tuple[float, ...]:
-    """The table gives the step between pixels. That between slices stays the header's, or else is the same."""
-    if not callable(read_volume_spacing):
-        return spacing
-    return ((read_volume_spacing() or spacing)[0], *spacing)
