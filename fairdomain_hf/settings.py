@@ -73,6 +73,8 @@ class AsWritten(yaml.SafeLoader):
 
 for _tag in ("bool", "int", "float", "timestamp"):
     AsWritten.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: Unquoted(node.value))
+_EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$")  # YAML 1.1 takes 1e-7 for a word
+AsWritten.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+0123456789"))
 
 
 def _text(value: Any) -> str:
@@ -101,7 +103,9 @@ def _json(value: Any) -> Any:
         return {str(key): _json(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [_json(part) for part in value]
-    return yaml.safe_load(str(value)) if isinstance(value, Unquoted) else value
+    if isinstance(value, Unquoted):
+        return float(value) if _EXPONENT.match(value) else yaml.safe_load(str(value))
+    return value
 
 
 def _mapping(value: Any) -> dict[str, Any]:

@@ -8,8 +8,10 @@ source: en-face
 target: slo
 attributes: gender
 image_size: 224
+pad: false
 fia: gender
 model: cdtrans
+fia_full_attention: true
 backbone: facebook/deit-base-patch16-224
 method: cdtrans
 source_only: 0.2

@@ -8,7 +8,9 @@ source: en-face
 target: slo
 attributes: gender
 image_size: 224
+pad: false
 model: cdtrans
+fia_full_attention: true
 backbone: facebook/deit-base-patch16-224
 method: cdtrans
 source_only: 0.2

@@ -7,7 +7,9 @@ source: en-face
 target: slo
 attributes: gender
 image_size: 224
+pad: false
 model: classifier
+fia_full_attention: true
 backbone: microsoft/resnet-50
 augment: false
 method: group-dro

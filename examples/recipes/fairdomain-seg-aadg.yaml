@@ -7,10 +7,12 @@ source: en-face
 target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: daformer
+fia_full_attention: true
 backbone: microsoft/resnet-18
 method: aadg
 environments: appearance
 image_size: 256
+pad: false
 source_only: 0.2
 rounds: 120
 policies: 6

@@ -6,9 +6,11 @@ source: en-face
 target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: daformer
+fia_full_attention: true
 backbone: microsoft/resnet-101
 method: cbst
 image_size: 512
+pad: false
 source_only: 0.2
 rounds: 4
 portion: 0.2

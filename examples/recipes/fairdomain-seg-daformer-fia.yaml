@@ -6,9 +6,11 @@ source: en-face
 target: slo
 fia: gender  # --fia race or ethnicity gives tables 2 and 3; the audit follows it
 model: daformer
+fia_full_attention: true
 backbone: nvidia/mit-b5
 method: daformer
 image_size: 512
+pad: false
 image_mean: 0.6504  # 165.8527 of 255
 image_std: 0.1067  # 27.2024 of 255
 augment: false

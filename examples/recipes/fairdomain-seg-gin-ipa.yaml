@@ -6,11 +6,14 @@ source: en-face
 target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: daformer
+fia_full_attention: true
 backbone: microsoft/resnet-18
 method: gin-ipa
 image_size: 192
+pad: false
 dice_weight: 0.5
 consistency_weight: 10
+views: 3
 per_device_train_batch_size: 20
 max_steps: 40000
 learning_rate: 0.0003

@@ -6,9 +6,11 @@ source: en-face
 target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: daformer
+fia_full_attention: true
 backbone: microsoft/resnet-101
 method: pixmatch
 image_size: 512
+pad: false
 augment: false
 flip: true
 source_only: 0.2

@@ -6,9 +6,11 @@ source: en-face
 target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: transunet
+fia_full_attention: true
 backbone: google/vit-base-patch16-224-in21k
 method: erm
 image_size: 224
+pad: false
 dice_weight: 0.5
 per_device_train_batch_size: 24
 num_train_epochs: 300

@@ -10,9 +10,11 @@ prompt_template: >-
   Please segment the optic cup and the rim in this image.
 attributes: gender,ethnicity,race,language
 model: samed
+fia_full_attention: true
 backbone: facebook/sam-vit-base
 method: fairvlm
 image_size: 512
+pad: false
 per_device_train_batch_size: 8
 num_train_epochs: 100
 learning_rate: 0.0001

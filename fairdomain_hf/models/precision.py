@@ -1,6 +1,13 @@
-"""Whether a device gains from bfloat16."""
+"""What makes a network fast on a device: its precision, its layout in memory, and the allocator."""
+
+import ctypes
+import platform
 
 import torch
+from torch import nn
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of malloc.h
+KEPT_BYTES = 2**30
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -11,3 +18,17 @@ def has_native_bf16(device: torch.device) -> bool:
         return False
     # oneDNN's own answer alone would count emulation, but only it heeds ONEDNN_MAX_CPU_ISA.
     return bool(torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def keep_freed_memory(device: torch.device) -> None:
+    """glibc hands every large tensor back to the system, which must then zero its pages anew in every step."""
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
+
+
+def use_channels_last(module: nn.Module) -> None:
+    """Convolutions on channels-last images would otherwise copy their weights in every pass."""
+    for part in module.modules():
+        if isinstance(part, nn.Conv2d) and max(part.kernel_size) > 1:
+            part.to(memory_format=torch.channels_last)

@@ -24,7 +24,7 @@ def _lineup():
     for method in METHODS:
         model = min((model for model, name in PAIRS if name == method), key=uses.__getitem__)
         fitting = [name for name, objective in OBJECTIVES.items() if MODELS[model].task in objective.tasks]
-        objective = METHODS[method].default_objective or min(fitting, key=uses.__getitem__)
+        objective = METHODS.settings_class(method).default_objective or min(fitting, key=uses.__getitem__)
         uses.update([model, objective])
         runs[method] = {"model": model, "method": method, "objective": objective, "fia": "race", "dafn": "race"}
     assert uses.keys() == {*MODELS, *OBJECTIVES}

@@ -5,9 +5,16 @@ import string
 import tempfile
 
 import torch
-from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback
+from transformers import (
+    AutoConfig,
+    AutoModelForImageClassification,
+    BertConfig,
+    BertModel,
+    BertTokenizer,
+    TrainerCallback,
+)
 
-from fairdomain_hf.models import MODELS
+from fairdomain_hf.models import MODELS, wrap
 from fairdomain_hf.trainers import METHODS, Run
 
 DATA = "simulated:patients=40,size=64"
@@ -41,10 +48,12 @@ TINY_CONFIGS = {
     "samed": {"backbone_config": SAM},
     "lvit": {"width": 8},
     "daformer": {"backbone_config": RESNET | {"layer_type": "basic"}, "head_width": 8},
+    "fpn": {"backbone_config": RESNET | {"layer_type": "basic"}, "head_width": 8},
     "classifier": {"backbone_config": RESNET | {"layer_type": "basic"}},
     "transunet": {"backbone_config": VIT, "decoder_widths": [8, 8, 8, 4, 4]},
     "cdtrans": {"backbone_config": VIT},
 }
+FOREIGN = ("wrapped", "stock")
 PAIRS = [(model, method) for model in MODELS for method in METHODS if not METHODS[method].check_model(MODELS[model])]
 
 
@@ -67,15 +76,30 @@ def text_encoder():
 
 
 def options(folder, model="daformer", method="erm", **changes):
-    usual = {"data": DATA, "model_config": TINY_CONFIGS.get(model), "max_steps": 4, "save_strategy": "no"}
-    quiet = {"disable_tqdm": True, "logging_strategy": "no", "use_cpu": True}
-    if model in MODELS and MODELS[model].prompted:
+    usual = {"data": DATA, "model_config": TINY_CONFIGS.get(str(model)), "max_steps": 4, "save_strategy": "no"}
+    usual["pool_rare_groups"] = False  # the cohort is so small that most groups are rare
+    quiet = {"disable_tqdm": True, "logging_strategy": "no", "use_cpu": True, "bf16": False}
+    if str(model) in MODELS and MODELS[model].prompted:
         usual |= {"text_encoder": text_encoder(), "text_length": 32}
     if model == "lvit":
         usual["image_size"] = 32  # it works at full resolution, which is slow
     if method == "fairvlm":
         usual |= {"attributes": "race", "similarity_encoder": text_encoder(), "min_similarity": 0.0, "max_attempts": 8}
-    return usual | quiet | {"output_dir": folder, "model": model, "method": method} | changes
+    return (
+        usual
+        | quiet
+        | {"output_dir": folder, "model": foreign(model) if model in FOREIGN else model, "method": method}
+        | changes
+    )
+
+
+def foreign(name):
+    """A new model of another's, for the simulated cohort. It is the same one each time."""
+    torch.manual_seed(0)
+    if name == "wrapped":
+        classes = ["background", "rim", "cup"]
+        return wrap(small_unet(len(classes)), task="segmentation", class_names=classes, image_size=32)
+    return AutoModelForImageClassification.from_config(AutoConfig.for_model(**VIT))
 
 
 def prepared(folder, model="daformer", method="erm", **changes):
@@ -108,3 +132,9 @@ class Interrupt(TrainerCallback):
     def on_step_begin(self, args, state, control, **_):
         if state.global_step == self.step:
             raise KeyboardInterrupt
+
+
+def small_unet(classes):
+    from monai.networks.nets import UNet  # slow to import
+
+    return UNet(2, 3, classes, channels=(4, 8), strides=(2,), norm="batch")

@@ -1,108 +1,262 @@
 """The base of every method. On its own it is `erm`: plain supervised training on the source."""
 
-from collections.abc import Callable, Iterator
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from datasets import Dataset
 from torch import Tensor, nn
-from transformers import TrainingArguments
+from transformers import TrainingArguments, set_seed
 
+from fairdomain_hf.data import describe
+from fairdomain_hf.data.selecting import is_labelled, metadata, refuse_absent_attributes
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.inference.scorer import validation_score
-from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION, FairModel, FairOutput, FairProcessor
-from fairdomain_hf.models.lora import has_lora
-from fairdomain_hf.models.losses import cross_entropies, dice_loss, soft_dice
+from fairdomain_hf.images import IGNORE
+from fairdomain_hf.inference.familiarity import remember_images
+from fairdomain_hf.models import CLASSIFICATION, MODELS, MULTI_LABEL, SEGMENTATION, FairModel, FairOutput
+from fairdomain_hf.models.lora import add_peft, has_lora
+from fairdomain_hf.models.losses import dice_loss, soft_dice
+from fairdomain_hf.models.precision import use_channels_last
+from fairdomain_hf.settings import settings_from
+from fairdomain_hf.tables.flags import parse_bins, parse_names
+from fairdomain_hf.trainers.engine import inputs
 from fairdomain_hf.trainers.engine.augment import random_affine, warp
 from fairdomain_hf.trainers.engine.batches import Batch, Pool, Sample, to_device
-from fairdomain_hf.trainers.engine.environments import Environments
-from fairdomain_hf.trainers.engine.phases import Losses, PhasedTrainer
+from fairdomain_hf.trainers.engine.evaluation import EvaluatingTrainer
+from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.engine.pushing import push_run
 from fairdomain_hf.trainers.engine.settings import Settings
-from fairdomain_hf.trainers.objectives import Objective, ObjectiveSettings, TrainingGroups
+from fairdomain_hf.trainers.engine.turns import in_turn
+from fairdomain_hf.trainers.objectives import OBJECTIVES, OFF
+from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
 SOURCE_STREAM, TARGET_STREAM = 0, 1
 
+Names = str | Sequence[str] | None
 
-class FairTrainer(PhasedTrainer):
-    """Draws and augments batches, and computes the supervised loss. A method overrides `losses`, and little else.
+
+def _settings(settings_class: Any, given: Any) -> Any:
+    """A copy, since a trainer fills in what was left as None."""
+    if given is None or isinstance(given, Mapping):
+        return settings_from(settings_class, given or {})
+    if not isinstance(given, settings_class):
+        raise InputError(f"This takes {settings_class.__name__} or a dict of them, not {type(given).__name__}.")
+    return replace(given)
+
+
+class FairTrainer(EvaluatingTrainer):
+    """Plain supervised training, and the base of every method. A method overrides `losses`, and little else.
+
+    Args:
+        model: ours, a stock segmenter or classifier, a module from `wrap`, or a folder or Hub id. `trainer.network` is
+            the model that is trained.
+        args: any `TrainingArguments`. They are copied. The batch is rounded up to hold every environment equally.
+        train_dataset: the source: rows with `image`, `mask` or `label`, and any attributes.
+        eval_dataset: labelled rows for `evaluate`, or a dict of such sets.
+        processing_class: the model's processor. By default, the one that was saved with it.
+        target_dataset: images to adapt to. Their labels are removed, and a method that does not adapt ignores them.
+        settings: the method's `settings_class`, or a dict of its fields.
+        attributes: the columns whose groups `evaluate` scores and the objective trains on.
+        bins: where numbers are cut into groups, such as `{"age": [40, 60]}`.
+        objective: `fcl`, `group-dro`, `adversarial` or `febs`, with `objective_settings` and `objective_attributes`.
+        environments: `domains`, `appearance` or an attribute, for a method that compares them.
+        fia, dafn: attributes for the model to read through these parts.
+        peft_config: trains the encoder through adapters, which are merged into the saved model.
+        **trainer_options: `Trainer`'s others, such as `callbacks`, `compute_metrics` and `optimizers`.
 
     Class attributes:
         settings_class: the method's settings.
-        tasks: the tasks that it makes sense for.
-        adapts: whether it sees unlabelled target images.
+        tasks: the tasks that it makes sense for. A method with `losses` of its own must name multi-label to get it.
+        adapts, needs_target: whether it sees unlabelled target images, and whether it must.
+        needs_features: whether it reads `feature_maps` or `pooled`.
         min_environments: how many environments it needs; 0 if it uses none.
-        argument_defaults: its own defaults for `TrainingArguments`.
-        model_defaults: its own defaults for the model's config.
-        default_objective, dafn_by_default: what it switches on over `--attributes`, unless told otherwise.
+        argument_defaults, model_defaults: its own defaults for a run's `TrainingArguments` and the model's config.
+
+    Example:
+        >>> trainer = FairTrainer(model, TrainingArguments("out"), train_dataset=rows, attributes=["age"])
+        >>> trainer.train()
+        >>> trainer.evaluate(held_out)["eval_worst_score"]
+        >>> trainer.save_model("out/model")
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
-    tasks: ClassVar[tuple[str, ...]] = (SEGMENTATION, CLASSIFICATION)
+    tasks: ClassVar[tuple[str, ...]] = (SEGMENTATION, CLASSIFICATION, MULTI_LABEL)
     adapts: ClassVar[bool] = False
+    needs_target: ClassVar[bool] = True
+    needs_features: ClassVar[bool] = False
     min_environments: ClassVar[int] = 0
     argument_defaults: ClassVar[dict[str, Any]] = {}
     model_defaults: ClassVar[dict[str, Any]] = {}
-    default_objective: ClassVar[str | None] = None
-    dafn_by_default: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        # Such losses most often take a softmax, which is wrong for findings that occur together.
+        if "losses" in vars(cls) and "tasks" not in vars(cls):
+            cls.tasks = tuple(task for task in cls.tasks if task != MULTI_LABEL)
 
     def __init__(
         self,
-        model: FairModel,
-        args: TrainingArguments,
-        processor: FairProcessor,
-        source: Pool,
-        target: Pool | None = None,
-        environments: Environments | None = None,
-        settings: Settings | None = None,
-        validation: Dataset | None = None,
+        model: Any = None,
+        args: TrainingArguments | None = None,
+        data_collator: None = None,
+        train_dataset: Dataset | None = None,
+        eval_dataset: Dataset | dict[str, Dataset] | None = None,
+        processing_class: Any = None,
+        model_init: Callable[[], Any] | None = None,
+        *,
+        target_dataset: Dataset | None = None,
+        settings: Settings | Mapping[str, Any] | None = None,
+        attributes: Names = None,
+        bins: Any = None,
+        objective: str | None = None,
+        objective_settings: Any = None,
+        objective_attributes: Names = None,
+        environments: str | None = None,
+        fia: Names = None,
+        dafn: Names = None,
+        peft_config: Any = None,
         **trainer_options: Any,
     ) -> None:
-        super().__init__(model, args, eval_dataset=validation, **trainer_options)
-        self.processor, self.source = processor, source
-        self.target: Any = target
-        self.environments: Any = environments
-        self.settings: Any = replace(settings) if settings else self.settings_class()
-        self.batch_size: int = args.per_device_train_batch_size
-        if self.settings.head_lr_factor is None:
-            self.settings.head_lr_factor = 10.0 if model.config.pretrained_backbone and not has_lora(model) else 1.0
-        if self.settings.soft_dice_weight is None and model.prompted:
-            self.settings.soft_dice_weight = 1.0
+        if data_collator is not None:
+            raise InputError("A method draws, resizes and augments its own batches. Leave data_collator out.")
+        if not isinstance(train_dataset, Dataset) or (model is None) == (model_init is None):
+            raise InputError("A trainer needs a model or a model_init, and a datasets.Dataset as its train_dataset.")
+        args = copy.copy(args or TrainingArguments("trainer_output"))
+        # `Trainer` would upload the whole folder, to a public repository.
+        self._pushes, args.push_to_hub = args.push_to_hub, False
+        self.settings: Any = _settings(self.settings_class, settings)
+        self.attributes = parse_names(attributes)
+        if model_init:
+            set_seed(args.seed)
+            model = model_init()
+        model, processor, source = inputs.trainable(model, processing_class, train_dataset)
+        objective = objective or self.settings.default_objective or OFF
+        self.check_parts(model.task, type(model), objective, environments)
+        self.bins = parse_bins(bins) | processor.bins
+        self._check_source(source, model.task.label_column)
+        target = self._target_rows(model, processor, target_dataset)
+        seen = pd.concat([metadata(rows) for rows in (source, target) if rows is not None], ignore_index=True)
+        model = self._with_parts(model, seen, parse_names(fia), parse_names(dafn), peft_config)
+        self.processor = model.own_processor = inputs.processor_for(model, processor, seen, self.bins)
+        self.source = inputs.labelled_pool(source, model, self.processor)
+        self.target: Any = None if target is None else Pool(target, self.processor)
+        if model.task.has_masks:
+            inputs.refuse_other_masks(self.source, model.config.class_names)
+        self._choose_settings(model)
+        self.environments: Any = inputs.environments_for(environments, self.min_environments, source, self.bins)
+        share = len(self.environments) if self.environments else 1
+        self.batch_size = args.per_device_train_batch_size = share * math.ceil(args.per_device_train_batch_size / share)
+        datasets = {"train_dataset": source, "eval_dataset": eval_dataset}
+        if isinstance(eval_dataset, Dataset):
+            datasets["eval_dataset"] = inputs.rows_for(model, self.processor, eval_dataset, "validation")
+        super().__init__(model, args, len(source), processing_class=self.processor, **datasets, **trainer_options)
+        self.refuse_unknown_metric()
         self.groups: TrainingGroups | None = None
+        self.objective_settings: Any = None
         self._chances: np.ndarray | None = None
-        model.updates_dafn = False
         self.prepare()
-        self.model.to(args.device).train()
+        self.model.to(args.device)
         self.refuse_accumulating(self.phases())
-        self._refuse_splitting_a_term()
+        if args.gradient_accumulation_steps > 1 and (term := self.batch_wide_term()):
+            raise InputError(
+                f"This run cannot accumulate gradients, because {term} is taken over a whole batch. "
+                "Raise --per-device-train-batch-size instead, with --gradient-checkpointing if memory is short."
+            )
+        if objective != OFF:
+            self._add_objective(objective, objective_settings, parse_names(objective_attributes) or self.attributes)
+        self.model.to(args.device).train()
 
     @classmethod
     def check_model(cls, model_class: type[FairModel]) -> str | None:
-        """Why this method makes no sense for the model, or None if it does."""
-        if model_class.task not in cls.tasks:
-            return f"the method is for {' and '.join(cls.tasks)}, and the model does {model_class.task}"
-        return None
+        """Why this method makes no sense for a class of model, or None if it does."""
+        return cls._check_task(model_class.task) if hasattr(model_class, "task") else None
+
+    @classmethod
+    def _check_task(cls, task: str) -> str | None:
+        return None if task in cls.tasks else f"the method is for {' and '.join(cls.tasks)}, and the model does {task}"
+
+    @classmethod
+    def check_parts(cls, task: str, model_class: type[FairModel], objective: str, environments: str | None) -> None:
+        """Refuse a model, an objective or environments that make no sense with this method."""
+        if reason := cls.check_model(model_class) or cls._check_task(task):
+            raise InputError(f"This method cannot train this model: {reason}.")
+        if objective != OFF and task not in OBJECTIVES.named(objective).tasks:
+            raise InputError(f"--objective {objective} is not for {task}, which the model does.")
+        if environments and not cls.min_environments:
+            raise InputError("This method uses no environments. Leave --environments out.")
+
+    def _check_source(self, source: Dataset, label: str) -> None:
+        if label not in source.column_names or not is_labelled(source, label).all():
+            raise InputError(f"Every row of the train_dataset needs a {label}. Give the others as the target_dataset.")
+        refuse_absent_attributes(self.attributes, describe(source).attributes, "The train_dataset")
+
+    def _target_rows(self, model: FairModel, processor: Any, target: Dataset | None) -> Dataset | None:
+        """Without any label, and only if the method may see them."""
+        if self.adapts and target is None and self.needs_target:
+            raise InputError("This method adapts to a target domain. Give its images as the target_dataset.")
+        if not self.adapts or target is None:
+            return None
+        unlabelled = inputs.without_labels(target) if isinstance(target, Dataset) else target
+        return inputs.without_labels(inputs.rows_for(model, processor, unlabelled, "train"))
+
+    def _with_parts(
+        self, model: FairModel, seen: pd.DataFrame, fia: list[str], dafn: list[str], peft: Any
+    ) -> FairModel:
+        if self.needs_features:
+            model.require_features(type(self).__name__)
+        if not dafn and self.settings.dafn_by_default and not model.config.dafn_groups:
+            dafn = self.attributes
+        model = inputs.suited_to_method(model, self.model_defaults)
+        model = inputs.reading_attributes(
+            model, fia, [] if dafn == [OFF] else dafn, lambda name: inputs.groups_to_read(seen, name, self.bins)
+        )
+        if peft is not None:
+            add_peft(model, peft)
+        if type(model) in MODELS.values():  # another's code may take a view that this layout forbids
+            use_channels_last(model)
+        model.updates_dafn = False
+        return model
+
+    def _choose_settings(self, model: FairModel) -> None:
+        settings = self.settings
+        if settings.head_lr_factor is None:
+            settings.head_lr_factor = 10.0 if model.config.pretrained_backbone and not has_lora(model) else 1.0
+        if settings.soft_dice_weight is None and model.prompted:
+            settings.soft_dice_weight = 1.0
+        self.why_not_mirrored = None
+        if settings.flip is None:
+            self.why_not_mirrored = inputs.reason_not_to_mirror(self.source, self.target, model.config.class_names)
+            settings.flip = not self.why_not_mirrored
+
+    def _add_objective(self, name: str, settings: Any, attributes: list[str]) -> None:
+        """Let a fairness objective over the source's groups take the place of the mean supervised loss."""
+        objective, self.objective_settings = OBJECTIVES[name], _settings(OBJECTIVES.settings_class(name), settings)
+        if not attributes:
+            raise InputError(f"--objective {name} compares groups. Name them with --attributes.")
+        if self.args.gradient_accumulation_steps > 1 and not objective.accumulates:
+            raise InputError("This objective compares the groups of a whole batch, so it cannot accumulate gradients.")
+        self.groups = TrainingGroups.find(self.source.frame, attributes, self.bins)
+        if self.objective_settings.balance_groups:
+            if self.chooses_rows:
+                raise InputError("This method chooses its own batches. Leave --balance-groups out.")
+            self._chances = self.groups.balanced_chances()
+        self.memory.objective = objective.for_run(self, self.groups, self.objective_settings)
+
+    # What a method defines
 
     def prepare(self) -> None:
         """Choose the settings that were left as None, and put the method's modules and buffers into `memory`."""
 
     def batch_wide_term(self) -> str | None:
         """A part of the loss that is no mean over images, if it has one. Gradients cannot then be accumulated."""
-        pooled = self.network.task == SEGMENTATION and self.settings.dice_weight
+        pooled = self.network.task.has_masks and self.settings.dice_weight
         return "the Dice loss of --dice-weight" if pooled else None
-
-    def _refuse_splitting_a_term(self) -> None:
-        folder = Path(self.args.output_dir)
-        has_begun = (folder / "model").is_dir() or any(folder.glob("checkpoint-*"))  # a stored run goes on as it began
-        if self.args.gradient_accumulation_steps > 1 and (term := self.batch_wide_term()) and not has_begun:
-            raise InputError(
-                f"This run cannot accumulate gradients, because {term} is taken over a whole batch. "
-                "Raise --per-device-train-batch-size instead, with --gradient-checkpointing if memory is short."
-            )
 
     def summary(self) -> list[str]:
         """Lines to print before training."""
@@ -111,18 +265,6 @@ class FairTrainer(PhasedTrainer):
     def record(self) -> dict[str, Any]:
         """Facts to keep in `recipe.yaml`. A run does not resume if one whose name ends in `fingerprint` has changed."""
         return {}
-
-    def add_objective(self, objective: type[Objective], groups: TrainingGroups, settings: ObjectiveSettings) -> None:
-        """Let a fairness objective over the source's `groups` take the place of the mean supervised loss."""
-        if self.args.gradient_accumulation_steps > 1 and not objective.accumulates:
-            raise InputError("This objective compares the groups of a whole batch, so it cannot accumulate gradients.")
-        if settings.balance_groups:
-            if self.chooses_rows:
-                raise InputError("This method chooses its own batches. Leave --balance-groups out.")
-            self._chances = groups.balanced_chances()
-        self.groups = groups
-        self.memory.objective = objective.for_run(self, groups, settings)
-        self.model.to(self.args.device).train()
 
     def losses(self, batch: Batch, phase: str) -> Losses:
         return {"source": self.supervised_loss(self.run(batch.source), batch.source)}
@@ -141,12 +283,16 @@ class FairTrainer(PhasedTrainer):
     @torch.no_grad()
     def pooled_width(self) -> int:
         """For `prepare`: how many channels the network's `pooled` output has."""
+        self.network.require_features("This method or objective")
         return self.run(self.source.take(np.arange(1), self.args.device), self.network.eval()).pooled.shape[1]
 
     def sample_losses(self, outputs: FairOutput, sample: Sample) -> Tensor:
         """The supervised loss of each image, (B,)."""
-        losses = cross_entropies(outputs.logits, sample.labels, smoothing=self.args.label_smoothing_factor)
-        if self.network.task != SEGMENTATION:
+        if own := self.compute_loss_func:
+            each = zip(outputs.logits.split(1), sample.labels.split(1), strict=True)
+            return torch.stack([own(FairOutput(logits=one), label, num_items_in_batch=None) for one, label in each])
+        losses = self.network.task.losses(outputs.logits, sample.labels, self.args.label_smoothing_factor)
+        if not self.network.task.has_masks:
             return losses
         if weight := self.settings.dice_weight:
             losses = (1 - weight) * losses + weight * dice_loss(outputs.logits, sample.labels)
@@ -183,7 +329,7 @@ class FairTrainer(PhasedTrainer):
         if self.environments:
             source.environments = to_device(self.environments.of_positions(len(source)), self.args.device)
             source.pixels = self.environments.restyle(source.pixels)
-        return Batch(source, self.augmented(self.target_sample()) if self.adapts else None, rows)
+        return Batch(source, self.augmented(self.target_sample()) if self.target else None, rows)
 
     @property
     def chooses_rows(self) -> bool:
@@ -223,42 +369,32 @@ class FairTrainer(PhasedTrainer):
             return sample
         amounts = {"zoom": 0.15, "degrees": 10, "shift": 0.05} if self.settings.augment else {}
         matrices = random_affine(sample.pixels, flip=bool(self.settings.flip), **amounts)
-        has_masks = self.network.task == SEGMENTATION
+        has_masks = self.network.task.has_masks
         pixels, masks = warp(sample.pixels, sample.labels if has_masks else None, matrices)
         return replace(sample, pixels=pixels, labels=masks if has_masks else sample.labels)
 
-    def sweep(self, pool: Pool, measure: Callable[[Sample], tuple[Tensor, ...]]) -> Iterator[tuple[Tensor, ...]]:
-        """For `refresh`: measure a whole pool, unaugmented, in chunks that come in row order.
-
-        The ranks share the work, and every rank gets all the results. `measure` returns tensors with a row per image.
-        """
-        count, ranks = self.args.per_device_eval_batch_size, self.args.world_size
-        for start in range(0, len(pool), count * ranks):
-            # Ranks must pass equal shapes, so the last chunk repeats its last row.
-            rows = (start + self.args.process_index * count + np.arange(count)).clip(max=len(pool) - 1)
-            with self.accelerator.autocast():
-                measured = measure(pool.take(rows, self.args.device))
-            yield tuple(self.accelerator.gather(part.contiguous())[: len(pool) - start] for part in measured)
-
     # What `Trainer` does with a plain model
 
-    def evaluate(self, eval_dataset: Dataset | None = None, *_: Any, **__: Any) -> dict[str, float]:
-        """Mean Dice or AUC on the source's validation rows, as `eval_score`. Nothing else may choose a checkpoint."""
-        self.agree_on_batch_norm()
-        rows = self.eval_dataset if eval_dataset is None else eval_dataset
-        metrics = {"eval_score": validation_score(self.network, self.processor, rows, self.args)}
-        self.model.train()
-        self.log(metrics)
-        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
-        return metrics
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        with in_turn(self.args):
+            for pool in filter(None, (self.source, self.target)):
+                remember_images(self.network, pool.rows)
+                pool.take(np.arange(1), self.args.device)  # resizes the whole pool
+        if self.source.has_masks and not any(((mask > 0) & (mask != IGNORE)).any() for mask in self.source.masks()):
+            raise InputError(
+                "The training masks hold only background and ignored pixels, so there is nothing to learn."
+            )
+        return super().train(*args, **kwargs)
 
     def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
-        """Save the network and its processor, and nothing of the method."""
+        """Save the network and its processor, and nothing of the method. By default they go to `OUTPUT_DIR/model`."""
         if self.args.should_save:
             folder = str(output_dir or Path(self.args.output_dir) / "model")
             self.network.save_pretrained(folder)
             self.processor.save_pretrained(folder)
+        if self._pushes and not _internal_call:
+            self.push_to_hub()
 
     def push_to_hub(self, commit_message: str | None = None, **options: Any) -> Any:
-        """Publish `model/` alone, privately unless told otherwise. `Trainer`'s own would upload the whole run."""
-        return push_run(self.args, commit_message, **options)
+        """Publish the model alone, privately unless told otherwise. `Trainer`'s own would upload the whole folder."""
+        return push_run(self, commit_message, **options)

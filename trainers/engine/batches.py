@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset, Features, Value
-from PIL import Image
+from datasets.fingerprint import Hasher
 from torch import Tensor
 
 from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.processor import resize_image
 
 
 @dataclass
@@ -21,10 +20,10 @@ class Sample:
     """Images with what is known of them. Target images have no labels.
 
     Attributes:
-        pixels: (B, 3, S, S), from 0 to 1 and not yet normalised.
+        pixels: (B, 3, H, W), from 0 to 1 and not yet normalised.
         attribute_ids: (B, attributes), for FIA and DAFN.
         rows: each image's row in its pool, by which pseudo-labels are found.
-        labels: masks (B, S, S) or classes (B,).
+        labels: masks (B, H, W), classes (B,) or findings (B, findings). 255 marks what is to be ignored.
         environments: each image's environment, for the methods that use them.
         groups: (B, attributes), the groups that an objective trains on.
         input_ids, attention_mask: (B, T), each image's prompt, for a model that reads text.
@@ -65,11 +64,11 @@ class Batch:
     source_rows: Any = None
 
 
-def _resized(row: dict[str, Any], size: int) -> dict[str, bytes]:
-    resized = {"pixels": resize_image(row["image"], size).tobytes()}
+def _shrunk(row: dict[str, Any], processor: FairProcessor) -> dict[str, bytes]:
+    shrunk = {"pixels": processor.shrink(row["image"]).tobytes()}
     if "mask" in row:
-        resized["classes"] = row["mask"].resize((size, size), Image.Resampling.NEAREST).tobytes()
-    return resized
+        shrunk["classes"] = processor.shrink_mask(row["mask"]).tobytes()
+    return shrunk
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -81,25 +80,34 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 class Pool:
     """Rows at the model's size. They are mapped from the dataset's cache, so memory does not grow with their number.
 
-    Labels come from a `mask` or a `label` column. The target's pool is given neither.
+    Args:
+        rows: with a `mask` or a `label` column, or for a target with neither.
+        labels: what the `label` column means to the model.
     """
 
-    def __init__(self, rows: Dataset, processor: FairProcessor) -> None:
-        self.size = processor.image_size
+    def __init__(self, rows: Dataset, processor: FairProcessor, labels: np.ndarray | None = None) -> None:
+        self.rows, self.processor, self.labels = rows, processor, labels
+        self.shape: Any = processor.shape
         self.frame = metadata(rows)
-        # A model that was trained elsewhere may meet a group that it has no embedding for.
-        self.attribute_ids = processor.attribute_ids(self.frame.to_dict("records"), unseen_as_unknown=True)
-        self.processor = processor
-        self.labels = self.frame["label"].to_numpy(np.int64) if "label" in self.frame else None
         self.has_masks = "mask" in rows.column_names
-        pictures = rows.select_columns(["image", "mask"] if self.has_masks else ["image"])
-        self._store = pictures.map(
-            _resized,
-            fn_kwargs={"size": self.size},
+
+    @cached_property
+    def attribute_ids(self) -> np.ndarray:
+        # A model that was trained elsewhere may meet a group that it has no embedding for.
+        return self.processor.attribute_ids(self.frame.to_dict("records"), unseen_as_unknown=True)
+
+    @cached_property
+    def planes(self) -> Dataset:
+        """The resized images and masks as bytes. They are made when first needed."""
+        pictures = self.rows.select_columns(["image", "mask"] if self.has_masks else ["image"])
+        return pictures.map(
+            _shrunk,
+            fn_kwargs={"processor": self.processor},
             remove_columns=pictures.column_names,
             features=Features({name: Value("binary") for name in ["pixels", "classes"][: 1 + self.has_masks]}),
             writer_batch_size=64,
-            desc=f"Resizing to {self.size} px",
+            new_fingerprint=Hasher.hash([pictures._fingerprint, self.processor.pixel_settings()]),
+            desc="Resizing",
         )
 
     def __len__(self) -> int:
@@ -128,8 +136,8 @@ class Pool:
 
     def _view(self, column: str, row: int) -> np.ndarray:
         """A row's planes where they lie in the mapped file. They are read-only."""
-        cell = self._store.data.column(column)[row].as_buffer()
-        return np.frombuffer(cell, np.uint8).reshape(-1, self.size, self.size)
+        cell = self.planes.data.column(column)[row].as_buffer()
+        return np.frombuffer(cell, np.uint8).reshape(-1, *self.shape)
 
     def _planes(self, column: str, rows: np.ndarray, device: torch.device) -> Tensor:
         """Bytes are copied once on the host, and for a GPU straight into pinned memory."""

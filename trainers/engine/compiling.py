@@ -5,11 +5,30 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from accelerate.utils import TorchDynamoPlugin
 from torch import nn
+from transformers import TrainingArguments
 
+from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairModel
 
 PASSES = ("forward", "features", "streams")
+GRAPHED = {"reduce-overhead", "max-autotune", "cudagraphs"}
+
+
+def compile_options(args: TrainingArguments) -> dict[str, Any]:
+    """The keywords of `torch.compile`, from the arguments or from `accelerate launch`. Without `backend`, it is off."""
+    options = TorchDynamoPlugin(backend=args.torch_compile_backend, mode=args.torch_compile_mode).to_kwargs()
+    if (
+        "backend" in options
+        and args.gradient_accumulation_steps > 1
+        and GRAPHED & {options["backend"], options.get("mode")}
+    ):
+        raise InputError(
+            "CUDA graphs reuse the memory of a batch's gradients, so they cannot accumulate gradients. Use "
+            "--torch-compile-mode default or max-autotune-no-cudagraphs."
+        )
+    return options
 
 
 class CompiledPasses:

@@ -4,7 +4,6 @@ import math
 import os
 from typing import Any
 
-import torch
 from torch import nn
 from transformers import TrainingArguments
 
@@ -12,44 +11,22 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.predictor import default_batch_size
 from fairdomain_hf.models import FairModel
 from fairdomain_hf.models.lora import has_lora
-from fairdomain_hf.settings import flag_of
+from fairdomain_hf.models.precision import has_native_bf16
 
-UNSUPPORTED = {
-    "deepspeed": "a method's teachers and statistics need whole weights in each process",
-    "fsdp": "a method's teachers and statistics need whole weights in each process",
-    "auto_find_batch_size": "a run's batches must follow from its recipe. Set --per-device-train-batch-size",
-    "save_only_model": "a run could not resume from such checkpoints. Use --save-strategy no",
-    "enable_jit_checkpoint": "it saves in the middle of a step, and ends the run as if finished. Lower --save-steps",
-    "resume_from_checkpoint": "the same command resumes by itself. To start from a trained model, use --model",
-}
 LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch`
 MIN_STEPS, MAX_STEPS, EPOCHS = 300, 40_000, 10
 
 
 def make_arguments(options: dict[str, Any]) -> TrainingArguments:
     """Where nobody chose a precision it follows the device. So it is no part of a recipe, which must run anywhere."""
-    for name, reason in UNSUPPORTED.items():
-        if options.get(name):
-            raise InputError(f"{flag_of(name)} is not supported: {reason}.")
-    if not options.get("output_dir"):
-        raise InputError("Name the run's folder with --output-dir.")
-    for name in ("max_steps", "per_device_train_batch_size", "per_device_eval_batch_size", "num_train_epochs"):
-        if options.get(name, 1) <= 0:
-            raise InputError(f"{flag_of(name)} is {options[name]}. It must be above 0.")
-    if options.get("metric_for_best_model", "score") not in ("score", "eval_score"):
-        raise InputError("--metric-for-best-model takes only `score`: Dice or AUC on the source's validation rows.")
     options = options | {"output_dir": str(options["output_dir"])}
     try:
         args = TrainingArguments(**options)
-        chosen = "bf16" in options or args.fp16 or LAUNCHER_PRECISION in os.environ
-        return TrainingArguments(**options, bf16=True) if not chosen and has_native_bf16(args.device) else args
+        if "bf16" in options or args.fp16 or LAUNCHER_PRECISION in os.environ or not has_native_bf16(args.device):
+            return args
+        return TrainingArguments(**options | {"bf16": True, "use_cpu": args.device.type == "cpu"})
     except ValueError as error:
         raise InputError(str(error)) from None
-
-
-def has_native_bf16(device: torch.device) -> bool:
-    """GPUs before Ampere only emulate it, more slowly than they compute in float32."""
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def precision_note(args: TrainingArguments) -> list[str]:
@@ -100,13 +77,10 @@ def complete_arguments(
         "weight_decay": 0.01,
         "logging_steps": max(1, min(steps // 10, 100)),
         "save_steps": max(1, min(math.ceil(steps / 4), 1000)),
-        "save_total_limit": 2,
     }
-    if given.get("save_strategy") == "epoch" and not given.get("load_best_model_at_end"):
-        # To `Trainer` a whole run is one epoch, so it would save only at the end.
-        given |= {"save_strategy": "steps", "save_steps": math.ceil(steps_per_epoch)}
     if given.get("load_best_model_at_end"):
-        defaults |= {"eval_strategy": "steps", "eval_steps": given.get("save_steps", defaults["save_steps"])}
+        defaults["eval_strategy"] = "epoch" if given.get("save_strategy") == "epoch" else "steps"
+        defaults["eval_steps"] = given.get("save_steps", defaults["save_steps"])
     if given.get("load_best_model_at_end") or "plateau" in str(given.get("lr_scheduler_type")):
         defaults["metric_for_best_model"] = "score"
     return defaults | given

@@ -1,8 +1,9 @@
 """How a method sits on `transformers.Trainer`: phases, refreshes, seeding, and the watch on its losses.
 
-Only this file calls backward or steps the optimiser. It and `checkpoints.py` override `Trainer`'s private parts.
+Only this file calls backward or steps the optimiser.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import TorchDynamoPlugin, gather_object
+from accelerate.utils import gather_object
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import TrainingArguments
@@ -20,9 +21,11 @@ from transformers.trainer_utils import sort_checkpoints
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairModel
 from fairdomain_hf.models.encoders import refuse_checkpointing
+from fairdomain_hf.models.precision import keep_freed_memory
+from fairdomain_hf.trainers.engine.arguments import refuse_unsupported
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.checkpoints import CheckpointingTrainer
-from fairdomain_hf.trainers.engine.compiling import CompiledPasses
+from fairdomain_hf.trainers.engine.compiling import CompiledPasses, compile_options
 from fairdomain_hf.trainers.engine.loss_log import GRADIENT, LossLog, fault_in_state
 
 MAX_UNCHECKED_STEPS = 100
@@ -68,17 +71,24 @@ class PhasedTrainer(CheckpointingTrainer):
         rng: a NumPy generator for choices on the host. Like torch's, it is seeded anew for every step.
     """
 
-    def __init__(self, network: FairModel, args: TrainingArguments, **trainer_options: Any) -> None:
-        if args.max_steps < 1:
-            raise InputError("Set --max-steps to at least 1: it is the run's whole budget.")
+    def __init__(self, network: FairModel, args: TrainingArguments, images: int, **trainer_options: Any) -> None:
+        """`args` must be the trainer's own copy. An epoch draws as many source images as there are: `images`."""
+        refuse_unsupported(vars(args))
         if args.gradient_checkpointing:
             refuse_checkpointing(network.encoder)
+        images_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
+        self.steps_per_epoch = math.ceil(images / images_per_step)
+        if args.max_steps < 1:
+            args.max_steps = math.ceil(args.num_train_epochs * self.steps_per_epoch)
         args.ddp_broadcast_buffers = False  # rank 0's statistics would overwrite the others'
         args.ddp_find_unused_parameters = True  # a phase uses only some of the parameters
         args.logging_nan_inf_filter = False  # it waits for the device at every step, and hides the fault
-        super().__init__(TrainingModule(network, self.losses), args, **trainer_options)
         args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot share a method's memory; several processes can
-        self._train_batch_size = args.per_device_train_batch_size
+        # Accelerate would compile the whole step, and do so again for every step's number.
+        self._compile_options = compile_options(args)
+        args.torch_compile_backend = "no"
+        super().__init__(TrainingModule(network, self.losses), args, **trainer_options)
+        args.torch_compile_backend = self._compile_options.get("backend")
         self.network = network
         self.memory: Any = self.model.memory
         self.draw = 0
@@ -140,16 +150,16 @@ class PhasedTrainer(CheckpointingTrainer):
 
     # The step
 
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        keep_freed_memory(self.args.device)
+        outcome = super().train(*args, **kwargs)
+        self.before_keeping()
+        return outcome
+
     def get_train_dataloader(self) -> DataLoader:
         """Yields only numbers: rows are chosen within the step, as they may depend on what a refresh has just found."""
-        draws: Any = range(self.args.max_steps * self.args.gradient_accumulation_steps)
+        draws: Any = range(self.steps_per_epoch * self.args.gradient_accumulation_steps)
         return DataLoader(draws, collate_fn=lambda numbers: {"draw": numbers[0]})
-
-    def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
-        """Accelerate would compile the whole step, and do so again for every step's number."""
-        options = super()._build_accelerator_args(**kwargs)
-        self._compile_options: dict[str, Any] = options["dynamo_plugin"].to_kwargs()
-        return options | {"dynamo_plugin": TorchDynamoPlugin(backend="no")}
 
     def training_step(self, model: nn.Module, inputs: dict[str, int], num_items_in_batch: Any = None) -> Tensor:
         accumulated = self.args.gradient_accumulation_steps
@@ -163,10 +173,15 @@ class PhasedTrainer(CheckpointingTrainer):
         self.refuse_accumulating(phases)
         for phase in phases[:-1]:
             self._backward(model, batch, phase)
-            self._get_grad_norm(model, self._clip_grad_norm(model) if self.args.max_grad_norm > 0 else None)
+            self._note_gradient(
+                self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm or math.inf)
+            )
             self.optimizer.step()
             model.zero_grad()
-        return self._backward(model, batch, phases[-1])  # `Trainer` takes the last optimiser step itself
+        loss = self._backward(model, batch, phases[-1])
+        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        self._note_gradient(nn.utils.get_total_norm(gradients))
+        return loss  # `Trainer` takes the last optimiser step itself
 
     def refuse_accumulating(self, phases: list[Phase]) -> None:
         if self.args.gradient_accumulation_steps > 1 and len(phases) > 1:
@@ -174,10 +189,11 @@ class PhasedTrainer(CheckpointingTrainer):
 
     @torch.no_grad()
     def _begin_step(self) -> None:
+        if self.step and self.step % MAX_UNCHECKED_STEPS == 0:
+            self._stop_if_broken(check_state=False)
         if self.step in self.refresh_steps():
-            self._stop_if_broken()
+            self.before_keeping()
             self._reseed(self.draw, 0)
-            self.agree_on_batch_norm()
             self.model.eval()
             self.refresh()
             self.model.train()
@@ -219,22 +235,19 @@ class PhasedTrainer(CheckpointingTrainer):
 
     # The watch on the losses
 
-    def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> Any:
-        grad_norm = super()._get_grad_norm(model, grad_norm)
+    def _note_gradient(self, norm: Tensor) -> None:
         if self.accelerator.scaler is None:  # under fp16 an overflow is routine, and its step is skipped
-            self._loss_log.add(self.step + 1, [GRADIENT], grad_norm.to(self.args.device))
-        return grad_norm
-
-    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
-        keeps_state = self.control.should_save or self.control.should_evaluate
-        if keeps_state or self.control.should_log or self.step % MAX_UNCHECKED_STEPS == 0:
-            self._stop_if_broken(check_state=keeps_state)
-        super()._maybe_log_save_evaluate(*args, **kwargs)
+            self._loss_log.add(self.step + 1, [GRADIENT], norm.to(self.args.device))
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
+            self._stop_if_broken(check_state=False)
             logs |= self._loss_log.take_means()
         super().log(logs, start_time)
+
+    def before_keeping(self) -> None:
+        self._stop_if_broken()
+        self.agree_on_batch_norm()
 
     def _stop_if_broken(self, check_state: bool = True) -> None:
         """This waits for the device, so it runs between steps and seldom. Every rank must call it."""
@@ -247,12 +260,3 @@ class PhasedTrainer(CheckpointingTrainer):
             f"Training diverged: at step {fault.step}, {fault.subject} was not finite. {kept} Train into a new folder "
             f"with a lower --learning-rate{', and without fp16' if self.accelerator.scaler else ''}."
         )
-
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        self.agree_on_batch_norm()
-        super()._save_checkpoint(model, trial)
-
-    def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
-        self._stop_if_broken()
-        self.agree_on_batch_norm()
-        return super()._finalize_training(*args, **kwargs)

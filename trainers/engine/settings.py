@@ -1,16 +1,27 @@
 """A method's settings: a dataclass whose fields are also its flags."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fairdomain_hf.settings import Checked, setting
 
 
 @dataclass
 class Settings(Checked):
-    """What every method can be told. A default of None is chosen from the data and the run's length."""
+    """What every method can be told. A default of None is chosen from the data and the run's length.
+
+    Class attributes:
+        default_objective, dafn_by_default: what the method switches on over `attributes`, unless told otherwise.
+
+    Example:
+        >>> FairTrainer(model, args, train_dataset=rows, settings=Settings(dice_weight=0.5, flip=False))
+    """
+
+    default_objective: ClassVar[str | None] = None
+    dafn_by_default: ClassVar[bool] = False
 
     head_lr_factor: float | None = setting(None, "the head's rate over the encoder's: 10 if that is pretrained, else 1")
     dice_weight: float = setting(0.0, "the share of soft Dice in a segmenter's supervised loss", high=1)
     soft_dice_weight: float | None = setting(None, "the weight of each image's own Dice loss: 1 with prompts, else 0")
     augment: bool = setting(True, "zoom, turn and shift the training images a little")
-    flip: bool | None = setting(None, "mirror training images; on unless a class or a prompt names a side")
+    flip: bool | None = setting(None, "mirror training images; on unless a class or a prompt has a side")

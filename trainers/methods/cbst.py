@@ -1,20 +1,20 @@
 """Class-balanced self-training (Zou et al., ECCV 2018): rounds of pseudo-labels, with a threshold for each class."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fairdomain_hf.models.base import IGNORE
-from fairdomain_hf.settings import setting
+from fairdomain_hf.images import IGNORE
 from fairdomain_hf.trainers.engine.base import TARGET_STREAM
 from fairdomain_hf.trainers.engine.batches import Batch, Sample, to_device
 from fairdomain_hf.trainers.engine.checkpoints import scratch_array
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.methods.self_training import SelfTrainer, SelfTrainingSettings
+from fairdomain_hf.trainers.methods.self_training import SelfTrainer
+from fairdomain_hf.trainers.methods.settings import CBSTSettings
 
 MAX_RANKED_PIXELS = 2**24  # so that memory does not grow with the target set
 
@@ -42,20 +42,21 @@ def labelled_pixel_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return total / (labels != IGNORE).sum().clamp(min=1)
 
 
-@dataclass
-class CBSTSettings(SelfTrainingSettings):
-    rounds: int = setting(4, "how often the target is labelled anew", low=1, high=1000)
-    portion: float = setting(0.2, "the share of each predicted class that the first round keeps", high=1)
-    portion_step: float = setting(0.05, "what each further round adds to that share", high=1)
-    max_portion: float = setting(0.5, "the share stops growing here", high=1)
-    target_weight: float = setting(1.0, "the weight of the pseudo-labelled images; the source's is 1")
-
-
 class CBSTTrainer(SelfTrainer):
+    """Adapts a segmenter in rounds, on the surest share of each class that it predicts in the target.
+
+    Args:
+        settings: `CBSTSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = CBSTSettings(rounds=2)
+        >>> CBSTTrainer(model, args, train_dataset=source, target_dataset=target, settings=settings).train()
+    """
+
     settings_class = CBSTSettings
 
     def prepare(self) -> None:
-        shape = (len(self.target), self.target.size, self.target.size)
+        shape = (len(self.target), *self.target.shape)
         self.pseudo_labels = self.disk_array("pseudo_labels", shape, np.uint8)
 
     def batch_wide_term(self) -> str:
@@ -85,7 +86,7 @@ class CBSTTrainer(SelfTrainer):
 
     def thresholds(self, portion: float) -> Tensor:
         """Found on a random quarter of each target image's pixels, or on fewer if the set is large."""
-        pixels = self.target.size**2
+        pixels = math.prod(self.target.shape)
         count = max(1, min(pixels // 4, MAX_RANKED_PIXELS // len(self.target)))
 
         def surest(target: Sample) -> tuple[Tensor, Tensor]:

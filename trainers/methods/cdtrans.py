@@ -11,7 +11,8 @@ from fairdomain_hf.models import CDTrans, FairModel
 from fairdomain_hf.models.losses import cross_entropies
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.methods.clustering import ClusteringSettings, ClusteringTrainer, centroid_labels
+from fairdomain_hf.trainers.methods.clustering import ClusteringTrainer, centroid_labels
+from fairdomain_hf.trainers.methods.settings import CDTransSettings
 
 logger = logging.getLogger(__name__)
 PAIR_STREAM = 2
@@ -50,7 +51,17 @@ def distillation_losses(fusion_logits: Tensor, target_logits: Tensor) -> Tensor:
 
 
 class CDTransTrainer(ClusteringTrainer):
-    settings_class = ClusteringSettings
+    """Adapts a `CDTrans` classifier on pairs of like images, one from each domain.
+
+    Args:
+        settings: `CDTransSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = CDTransSettings(rounds=2)
+        >>> CDTransTrainer(model, args, train_dataset=source, target_dataset=target, settings=settings).train()
+    """
+
+    settings_class = CDTransSettings
 
     @classmethod
     def check_model(cls, model_class: type[FairModel]) -> str | None:

@@ -1,19 +1,18 @@
 """CGDM (Du et al., CVPR 2021): two heads disagree on the target, and the encoder makes their gradients agree."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairOutput
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.phases import Losses, Phase
-from fairdomain_hf.trainers.methods.clustering import ClusteringSettings, ClusteringTrainer, centroid_labels
+from fairdomain_hf.trainers.methods.clustering import ClusteringTrainer, centroid_labels
+from fairdomain_hf.trainers.methods.settings import CGDMSettings
 
 SOURCE_ONLY, JOINT, HEADS, ENCODER = "source only", "joint", "heads", "encoder"
 
@@ -53,24 +52,23 @@ def gradient_discrepancy(first: Tensor, second: Tensor, parameters: Sequence[nn.
     return 1 - F.cosine_similarity(gradients[0], gradients[1], dim=0)
 
 
-@dataclass
-class CGDMSettings(ClusteringSettings):
-    rounds: int = setting(8, "the rounds of adaptation; all but the first have pseudo-labels", low=2, high=10_000)
-    entropy_weight: float = setting(0.01, "the weight of the target's information loss")
-    pseudo_label_weight: float = setting(0.1, "the weight of the loss on the target's pseudo-labels")
-    gradient_weight: float = setting(0.01, "the weight of the gradient discrepancy")
-    encoder_steps: int = setting(1, "the encoder's updates for each of the heads'; the paper has 4", low=1, high=100)
-
-
 class CGDMTrainer(ClusteringTrainer):
+    """Adapts a classifier, which is given two heads that disagree on the target.
+
+    Args:
+        settings: `CGDMSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = CGDMSettings(encoder_steps=4)
+        >>> CGDMTrainer(model, args, train_dataset=source, target_dataset=target, settings=settings).train()
+    """
+
     settings_class = CGDMSettings
     model_defaults: ClassVar[dict[str, Any]] = {"head_count": 2}
     network: Any  # a classifier with `TwoHeads`
 
     def prepare(self) -> None:
         super().prepare()
-        if self.network.config.head_count != 2:
-            raise InputError("--method cgdm sets two heads against each other. Leave head_count out of --model-config.")
         self.refuse_accumulating([Phase(JOINT), Phase(HEADS)])  # now, and not after the source-only stage
 
     def refresh_steps(self) -> list[int]:

@@ -1,16 +1,12 @@
 """What CGDM and CDTrans share: target labels found by clustering, anew in each round after a source-only stage."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fairdomain_hf.models import CLASSIFICATION
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Pool, Sample
-from fairdomain_hf.trainers.engine.settings import Settings
 
 
 def centroid_labels(features: Tensor, logits: Tensor) -> Tensor:
@@ -33,17 +29,12 @@ def centroid_labels(features: Tensor, logits: Tensor) -> Tensor:
     return nearest_centroid(members.float(), members.any(0))
 
 
-@dataclass
-class ClusteringSettings(Settings):
-    source_only: float = setting(0.5, "the share of the run before adaptation begins", high=1)
-    rounds: int = setting(4, "the rounds of adaptation, each with new pseudo-labels", low=1, high=10_000)
-
-
 class ClusteringTrainer(FairTrainer):
     """Keeps each target row's class in `memory.pseudo_labels`."""
 
     tasks = (CLASSIFICATION,)
     adapts = True
+    needs_features = True
 
     def prepare(self) -> None:
         self.memory.register_buffer("pseudo_labels", torch.zeros(len(self.target), dtype=torch.long))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from fairdomain_hf.models import SEGMENTATION, ExtraPrompts, FairModel, FairOutput
-from fairdomain_hf.prompts import SRCPSettings, counterfactuals, describe_yield
-from fairdomain_hf.settings import setting
+from fairdomain_hf.prompts import counterfactuals, describe_yield
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Batch, to_device
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.engine.settings import Settings
+from fairdomain_hf.trainers.engine.turns import in_turn
+from fairdomain_hf.trainers.methods.settings import FairVLMSettings
 
 
 def prompt_regularisation(losses: Tensor, batch_size: int, prompts_each: int = 1) -> Tensor:
@@ -23,19 +23,19 @@ def prompt_regularisation(losses: Tensor, batch_size: int, prompts_each: int = 1
     return losses.sum() / (batch_size * prompts_each)
 
 
-@dataclass
-class FairVLMSettings(SRCPSettings, Settings):
-    srcp: bool = setting(True, "make counterfactual prompts")
-    cpr: bool = setting(True, "add a loss for each; without it they only take turns with the original prompt")
-    cpr_weight: float = setting(1.0, "the weight of that loss")
-    cpr_reduction: str = setting("sum", "how an image's counterfactuals are joined", choices=("sum", "mean"))
-
-
 class FairVLMTrainer(FairTrainer):
+    """Trains a segmenter that reads text to give the same mask under reworded prompts, with DAFN and FCL.
+
+    Args:
+        settings: `FairVLMSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = FairVLMSettings(cpr_weight=0.5)
+        >>> FairVLMTrainer(model, args, train_dataset=source, attributes=["race"], settings=settings).train()
+    """
+
     settings_class = FairVLMSettings
     tasks = (SEGMENTATION,)
-    default_objective = "fcl"
-    dafn_by_default = True
 
     @classmethod
     def check_model(cls, model_class: type[FairModel]) -> str | None:
@@ -46,7 +46,7 @@ class FairVLMTrainer(FairTrainer):
     def prepare(self) -> None:
         self.rewrites: list[list[str]] = [[] for _ in self.source.prompts]
         if self.settings.srcp:
-            with self.args.main_process_first():  # the others then find them in the cache
+            with in_turn(self.args):
                 self.rewrites = counterfactuals(self.source.prompts, self.settings)
 
     def summary(self) -> list[str]:

@@ -1,16 +1,13 @@
 """G2DM (Albuquerque et al., 2019): features in which no environment can be told from the others."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.phases import Losses, Phase
-from fairdomain_hf.trainers.engine.settings import Settings
+from fairdomain_hf.trainers.methods.settings import G2DMSettings
 
 DISCRIMINATORS, TASK = "discriminators", "task"
 
@@ -50,17 +47,20 @@ def hypervolume_loss(losses: Tensor, slack: float) -> Tensor:
     return -(nadir - losses).log().mean()
 
 
-@dataclass
-class G2DMSettings(Settings):
-    task_share: float = setting(0.8, "the supervised loss's share; the rest goes to fooling the discriminators", high=1)
-    aggregation: str = setting("hypervolume", "how their losses are joined", choices=("hypervolume", "average"))
-    nadir_slack: float = setting(2.5, "nearer 1, the hypervolume heeds the largest loss more", low=1.01)
-    projection_size: int = setting(512, "the width of each discriminator's random projection", low=1, high=16384)
-    discriminator_lr_factor: float = setting(0.5, "the discriminators' learning rate over the head's")
-
-
 class G2DMTrainer(FairTrainer):
+    """Trains any model that has features, until no environment can be told from the others by them.
+
+    Args:
+        settings: `G2DMSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = G2DMSettings(task_share=0.9)
+        >>> G2DMTrainer(model, args, train_dataset=source, environments="domains", settings=settings).train()
+    """
+
     settings_class = G2DMSettings
+    tasks = FairTrainer.tasks
+    needs_features = True
     min_environments = 2
 
     def prepare(self) -> None:

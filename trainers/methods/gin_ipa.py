@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -10,12 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairdomain_hf.models import SEGMENTATION
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.augment import uniform
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.engine.settings import Settings
+from fairdomain_hf.trainers.methods.settings import GinIpaSettings
 
 
 def random_network(images: Tensor, kernels: Sequence[int], width: int) -> Tensor:
@@ -64,16 +62,17 @@ def consistency(logits: Sequence[Tensor]) -> Tensor:
     return (mean.exp() * (mean - views)).mean()
 
 
-@dataclass
-class GinIpaSettings(Settings):
-    dice_weight: float = setting(0.5, "the share of soft Dice in the supervised loss", high=1)
-    consistency_weight: float = setting(10.0, "the weight of the divergence between the three views' predictions")
-    gin_layers: int = setting(4, "layers in each random network", low=1, high=16)
-    gin_width: int = setting(2, "channels between those layers", low=1, high=64)
-    ipa_cells: int = setting(4, "how many cells of the blending map's control grid span the image", low=1, high=64)
-
-
 class GinIpaTrainer(FairTrainer):
+    """Trains a segmenter for unseen scanners: random looks of one image must get the same mask.
+
+    Args:
+        settings: `GinIpaSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = GinIpaSettings(consistency_weight=5)
+        >>> GinIpaTrainer(model, args, train_dataset=source, settings=settings).train()
+    """
+
     settings_class = GinIpaSettings
     tasks = (SEGMENTATION,)
 
@@ -82,12 +81,12 @@ class GinIpaTrainer(FairTrainer):
         self.mean, self.deviation = statistics[..., None, None]
 
     def views(self, pixels: Tensor) -> list[Tensor]:
-        """Three looks of each image. GIN acts on standardised pixels, so these may leave the range 0 to 1."""
+        """Two opposite blends, then any plain look. GIN acts on standardised pixels, so these may leave 0 to 1."""
         settings, standard = self.settings, self.processor.normalise(pixels)
         with torch.autocast(pixels.device.type, enabled=False):
-            kernels = self.rng.choice([1, 3], (3, settings.gin_layers)).tolist()
-            first, second, third = (gin(standard, uniform(pixels, 0, 1), row, settings.gin_width) for row in kernels)
-            views = [*ipa(first, second, smooth_maps(pixels, settings.ipa_cells)), third]
+            kernels = self.rng.choice([1, 3], (settings.views, settings.gin_layers)).tolist()
+            first, second, *third = (gin(standard, uniform(pixels, 0, 1), row, settings.gin_width) for row in kernels)
+            views = [*ipa(first, second, smooth_maps(pixels, settings.ipa_cells)), *third]
         return [view * self.deviation + self.mean for view in views]
 
     def losses(self, batch: Batch, phase: str) -> Losses:

@@ -1,23 +1,24 @@
 """GroupDRO (Sagawa et al., ICLR 2020) as a generalisation method: its objective, with environments for groups."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Sample
-from fairdomain_hf.trainers.engine.settings import Settings
+from fairdomain_hf.trainers.methods.settings import GroupDROSettings
 from fairdomain_hf.trainers.objectives.group_dro import GroupDRO, default_step_size
 
 
-@dataclass
-class GroupDROSettings(Settings):
-    group_step_size: float | None = setting(None, "how fast weight moves to the worst environment: 0.01 to 0.1")
-    size_adjustment: float = setting(0.0, "an environment of n images counts as this over the root of n worse")
-
-
 class GroupDROTrainer(FairTrainer):
+    """Trains any model with more weight on the environments in which it does worst.
+
+    Args:
+        settings: `GroupDROSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = GroupDROSettings(group_step_size=0.05)
+        >>> GroupDROTrainer(model, args, train_dataset=source, environments="race", settings=settings).train()
+    """
+
     settings_class = GroupDROSettings
     min_environments = 2
 

@@ -1,19 +1,17 @@
 """Invariant risk minimisation (Arjovsky et al., 2019, IRMv1): no environment should gain by rescaling the logits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairOutput
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.environments import APPEARANCE, SINGLE
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.engine.settings import Settings
+from fairdomain_hf.trainers.methods.settings import IRMSettings
 from fairdomain_hf.trainers.objectives.base import group_totals, membership
 
 
@@ -28,14 +26,19 @@ def risk_slopes(logits: Tensor, losses_of: Callable[[Tensor], Tensor], environme
     return sums / sizes.clamp(min=1)
 
 
-@dataclass
-class IRMSettings(Settings):
-    penalty_weight: float = setting(1.0, "the weight of the invariance penalty; 0 is plain training")
-    penalty_warmup: float = setting(0.2, "the share of the run for which that weight is at most 1", high=1)
-
-
 class IRMTrainer(FairTrainer):
+    """Trains any model so that no environment would gain by rescaling its logits.
+
+    Args:
+        settings: `IRMSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = IRMSettings(penalty_weight=10)
+        >>> IRMTrainer(model, args, train_dataset=source, environments="domains", settings=settings).train()
+    """
+
     settings_class = IRMSettings
+    tasks = FairTrainer.tasks
     min_environments = 1
 
     def prepare(self) -> None:

@@ -1,18 +1,18 @@
 """PixMatch (Melas-Kyriazi and Manrai, CVPR 2021): a perturbed target image must keep the labels of the clean one."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from fairdomain_hf.models.base import IGNORE
+from fairdomain_hf.images import IGNORE
 from fairdomain_hf.models.losses import cross_entropies
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, grey, sometimes, uniform, warp
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.methods.self_training import SelfTrainer, SelfTrainingSettings
+from fairdomain_hf.trainers.methods.self_training import SelfTrainer
+from fairdomain_hf.trainers.methods.settings import PixMatchSettings
 
 
 def pseudo_labels(probabilities: Tensor, threshold: float) -> Tensor:
@@ -61,17 +61,17 @@ def cut_mix(target: Sample, source: Sample) -> Sample:
     return replace(target, pixels=pixels, labels=labels)
 
 
-@dataclass
-class PixMatchSettings(SelfTrainingSettings):
-    consistency_weight: float = setting(0.1, "the weight of the cropped and recoloured target view")
-    fourier_weight: float = setting(0.0, "the weight of a target view with the source's low frequencies")
-    cutmix_weight: float = setting(0.0, "the weight of a target view with a box of a source image in it")
-    confidence_threshold: float = setting(0.0, "pseudo-labels that are less sure than this are ignored", high=1)
-    min_crop_area: float = setting(0.2, "the smallest share of the image that a crop keeps", low=0.01, high=1)
-    fourier_window: float = setting(0.01, "the highest swapped frequency, in cycles per pixel", high=0.5)
-
-
 class PixMatchTrainer(SelfTrainer):
+    """Adapts a segmenter: a perturbed target image must keep the labels that the clean one is given.
+
+    Args:
+        settings: `PixMatchSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = PixMatchSettings(consistency_weight=0.2)
+        >>> PixMatchTrainer(model, args, train_dataset=source, target_dataset=target, settings=settings).train()
+    """
+
     settings_class = PixMatchSettings
 
     def perturbed(self, name: str, target: Sample, source: Sample) -> Sample:

@@ -1,38 +1,24 @@
 """The training methods, by the name that `--method` takes."""
 
-from fairdomain_hf.errors import InputError
-from fairdomain_hf.trainers.engine.base import FairTrainer
-from fairdomain_hf.trainers.methods.aadg.trainer import AADGTrainer
-from fairdomain_hf.trainers.methods.cbst import CBSTTrainer
-from fairdomain_hf.trainers.methods.cdtrans import CDTransTrainer
-from fairdomain_hf.trainers.methods.cgdm import CGDMTrainer
-from fairdomain_hf.trainers.methods.daformer.adaptation import DAFormerTrainer
-from fairdomain_hf.trainers.methods.daformer.generalisation import DAFormerDGTrainer
-from fairdomain_hf.trainers.methods.fairvlm import FairVLMTrainer
-from fairdomain_hf.trainers.methods.g2dm import G2DMTrainer
-from fairdomain_hf.trainers.methods.gin_ipa import GinIpaTrainer
-from fairdomain_hf.trainers.methods.group_dro import GroupDROTrainer
-from fairdomain_hf.trainers.methods.irm import IRMTrainer
-from fairdomain_hf.trainers.methods.pixmatch import PixMatchTrainer
+from fairdomain_hf.trainers.lookup import Registry
+from fairdomain_hf.trainers.methods import settings
 
-METHODS: dict[str, type[FairTrainer]] = {
-    "erm": FairTrainer,
-    "daformer": DAFormerTrainer,
-    "gin-ipa": GinIpaTrainer,
-    "cdtrans": CDTransTrainer,
-    "cgdm": CGDMTrainer,
-    "irm": IRMTrainer,
-    "group-dro": GroupDROTrainer,
-    "g2dm": G2DMTrainer,
-    "pixmatch": PixMatchTrainer,
-    "cbst": CBSTTrainer,
-    "daformer-dg": DAFormerDGTrainer,
-    "aadg": AADGTrainer,
-    "fairvlm": FairVLMTrainer,
-}
-
-
-def method_named(name: str) -> type[FairTrainer]:
-    if name not in METHODS:
-        raise InputError(f"There is no method {name!r}. The methods are: {', '.join(METHODS)}.")
-    return METHODS[name]
+METHODS = Registry(
+    "method",
+    {
+        "erm": ("engine.base:FairTrainer", settings.Settings),
+        "daformer": ("methods.daformer.adaptation:DAFormerTrainer", settings.DAFormerSettings),
+        "gin-ipa": ("methods.gin_ipa:GinIpaTrainer", settings.GinIpaSettings),
+        "cdtrans": ("methods.cdtrans:CDTransTrainer", settings.CDTransSettings),
+        "cgdm": ("methods.cgdm:CGDMTrainer", settings.CGDMSettings),
+        "irm": ("methods.irm:IRMTrainer", settings.IRMSettings),
+        "group-dro": ("methods.group_dro:GroupDROTrainer", settings.GroupDROSettings),
+        "g2dm": ("methods.g2dm:G2DMTrainer", settings.G2DMSettings),
+        "pixmatch": ("methods.pixmatch:PixMatchTrainer", settings.PixMatchSettings),
+        "cbst": ("methods.cbst:CBSTTrainer", settings.CBSTSettings),
+        "daformer-dg": ("methods.daformer.generalisation:DAFormerDGTrainer", settings.DAFormerDGSettings),
+        "aadg": ("methods.aadg.trainer:AADGTrainer", settings.AADGSettings),
+        "fairvlm": ("methods.fairvlm:FairVLMTrainer", settings.FairVLMSettings),
+    },
+)
+method_named = METHODS.named

@@ -1,20 +1,11 @@
 """What PixMatch and CBST share: a source-only stage, and a network that learns from its own labels of the target."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
 from fairdomain_hf.models import SEGMENTATION
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Sample
-from fairdomain_hf.trainers.engine.settings import Settings
-
-
-@dataclass
-class SelfTrainingSettings(Settings):
-    source_only: float = setting(0.3, "the share of the run before self-training begins", high=1)
 
 
 class SelfTrainer(FairTrainer):

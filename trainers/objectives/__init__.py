@@ -1,22 +1,30 @@
 """Fairness objectives: modules that turn the per-sample losses of a labelled batch into one loss."""
 
-from fairdomain_hf.trainers.objectives.adversarial import Adversarial
-from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings
-from fairdomain_hf.trainers.objectives.fcl import FCL
-from fairdomain_hf.trainers.objectives.febs import FEBS
-from fairdomain_hf.trainers.objectives.group_dro import GroupDRO
-from fairdomain_hf.trainers.objectives.groups import UNKNOWN_GROUP, TrainingGroups
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "FCL",
-    "FEBS",
-    "OBJECTIVES",
-    "UNKNOWN_GROUP",
-    "Adversarial",
-    "GroupDRO",
-    "Objective",
-    "ObjectiveSettings",
-    "TrainingGroups",
-]
+from fairdomain_hf.trainers.lookup import Registry
+from fairdomain_hf.trainers.objectives import settings
 
-OBJECTIVES: dict[str, type[Objective]] = {"fcl": FCL, "group-dro": GroupDRO, "adversarial": Adversarial, "febs": FEBS}
+OFF = "none"
+OBJECTIVES = Registry(
+    "objective",
+    {
+        "fcl": ("objectives.fcl:FCL", settings.FCLSettings),
+        "group-dro": ("objectives.group_dro:GroupDRO", settings.DROSettings),
+        "adversarial": ("objectives.adversarial:Adversarial", settings.AdversarialSettings),
+        "febs": ("objectives.febs:FEBS", settings.FEBSSettings),
+    },
+)
+_HOMES = OBJECTIVES.homes() | {
+    "Objective": f"{__name__}.base",
+    "ObjectiveSettings": f"{__name__}.settings",
+    "TrainingGroups": f"{__name__}.groups",
+}
+__all__ = ["OBJECTIVES", "OFF", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

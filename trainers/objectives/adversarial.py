@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from fairdomain_hf.models import FairOutput
-from fairdomain_hf.settings import setting
-from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, membership
+from fairdomain_hf.trainers.objectives.base import Objective, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
+from fairdomain_hf.trainers.objectives.settings import AdversarialSettings
 
 HIDDEN_WIDTH = 256
 
@@ -24,11 +23,6 @@ def reverse_gradient(features: Tensor, strength: float) -> Tensor:
 def ramp(progress: float) -> float:
     """From 0 to almost 1, so that the encoder does not answer an adversary that knows nothing yet."""
     return 2 / (1 + math.exp(-10 * progress)) - 1
-
-
-@dataclass
-class AdversarialSettings(ObjectiveSettings):
-    reversal_strength: float = setting(0.1, "how hard the encoder works against the adversary, once warmed up")
 
 
 class Adversarial(Objective):

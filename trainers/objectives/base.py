@@ -1,15 +1,14 @@
 """What an objective is given, and what it returns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION, FairOutput
-from fairdomain_hf.settings import Checked, setting
+from fairdomain_hf.models import CLASSIFICATION, MULTI_LABEL, SEGMENTATION, FairOutput
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
+from fairdomain_hf.trainers.objectives.settings import ObjectiveSettings
 
 SumOverRanks = Callable[[Tensor], Tensor]
 
@@ -22,11 +21,6 @@ def membership(groups: Tensor, group_count: int) -> Tensor:
 def group_totals(values: Tensor, members: Tensor) -> Tensor:
     """(2, groups): the sum of each group's values, and how many it has."""
     return torch.stack([torch.where(members, values.float(), 0).sum(1), members.sum(1).float()])
-
-
-@dataclass
-class ObjectiveSettings(Checked):
-    balance_groups: bool = setting(False, "draw each group equally often, and not each image")
 
 
 class Objective(nn.Module):
@@ -44,7 +38,7 @@ class Objective(nn.Module):
     """
 
     settings_class: ClassVar[type[ObjectiveSettings]] = ObjectiveSettings
-    tasks: ClassVar[tuple[str, ...]] = (SEGMENTATION, CLASSIFICATION)
+    tasks: ClassVar[tuple[str, ...]] = (SEGMENTATION, CLASSIFICATION, MULTI_LABEL)
     accumulates: ClassVar[bool] = False
 
     def __init__(self, group_sizes: Sequence[int], sum_over_ranks: SumOverRanks = Tensor.detach) -> None:

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models import SEGMENTATION, FairOutput
+from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION, FairOutput
 from fairdomain_hf.models.losses import soft_dice
-from fairdomain_hf.settings import setting
-from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, SumOverRanks, group_totals, membership
+from fairdomain_hf.trainers.objectives.base import Objective, SumOverRanks, group_totals, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
+from fairdomain_hf.trainers.objectives.settings import FCLSettings
 
 EPSILON = 1e-6
 MIN_SIZE = 15  # below this the entropy weight would fall with a group's size, and at 1 it is negative
@@ -40,15 +39,6 @@ def fairness_penalty(scores: Tensor, weights: Tensor, seen: Tensor, form: str = 
     return penalty * (seen.sum() > 1)
 
 
-@dataclass
-class FCLSettings(ObjectiveSettings):
-    fcl_weight: float = setting(1.0, "the weight of the fairness term")
-    fcl_form: str = setting("shortfall", "printed is the paper's own formula", choices=("shortfall", "printed"))
-    fcl_rate: float = setting(0.3, "the weight of a batch in each group's running score", low=1e-6, high=1)
-    fcl_straight_through: bool = setting(True, "pass a batch's whole gradient, and not only that share of it")
-    fcl_group_weights: str = setting("entropy", "entropy, inverse-log, or your own, such as sex=female:2,sex=male:1")
-
-
 class FCL(Objective):
     """The mean loss plus `fairness_penalty` at moving averages of each group's score.
 
@@ -61,6 +51,7 @@ class FCL(Objective):
     """
 
     settings_class = FCLSettings
+    tasks = (SEGMENTATION, CLASSIFICATION)
     group_weights: Tensor
     scores: Tensor
     seen: Tensor
@@ -81,14 +72,14 @@ class FCL(Objective):
 
     @classmethod
     def for_run(cls, trainer: Any, groups: TrainingGroups, settings: Any) -> Self:
-        classes = 1 if trainer.network.task == SEGMENTATION else trainer.network.config.num_labels
+        classes = 1 if trainer.network.task.has_masks else trainer.network.config.num_labels
         rule = settings.fcl_group_weights
         weights = size_weights(groups.sizes, rule) if rule in ("entropy", "inverse-log") else _typed(rule, groups)
         return cls(groups.sizes, trainer.sum_over_ranks, settings, classes, weights)
 
     def forward(self, outputs: FairOutput, labels: Tensor, losses: Tensor, groups: Tensor) -> Tensor:
         members = membership(groups, len(self.scores))
-        if labels.ndim == 1:
+        if self.scores.shape[1] > 1:
             values = outputs.logits.float().softmax(1).gather(1, labels[:, None])[:, 0]
             members = (members[:, None] & membership(labels, self.scores.shape[1])).flatten(0, 1)
         else:

@@ -1,7 +1,6 @@
 """Fair error-bound scaling (Tian et al., FairSeg, ICLR 2024): a Dice loss in which each group has its own scale."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -9,9 +8,9 @@ from torch import Tensor
 
 from fairdomain_hf.models import SEGMENTATION, FairOutput
 from fairdomain_hf.models.losses import dice_loss_from, dice_terms
-from fairdomain_hf.settings import setting
-from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, SumOverRanks, membership
+from fairdomain_hf.trainers.objectives.base import Objective, SumOverRanks, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
+from fairdomain_hf.trainers.objectives.settings import FEBSSettings
 
 EPSILON = 1e-6
 
@@ -24,13 +23,6 @@ def error_bound_weights(bounds: Tensor, present: Tensor, form: str = "upweight",
     else:
         ratios = bounds / bounds.where(present, EPSILON).max()
     return ratios.pow(gamma).tanh()
-
-
-@dataclass
-class FEBSSettings(ObjectiveSettings):
-    febs_form: str = setting("upweight", "official favours the best group", choices=("upweight", "official"))
-    febs_gamma: float = setting(1.0, "the power on the ratio of the groups' losses")
-    febs_share: float = setting(0.8, "the scaled Dice loss's share; the rest is the supervised loss", high=1)
 
 
 class FEBS(Objective):

@@ -1,16 +1,15 @@
 """Group distributionally robust optimisation (Sagawa et al., ICLR 2020, algorithm 1)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from fairdomain_hf.models import FairOutput
-from fairdomain_hf.settings import setting
-from fairdomain_hf.trainers.objectives.base import Objective, ObjectiveSettings, SumOverRanks, group_totals, membership
+from fairdomain_hf.trainers.objectives.base import Objective, SumOverRanks, group_totals, membership
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
+from fairdomain_hf.trainers.objectives.settings import DROSettings
 
 TINY = 1e-30  # a weight of exactly 0 could never grow again
 
@@ -28,12 +27,6 @@ def reweigh(weights: Tensor, group_losses: Tensor, present: Tensor, step_size: f
 def default_step_size(steps: int) -> float:
     """The paper's 0.01 from 3,000 steps on. At that rate a short run would end before the weights had moved."""
     return min(max(30 / steps, 0.01), 0.1)
-
-
-@dataclass
-class DROSettings(ObjectiveSettings):
-    dro_step_size: float | None = setting(None, "how fast weight moves to the worst group: 0.01 to 0.1")
-    dro_size_adjustment: float = setting(0.0, "a group of n images counts as this over the root of n worse")
 
 
 class GroupDRO(Objective):

@@ -1,94 +1,141 @@
 """The model and the processor that a recipe describes, made from the rows that its method may see."""
 
+import copy
 import json
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from huggingface_hub.dataclasses import type_validator
 from torch import nn
-from transformers import AutoConfig, AutoModel, PreTrainedConfig
+from transformers import PreTrainedConfig
 from transformers.image_processing_base import ImageProcessingMixin
 
+from fairdomain_hf import data as loading
+from fairdomain_hf.data.options import loader_keywords
+from fairdomain_hf.data.selecting import groups_by_file
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models import MODELS, SEGMENTATION, FairModel, FairProcessor
-from fairdomain_hf.models.hub.stored import model_place
+from fairdomain_hf.models import (
+    CLASSIFICATION,
+    MODELS,
+    SEGMENTATION,
+    TASKS,
+    FairModel,
+    FairProcessor,
+    Task,
+    present,
+    task_of,
+)
+from fairdomain_hf.models.fia import UNKNOWN
 from fairdomain_hf.models.lora import add_lora
 from fairdomain_hf.settings import flag_of
-from fairdomain_hf.tables.cells import label_classes
-from fairdomain_hf.tables.groups import Bins, parse_names
+from fairdomain_hf.tables.groups import Bins
+from fairdomain_hf.tables.labels import label_classes
 from fairdomain_hf.trainers.engine.batches import Pool
+from fairdomain_hf.trainers.engine.inputs import (
+    groups_to_read,
+    highest_class,
+    reading_attributes,
+    suited_to_method,
+)
+from fairdomain_hf.trainers.methods.registry import METHODS
 from fairdomain_hf.trainers.runs.prompting import set_up_text
 from fairdomain_hf.trainers.runs.recipe import Recipe
 from fairdomain_hf.trainers.runs.roles import Roles
 
 DEFAULT_LORA_RANK = 8
+DEFAULT_SEGMENTER, DEFAULT_CLASSIFIER = "fpn", "classifier"
 
 
-def model_class_of(recipe: Recipe) -> type[FairModel]:
-    """The architecture that `--model` names, or that of the trained model that it points to."""
-    if recipe.model in MODELS:
-        return MODELS[recipe.model]
-    for name in ("backbone", "model_config", "text_encoder"):
-        if getattr(recipe, name):
-            raise InputError(f"{flag_of(name)} describes a new model, one of: {', '.join(MODELS)}.")
-    if "/" in recipe.model or Path(recipe.model).exists():
-        try:
-            config = AutoConfig.from_pretrained(model_place(recipe.model), trust_remote_code=False)
-        except InputError:
-            raise
-        except (OSError, ValueError):
-            config = None
-        for model_class in MODELS.values():
-            if type(config) is model_class.config_class:
-                return model_class
-    raise InputError(
-        f"--model {recipe.model} is no trained fairdomain-hf model, and none of: {', '.join(MODELS)}. "
-        "A pretrained encoder goes after --backbone."
-    )
+@dataclass
+class Start:
+    """What a run starts from: an architecture, or else a trained model with its processor."""
+
+    task: Task
+    model_class: type[FairModel]
+    model: Any = None
+    processor: Any = None
 
 
-def make_processor(recipe: Recipe, roles: Roles, model_class: type[FairModel], bins: Bins) -> FairProcessor:
-    """Also writes into the recipe what a trained model already reads."""
-    if recipe.model in MODELS:
-        settings = {"image_size": _default_image_size(roles, model_class.task), **_normalisation_of(recipe.backbone)}
+def is_architecture(model: Any) -> bool:
+    return isinstance(model, str) and model in MODELS
+
+
+def task_of_recipe(recipe: Recipe) -> Task:
+    """The model's task. Where that leaves a choice, the method's, and then the data's."""
+    tasks = METHODS[recipe.method].tasks
+    if recipe.model is None:
+        own = None if {SEGMENTATION, CLASSIFICATION} <= set(tasks) else TASKS[tasks[0]]
     else:
-        trained = FairProcessor.from_pretrained(model_place(recipe.model))
-        settings = trained.to_dict() | {"tokenizer": trained.tokenizer}
-        _keep_trained_attributes(recipe, roles, trained)
-    if recipe.image_size:
-        settings["image_size"] = recipe.image_size
-    for name in ("image_mean", "image_std"):
-        if (value := getattr(recipe, name)) is not None:
-            settings[name] = [value] * 3
-    known, bins = settings.get("attribute_groups", {}), {**bins, **settings.get("bins", {})}
-    read = parse_names(recipe.fia) + recipe.dafn_attributes
-    settings |= {"attribute_groups": {name: known.get(name) or roles.groups(name, bins) for name in read}, "bins": bins}
-    processor = FairProcessor(**settings)
-    set_up_text(processor, recipe, roles, model_class.prompted)
+        own = MODELS[recipe.model].task if is_architecture(recipe.model) else task_of(recipe.model)
+    if own and (own.has_masks or own not in tasks):
+        return own
+    return TASKS[loading.task_of(recipe.data, task=own and CLASSIFICATION.name, **loader_keywords(recipe))]
+
+
+def starting_point(recipe: Recipe, processor: Any) -> Start:
+    """Also writes into the recipe the default model, and what a trained one already reads."""
+    if not (recipe.model is None or is_architecture(recipe.model)):
+        for name in ("backbone", "model_config", "text_encoder"):
+            if getattr(recipe, name):
+                raise InputError(f"{flag_of(name)} describes a new model, one of: {', '.join(MODELS)}.")
+        if isinstance(recipe.model, str) and "/" not in recipe.model and not Path(recipe.model).exists():
+            raise InputError(f"--model {recipe.model} is no folder or Hub id, and none of: {', '.join(MODELS)}.")
+    task = task_of_recipe(recipe)
+    if recipe.model is None:
+        recipe.model = DEFAULT_SEGMENTER if task.has_masks else DEFAULT_CLASSIFIER
+    if is_architecture(recipe.model):
+        return Start(task, MODELS[recipe.model])
+    # The caller's own object stays as it is, so that the same call finds the same run.
+    model, processor = present(
+        copy.deepcopy(recipe.model), processor, training=True, task=task, image_size=recipe.image_size
+    )
+    recipe.fia = recipe.fia or list(model.config.fia_groups) or None
+    if model.config.dafn_groups:
+        recipe.dafn = recipe.dafn or list(model.config.dafn_groups)
+    return Start(task, type(model), model, processor)
+
+
+def make_processor(recipe: Recipe, roles: Roles, start: Start) -> FairProcessor:
+    """The trainer adds the groups that the model reads."""
+    if start.processor is None:
+        size = recipe.image_size or _default_image_size(roles, start.task)
+        processor = FairProcessor(
+            image_size=size, grey_scaling=roles.facts.grey_scaling, **_normalisation_of(recipe.backbone)
+        )
+    else:
+        processor = start.processor
+        _refuse_other_spellings(roles, processor)
+    changes: dict[str, Any] = {"pad": recipe.pad}
+    if recipe.window or recipe.grey_scaling:
+        changes["grey_scaling"] = roles.facts.grey_scaling
+    changes |= {
+        name: [value] * 3 for name in ("image_mean", "image_std") if (value := getattr(recipe, name)) is not None
+    }
+    processor = processor.replace(**{name: value for name, value in changes.items() if value is not None})
+    set_up_text(processor, recipe, roles, start.model_class.prompted)
+    recipe.image_size, recipe.pad = processor.image_size, processor.pad
     return processor
 
 
-def _keep_trained_attributes(recipe: Recipe, roles: Roles, processor: FairProcessor) -> None:
-    config = AutoConfig.from_pretrained(model_place(recipe.model))
-    for part, trained in (("fia", ",".join(config.fia_groups)), ("dafn", ",".join(config.dafn_groups))):
-        if trained and getattr(recipe, part) not in (None, trained):
-            raise InputError(f"{recipe.model} already reads {trained} through {part.upper()}. Say --{part} {trained}.")
-        setattr(recipe, part, trained or getattr(recipe, part))
-    for name, known in processor.attribute_groups.items():
-        if set(known).isdisjoint(found := roles.groups(name, processor.bins)):
+def _refuse_other_spellings(roles: Roles, processor: FairProcessor) -> None:
+    seen = roles.seen()
+    ids = processor.attribute_ids(seen.to_dict("records"), unseen_as_unknown=True)
+    for (name, known), column in zip(processor.attribute_groups.items(), ids.T, strict=True):
+        if (column == UNKNOWN).all():
+            found = ", ".join(sorted(set(groups_by_file(seen, name, processor.bins).dropna()))) or "none"
             raise InputError(
-                f"{recipe.model} knows {name} as {', '.join(known)}, but the data has {', '.join(found)}. "
+                f"The model knows {name} as {', '.join(known)}, but the data has {found}. "
                 "Write the groups as the model knows them."
             )
 
 
-def _default_image_size(roles: Roles, task: str) -> int:
+def _default_image_size(roles: Roles, task: Task) -> int:
     """The source images' usual size, to a multiple of 32, and no more than the papers use."""
     some = roles.source.select_columns("image").select(range(0, len(roles.source), len(roles.source) // 16 + 1))
     side = np.median([max(row["image"].size) for row in some])
-    return int(np.clip(32 * round(side / 32), 64, 512 if task == SEGMENTATION else 224))
+    return int(np.clip(32 * round(side / 32), 64, 512 if task.has_masks else 224))
 
 
 def _normalisation_of(backbone: str | None) -> dict[str, Any]:
@@ -99,24 +146,46 @@ def _normalisation_of(backbone: str | None) -> dict[str, Any]:
     return {name: np.broadcast_to(saved[name], 3).tolist() for name in ("image_mean", "image_std") if saved.get(name)}
 
 
-def source_classes(roles: Roles, source: Pool, task: str) -> list[str]:
+def source_classes(roles: Roles, processor: FairProcessor, task: Task) -> list[str]:
     """The classes to predict. Unless the user or the layout named them, they are those of the source's labels."""
     facts = roles.facts
-    if task != SEGMENTATION:
-        found = [facts.label_classes[index] for index in np.unique(source.frame["label"])]
+    if task.has_masks:
+        count = None if facts.classes_declared else 1 + highest_class(Pool(roles.source, processor))
+        classes = facts.mask_classes[:count]
+    elif task.exclusive:
+        found = [facts.label_classes[index] for index in sorted(set(roles.source["label"]))]
         classes = label_classes(found, facts.positive_label) if len(found) > 1 else found
-    elif facts.classes_declared:
-        classes = facts.mask_classes
+        scored = {label for rows in (roles.audited, roles.validation) if rows is not None for label in rows["label"]}
+        unlearned = sorted({facts.label_classes[label] for label in scored - {None}} - set(classes))
+        if unlearned and len(classes) > 1:
+            raise InputError(
+                f"The label {unlearned[0]!r} is to be scored, but no source training image has it. "
+                "Check its spelling, or move some of its patients to the training split."
+            )
     else:
-        classes = facts.mask_classes[: 1 + max(int(mask.max()) for mask in source.masks())]
+        return facts.label_classes
     if len(classes) < 2:
         raise InputError(f"The source's training labels are all {classes[0]!r}, so there is nothing to learn.")
     return classes
 
 
-def make_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
-    """`defaults` are the method's wishes for the config."""
-    model = (_new_model if recipe.model in MODELS else _trained_model)(recipe, processor, classes, defaults)
+def make_model(
+    recipe: Recipe, roles: Roles, start: Start, processor: FairProcessor, classes: list[str], bins: Bins
+) -> FairModel:
+    seen, wishes = roles.seen(), METHODS[recipe.method].model_defaults
+
+    def groups_of(attribute: str) -> list[str]:
+        return groups_to_read(seen, attribute, bins, recipe.pool_rare_groups)
+
+    if start.model is None:
+        read = {"fia_groups": recipe.fia or [], "dafn_groups": recipe.dafn_attributes}
+        groups = {part: {name: groups_of(name) for name in names} for part, names in read.items()}
+        model = _new_model(recipe, processor, classes, wishes, problem_type=start.task.problem_type, **groups)
+    else:
+        model = suited_to_method(_with_classes(start, classes), wishes)
+        if recipe.fia_full_attention and not model.config.fia_groups:
+            model.config.fia_key_grid = None
+        model = reading_attributes(model, recipe.fia or [], recipe.dafn_attributes, groups_of)
     if recipe.lora is None and (recipe.lora_rank or (model.default_lora_rank and model.config.pretrained_backbone)):
         recipe.lora = True
     if recipe.lora:
@@ -134,16 +203,12 @@ def make_model(recipe: Recipe, processor: FairProcessor, classes: list[str], def
 def _untrained_encoder_parts(recipe: Recipe, model: FairModel) -> list[nn.Module]:
     """What no checkpoint filled when a CNN was put before a ViT that was trained on pixels. LoRA must not freeze it."""
     cnn = getattr(model.encoder, "cnn", None)
-    if cnn is None or recipe.model not in MODELS:
+    if cnn is None or not is_architecture(recipe.model):
         return []
     if PreTrainedConfig.get_config_dict(recipe.backbone)[0]["model_type"] == "vit-hybrid":
         return []
     projection = model.encoder.backbone.embeddings.patch_embeddings
     return [projection] if recipe.model_settings().get("cnn") else [projection, cnn]
-
-
-def _groups_of(attributes: list[str], processor: FairProcessor) -> dict[str, list[str]]:
-    return {name: processor.attribute_groups[name] for name in attributes}
 
 
 def _check_model_settings(settings: dict[str, Any], model: str) -> None:
@@ -166,10 +231,16 @@ def _check_model_settings(settings: dict[str, Any], model: str) -> None:
             raise InputError(f"{found} It takes {wanted.removesuffix(' | None')}, written as JSON.") from None
 
 
-def _new_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
+def _new_model(
+    recipe: Recipe, processor: FairProcessor, classes: list[str], wishes: dict[str, Any], **derived: Any
+) -> FairModel:
     model_class = MODELS[recipe.model]
-    settings = defaults | recipe.model_settings()
+    settings = wishes | recipe.model_settings()
+    for name in (name for name in wishes if settings[name] != wishes[name]):
+        raise InputError(f"--method {recipe.method} needs {name} = {wishes[name]}. Leave it out of --model-config.")
     _check_model_settings(settings, recipe.model)
+    if recipe.fia_full_attention:
+        settings.setdefault("fia_key_grid", None)
     if model_class.prompted:
         settings |= {"text_encoder": recipe.text_encoder, "text_length": processor.text_length}
     return model_class.from_backbone(
@@ -177,29 +248,19 @@ def _new_model(recipe: Recipe, processor: FairProcessor, classes: list[str], def
         image_size=processor.image_size,
         id2label=dict(enumerate(classes)),
         label2id={name: index for index, name in enumerate(classes)},
-        fia_groups=_groups_of(parse_names(recipe.fia), processor),
-        dafn_groups=_groups_of(recipe.dafn_attributes, processor),
+        **derived,
         **settings,
     )
 
 
-def _trained_model(recipe: Recipe, processor: FairProcessor, classes: list[str], defaults: dict[str, Any]) -> FairModel:
-    model = AutoModel.from_pretrained(model_place(recipe.model))
-    if model.config.class_names != classes:
-        raise InputError(
-            f"{recipe.model} predicts {', '.join(model.config.class_names)}, but the data has {', '.join(classes)}. "
-            "Name the data's classes alike, with --mask-values or --positive-label."
-        )
-    if "head_count" in defaults:
-        model = model.with_heads(defaults["head_count"])
-    for name, value in defaults.items():
-        if getattr(model.config, name, None) != value:
+def _with_classes(start: Start, classes: list[str]) -> FairModel:
+    """A stock model gets a head for the data's classes. One that was trained here is there to go on with its own."""
+    model, own = start.model, start.model.config.class_names
+    if start.model_class in MODELS.values():
+        if (own, model.task) != (classes, start.task):
             raise InputError(
-                f"--method {recipe.method} needs a model with {name} = {value}, which {recipe.model} is not."
+                f"The model predicts {', '.join(own)}, but the data has {', '.join(classes)}. "
+                "Name the data's classes alike, with --mask-values or --positive-label."
             )
-    model.config.pretrained_backbone = True
-    if recipe.fia and not model.config.fia_groups:
-        model = model.with_fia(_groups_of(parse_names(recipe.fia), processor))
-    if recipe.dafn_attributes and not model.config.dafn_groups:
-        model = model.with_dafn(_groups_of(recipe.dafn_attributes, processor))
-    return model
+        model.config.pretrained_backbone = True
+    return model.with_classes(classes, start.task)

@@ -4,66 +4,54 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from transformers import HfArgumentParser, TrainingArguments
+from fairdomain_hf.settings import add_flag, add_settings, flag_of, with_dashes
+from fairdomain_hf.trainers.engine.arguments import argument_kinds
+from fairdomain_hf.trainers.runs.recipe import Recipe, chosen_parts, recipe_options, typed_options, unknown_setting
 
-from fairdomain_hf.settings import add_settings, as_flag_text, flag_of, with_dashes
-from fairdomain_hf.trainers.methods.registry import method_named
-from fairdomain_hf.trainers.runs.recipe import (
-    RECORD,
-    Recipe,
-    check_format,
-    objective_named,
-    read_recipe_file,
-    unknown_setting,
-)
-
-SHOWN_ARGUMENTS = ("help", "output_dir", "push_to_hub", "hub_model_id", "hub_private_repo", "hub_token")
+SHOWN_ARGUMENTS = {
+    "output_dir": "the run's folder; the same command resumes there",
+    "save_total_limit": "how many checkpoints a finished run keeps; by default none",
+    "push_to_hub": "when the run ends, publish RUN/model and nothing else, to a private repository",
+    "hub_model_id": "the repository to publish to, as ORG/NAME",
+    "hub_private_repo": "false allows a public repository; by default it must be private",
+    "hub_token": "a token that may write; by default that of `hf auth login`. It is never stored",
+}
 
 
 def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
-    """The keywords for `train`. Flags override the recipe named by `--config`, which overrides `defaults`."""
+    """The typed keywords for `train`. Flags override the recipe named by `--config`, which overrides `defaults`.
+
+    Example:
+        >>> read_flags(["--attributes", "sex,age", "--max-steps", "50"], method="irm")
+        {'method': 'irm', 'attributes': ['sex', 'age'], 'max_steps': 50}
+    """
     argv = [with_dashes(word) for word in argv]
-    if config := _peek(argv, "config"):
-        argv = [*_recipe_words(config), *argv]
-    method = _peek(argv, "method") or defaults.get("method", Recipe.method)
+    first = argparse.ArgumentParser(prog="fairdomain train", add_help=False, allow_abbrev=False)
+    for name in ("config", "method", "objective"):
+        add_flag(first, name, str, "")
+    choices = vars(first.parse_known_args(argv)[0])
+    options = defaults | (recipe_options(choices.pop("config")) if "config" in choices else {}) | choices
+    given, others = _parser(options).parse_known_args(argv)
+    if others:
+        raise unknown_setting(others[0].partition("=")[0].lstrip("-").replace("-", "_"), options)
+    return typed_options(options | {name: value for name, value in vars(given).items() if name != "config"})
+
+
+def _parser(options: dict[str, Any]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fairdomain train",
         usage="fairdomain train --output-dir RUN [--config RECIPE] [settings]",
         description="Train a model and audit it. With --method or --objective, --help shows their own settings.",
         epilog="Every flag of TrainingArguments works too, such as --max-steps, --learning-rate and --seed.",
-        parents=[HfArgumentParser(TrainingArguments, add_help=False)],
         allow_abbrev=False,
     )
-    for action in parser._actions:
-        action.default = argparse.SUPPRESS  # only what was given may override a default that suits the data
-        if action.dest not in SHOWN_ARGUMENTS:
-            action.help = argparse.SUPPRESS
     parser.add_argument("--config", help="a YAML recipe with these same settings; flags override it")
+    for name, kind in argument_kinds().items():
+        add_flag(parser, name, kind, SHOWN_ARGUMENTS.get(name, argparse.SUPPRESS), nargs="+" if kind is list else None)
+        if kind is bool:  # as transformers' own scripts take it
+            hidden: dict[str, Any] = dict.fromkeys(("default", "help"), argparse.SUPPRESS)
+            parser.add_argument(flag_of(f"no_{name}"), dest=name, action="store_false", **hidden)
     add_settings(parser.add_argument_group("what to train"), Recipe)
-    add_settings(parser.add_argument_group(f"--method {method}"), method_named(method).settings_class)
-    objective = _peek(argv, "objective") or defaults.get("objective") or method_named(method).default_objective
-    if objective_class := objective_named(objective):
-        add_settings(parser.add_argument_group(f"--objective {objective}"), objective_class.settings_class)
-    given, others = parser.parse_known_args(argv)
-    if others:
-        raise unknown_setting(others[0].partition("=")[0].lstrip("-").replace("-", "_"), method)
-    return defaults | {name: value for name, value in vars(given).items() if name != "config"}
-
-
-def _peek(argv: Sequence[str], name: str) -> str | None:
-    parser = argparse.ArgumentParser(prog="fairdomain train", add_help=False, allow_abbrev=False)
-    parser.add_argument(flag_of(name))
-    return getattr(parser.parse_known_args(argv)[0], name)
-
-
-def _recipe_words(path: str) -> list[str]:
-    """A recipe file as the flags that it stands for, so that one parser reads both."""
-    typed, texts = read_recipe_file(path), read_recipe_file(path, as_text=True)
-    check_format(typed, path)
-    words = []
-    for name, value in typed.items():
-        if name != RECORD and value is not None:
-            holds_json = isinstance(value, dict) and name not in ("bins", "columns", "mask_values")
-            is_switch = isinstance(value, bool) and not hasattr(Recipe, name) and not name.endswith("_strategy")
-            words.append(f"{flag_of(name)}={as_flag_text(name, value if holds_json or is_switch else texts[name])}")
-    return words
+    for title, settings_class in chosen_parts(options).items():
+        add_settings(parser.add_argument_group(title), settings_class)
+    return parser

@@ -3,7 +3,7 @@
 from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.templates import default_template, template_fields
+from fairdomain_hf.models.templates import template_fields
 from fairdomain_hf.models.text import DEFAULT_TEXT_ENCODER, DEFAULT_TEXT_LENGTH, load_tokenizer
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.trainers.runs.recipe import Recipe
@@ -34,8 +34,3 @@ def set_up_text(processor: FairProcessor, recipe: Recipe, roles: Roles, prompted
         processor.text_length = recipe.text_length = length
         if not processor.count_truncated(prompts):
             break
-
-
-def name_classes_in_template(processor: FairProcessor, classes: list[str]) -> None:
-    if processor.text_length and not processor.prompt_template:
-        processor.prompt_template = default_template(classes)

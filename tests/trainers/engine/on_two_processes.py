@@ -14,6 +14,8 @@ from tests.trainers.lineup import LINEUP
 from tests.trainers.tiny import VIT, Interrupt, prepared, text_encoder
 
 SMALL = {"image_size": 32, "per_device_train_batch_size": 3, "per_device_eval_batch_size": 5, "max_steps": 6}
+WRAPPED = {"model": "wrapped", "method": "daformer", "objective": "fcl", "attributes": "race"}
+RUNS = LINEUP | {"wrapped": WRAPPED}
 ODD_AUDIT = SMALL | {"attributes": "gender", "max_steps": 1}
 
 
@@ -44,7 +46,7 @@ def note_batches(trainer):
 
 def train_every_method(folder, rank):
     found = {}
-    for method, settings in LINEUP.items():
+    for method, settings in RUNS.items():
         trainer = prepared(folder / method, **settings, **SMALL).trainer
         batches = note_batches(trainer)
         trainer.train()

@@ -7,7 +7,7 @@ import torch
 from monai.losses import DiceLoss
 from scipy.ndimage import gaussian_filter
 
-from fairdomain_hf.models.base import IGNORE
+from fairdomain_hf.images import IGNORE
 from fairdomain_hf.models.losses import cross_entropies, dice_loss
 from fairdomain_hf.trainers import METHODS, FairTrainer
 from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, random_affine, turn_hue, warp

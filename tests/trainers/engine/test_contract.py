@@ -18,13 +18,18 @@ STEPS = 8
 SETTINGS = {"target": "slo", "fia": "race", "max_steps": STEPS, "weight_decay": 0.0, "learning_rate": 0.005}
 # The prompted models differ only inside, so they take turns at the methods that were not made for them.
 TURNS = [pair for pair in PAIRS if MODELS[pair[0]].prompted and pair[1] not in ("erm", "fairvlm")]
-SKIPPED = {pair for pair in TURNS if (pair[0] == "lvit") == (list(METHODS).index(pair[1]) % 2 == 0)}
+# So do the two that are an encoder's pyramid under a head.
+TURNS += [pair for pair in PAIRS if pair[0] in ("fpn", "daformer") and pair[1] != "erm"]
+SKIPPED = {pair for pair in TURNS if (pair[0] in ("lvit", "fpn")) == (list(METHODS).index(pair[1]) % 2 == 0)}
 CASES = [
     *((model, method, {}) for model, method in PAIRS if (model, method) not in SKIPPED),
     *(("daformer", "daformer", {"objective": name}) for name in OBJECTIVES),
     *(("classifier", "erm", {"objective": name}) for name in OBJECTIVES if name != "febs"),
     ("transunet", "daformer", {"dafn": "race"}),
     ("cdtrans", "cdtrans", {"dafn": "race"}),
+    ("wrapped", "daformer", {"fia": ""}),
+    ("wrapped", "gin-ipa", {"fia": "", "objective": "fcl", "attributes": "race"}),
+    ("stock", "g2dm", {}),
 ]
 
 
@@ -67,9 +72,8 @@ def cohorts(tmp_path_factory):
 def case(request):
     model, method, extras = request.param
     small = {"per_device_train_batch_size": 3, "per_device_eval_batch_size": 10}
-    return (
-        {"model": model, "method": method} | SETTINGS | extras | (small if MODELS[model].task == SEGMENTATION else {})
-    )
+    segments = model == "wrapped" or (model in MODELS and MODELS[model].task == SEGMENTATION)
+    return {"model": model, "method": method} | SETTINGS | extras | (small if segments else {})
 
 
 @pytest.fixture(scope="module")
@@ -85,16 +89,16 @@ def test_every_model_and_method_is_in_some_pair():
     assert {method for _, method in PAIRS} == set(METHODS)
 
 
-def test_every_trainable_weight_moves_and_no_other(finished):
+def test_every_trainable_weight_moves_and_no_other(case, finished):
     run, before = finished
     weights = dict(run.trainer.network.named_parameters())
     assert run.trainer.step == STEPS
     assert all(weight.isfinite().all() for weight in weights.values())
-    assert any("fia" in name for name in weights)
+    assert any("fia" in name for name in weights) == bool(case["fia"])
     assert [name for name, weight in weights.items() if torch.equal(weight, before[name]) == weight.requires_grad] == []
 
 
-def test_the_saved_model_predicts_the_same_and_heeds_the_attribute(finished):
+def test_the_saved_model_predicts_the_same_and_heeds_the_attribute(case, finished):
     run, _ = finished
     model, processor = (
         AutoModel.from_pretrained(run.folder / "model"),
@@ -104,8 +108,9 @@ def test_the_saved_model_predicts_the_same_and_heeds_the_attribute(finished):
     inputs = processor(images=images, attributes=[{"race": "White"}, {"race": "Black"}, {}], return_tensors="pt")
     white, black, unknown = logits = model(**inputs).logits
     torch.testing.assert_close(logits, run.trainer.network.eval()(**inputs).logits)
-    assert not torch.equal(white, black)
-    assert not torch.equal(white, unknown)
+    assert [torch.allclose(white, other, rtol=0, atol=0 if case["fia"] else 1e-5) for other in (black, unknown)] == [
+        not case["fia"]
+    ] * 2
     assert {path.name for path in (run.folder / "model").iterdir()} == {
         "README.md",
         "config.json",
@@ -116,7 +121,7 @@ def test_the_saved_model_predicts_the_same_and_heeds_the_attribute(finished):
 
 
 def test_nothing_leaks_from_the_target_the_test_split_or_the_text(case, finished, cohorts, tmp_path):
-    scrambled = cohorts[METHODS[case["method"]].adapts, MODELS[case["model"]].prompted]
+    scrambled = cohorts[METHODS[case["method"]].adapts, finished[0].trainer.network.prompted]
     other = trained(tmp_path, data=scrambled, **case)
     assert differing(state_of(finished[0].trainer.model), state_of(other.trainer.model)) == []
 

@@ -95,17 +95,18 @@ def test_the_seed_decides_the_result(tmp_path):
     assert differing(first, other)
 
 
-def test_the_best_checkpoint_is_chosen_on_source_validation_rows(tmp_path, monkeypatch):
+@pytest.mark.parametrize("steps", [{}, {"eval_steps": 1, "save_steps": 3}], ids=["saved anyway", "between saves"])
+def test_the_best_checkpoint_is_chosen_on_source_validation_rows(tmp_path, monkeypatch, steps):
     scores, states = iter([0.2, 0.9, 0.5, 0.4]), []
 
-    def score(model, processor, rows, args):
-        assert set(rows["domain"]) == {"en-face"}
-        assert set(rows["file_name"]).isdisjoint(run.roles.audited["file_name"])
-        states.append(state_of(model))
-        return next(scores)
+    def score(trainer, cases):
+        assert set(cases["domain"]) == {"en-face"}
+        assert set(cases["file_name"]).isdisjoint(run.roles.audited["file_name"])
+        states.append(state_of(trainer.network))
+        return {"score": next(scores)}
 
-    monkeypatch.setattr("fairdomain_hf.trainers.engine.base.validation_score", score)
-    run = prepared(tmp_path, load_best_model_at_end=True, save_strategy="steps", save_total_limit=1)
+    monkeypatch.setattr(FairTrainer, "_group_metrics", score)
+    run = prepared(tmp_path, load_best_model_at_end=True, save_strategy="steps", save_total_limit=1, **steps)
     run.fit()
     assert not differing(state_of(run.trainer.network), states[1])
     assert [path.name for path in tmp_path.glob("*checkpoint*")] == ["checkpoint-2"]

@@ -11,7 +11,7 @@ from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers import METHODS
 from fairdomain_hf.trainers.objectives import OBJECTIVES
 from tests.trainers.lineup import LINEUP, MIT, SWIN, saved_backbone
-from tests.trainers.tiny import PAIRS, SAM, Interrupt, prepared, trained
+from tests.trainers.tiny import PAIRS, SAM, prepared
 
 STEP = 7  # of 8, by which every method has all its terms
 FIRST_MODEL = {method: model for model, method in reversed(PAIRS)}
@@ -104,14 +104,12 @@ def test_irm_would_indeed_get_another_gradient(tmp_path, monkeypatch):
     assert not torch.allclose(halves["network.head.weight"], whole["network.head.weight"], rtol=1e-2, atol=1e-5)
 
 
-def test_a_stored_run_that_accumulates_such_a_term_still_resumes(tmp_path, monkeypatch):
-    settings = HALVES | {"max_steps": 2, "save_strategy": "steps", "save_steps": 1}
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(METHODS["irm"], "batch_wide_term", lambda trainer: None)
-        run = prepared(tmp_path, "classifier", "irm", **settings)
-        run.trainer.add_callback(Interrupt(1))
-        run.fit()
-    assert trained(tmp_path, "classifier", "irm", **settings).trainer.step == 2
+@pytest.mark.parametrize("graphs", ["reduce-overhead", "max-autotune", "cudagraphs"])
+def test_cuda_graphs_refuse_accumulation(tmp_path, graphs):
+    flag = "torch_compile_backend" if graphs == "cudagraphs" else "torch_compile_mode"
+    with pytest.raises(InputError, match="CUDA graphs"):
+        prepared(tmp_path, **HALVES, **{flag: graphs})
+    assert prepared(tmp_path, **{flag: graphs}).trainer.args.torch_compile
 
 
 ENCODERS = {"daformer": {"backbone_config": MIT, "head_width": 8}, "classifier": {"backbone_config": SWIN}}

@@ -178,7 +178,7 @@ def test_bf16_is_the_default_where_the_device_has_it_and_nobody_chose(tmp_path, 
 
 
 def test_a_run_that_began_under_the_default_bf16_resumes_on_a_device_without_it(tmp_path, monkeypatch):
-    settings = {"model": "classifier", "save_strategy": "steps", "save_steps": 2}
+    settings = {"model": "classifier", "save_strategy": "steps", "save_steps": 2, "bf16": None}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(defaults, "has_native_bf16", lambda device: True)
         run = prepared(tmp_path, **settings)
@@ -186,9 +186,24 @@ def test_a_run_that_began_under_the_default_bf16_resumes_on_a_device_without_it(
         run.trainer.add_callback(Interrupt(3))
         run.fit()
     assert "bf16" not in yaml.safe_load((tmp_path / "recipe.yaml").read_text())
+    monkeypatch.setattr(defaults, "has_native_bf16", lambda device: False)
     trainer = trained(tmp_path, **settings).trainer
     assert (trainer.accelerator.mixed_precision, trainer.step) == ("no", 4)
     assert defaults.precision_note(trainer.args) == []
+
+
+def test_moments_that_were_saved_in_another_layout_stay_with_their_weights(tmp_path):
+    settings = {"model": "classifier", "save_strategy": "steps", "save_steps": 2}
+    whole, stopped = trained(tmp_path / "whole", **settings), prepared(tmp_path / "stopped", **settings)
+    stopped.trainer.add_callback(Interrupt(2))
+    with pytest.raises(KeyboardInterrupt):
+        stopped.fit()
+    saved = torch.load(path := stopped.folder / "checkpoint-2" / "optimizer.pt")
+    assert not all(state["exp_avg"].is_contiguous() for state in saved["state"].values())
+    for state in saved["state"].values():
+        state.update({name: moment.contiguous() for name, moment in state.items()})
+    torch.save(saved, path)
+    assert not differing(state_of(whole.trainer.model), state_of(trained(stopped.folder, **settings).trainer.model))
 
 
 def test_torch_compile_takes_the_networks_alone_and_changes_no_weight(tmp_path, monkeypatch):

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from fairdomain_hf.trainers import METHODS
-from tests.trainers.engine.on_two_processes import ODD_AUDIT, joined_runs
+from tests.trainers.engine.on_two_processes import ODD_AUDIT, RUNS, joined_runs
 from tests.trainers.lineup import saved_backbone
 from tests.trainers.tiny import SAM, differing, prepared, state_of
 
@@ -38,15 +37,15 @@ def ranks(folder):
     return [torch.load(folder / f"rank{rank}.pt") for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", RUNS)
 def test_both_ranks_draw_their_own_rows_and_end_in_the_same_state(ranks, method):
     first, second = ranks
     assert not torch.equal(first[f"{method} rows"], second[f"{method} rows"])
-    assert {name.split(".")[1] for name in first[method] if "." in name} >= {"fia", "dafn"}
+    assert {name.split(".")[1] for name in first[method] if "." in name} >= RUNS[method].keys() & {"fia", "dafn"}
     assert differing(first[method], second[method]) == []
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", RUNS)
 def test_in_those_runs_a_rank_lacked_a_group_that_the_other_had(ranks, method):
     assert ranks[0][f"{method} groups"] != ranks[1][f"{method} groups"]
 

@@ -125,7 +125,7 @@ def test_it_starts_from_the_encoder_of_a_model_with_one_head(tmp_path):
     ("changes", "reason"),
     [
         ({"model": "daformer"}, "the method is for classification"),
-        ({"model_config": TINY_CONFIGS["classifier"] | {"head_count": 1}}, "two heads"),
+        ({"model_config": TINY_CONFIGS["classifier"] | {"head_count": 1}}, "head_count = 2"),
         ({"gradient_accumulation_steps": 2}, "cannot accumulate"),
     ],
 )

@@ -10,7 +10,7 @@ from fairdomain_hf.models.losses import cross_entropies
 from fairdomain_hf.trainers import Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.methods.daformer.adaptation import class_mix_masks, mix, teacher_keep
-from fairdomain_hf.trainers.methods.daformer.source import feature_distance, rare_class_chances
+from fairdomain_hf.trainers.methods.daformer.source import cell_means, feature_distance, rare_class_chances
 from tests.trainers.tiny import differing, prepared, state_of, trained
 
 
@@ -82,6 +82,14 @@ def test_with_a_threshold_above_one_target_pixels_teach_nothing():
     logits = torch.randn(2, 3, 4, 4, requires_grad=True)
     cross_entropies(logits, mixed.labels, weights).sum().backward()
     assert torch.equal(logits.grad.abs().sum(1) > 0, mixed.pixels[:, 0] == 1)
+
+
+@pytest.mark.parametrize(("length", "cells"), [(8, 4), (100, 7), (65, 3), (3, 5)])
+def test_cell_means_are_adaptive_pooling(length, cells):
+    values = torch.rand(1, length)
+    torch.testing.assert_close(
+        values @ cell_means(length, cells, values.device).T, torch.adaptive_avg_pool1d(values, cells)
+    )
 
 
 def test_feature_distance_is_unsquared_and_counts_only_cells_full_of_one_thing():

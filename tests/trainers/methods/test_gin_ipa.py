@@ -77,8 +77,9 @@ def test_consistency_by_hand(images):
     assert consistency([images] * 3).item() == pytest.approx(0, abs=1e-6)
 
 
-def test_a_step_supervises_the_first_blend_and_ties_all_three_views(tmp_path, monkeypatch):
-    trainer = prepared(tmp_path, method="gin-ipa", per_device_train_batch_size=2).trainer
+@pytest.mark.parametrize("views", [2, 3])
+def test_a_step_supervises_the_first_blend_and_ties_all_the_views(tmp_path, monkeypatch, views):
+    trainer = prepared(tmp_path, method="gin-ipa", per_device_train_batch_size=2, views=views).trainer
     looks = iter([-1.0, 1.0, 0.5])
     monkeypatch.setattr(
         "fairdomain_hf.trainers.methods.gin_ipa.gin", lambda images, *_: torch.full_like(images, next(looks))
@@ -87,10 +88,10 @@ def test_a_step_supervises_the_first_blend_and_ties_all_three_views(tmp_path, mo
     trainer.network.register_forward_hook(lambda _, inputs, outputs: seen.append((inputs[0], outputs.logits)))
     batch = trainer.next_batch()
     losses = trainer.losses(batch, "main")
-    (first, second, third), logits = zip(*seen, strict=True)
+    (first, second, *third), logits = zip(*seen, strict=True)
     assert (first.min().item(), first.max().item()) == pytest.approx((-1, 1), abs=1e-5)
     torch.testing.assert_close(first, -second)
-    torch.testing.assert_close(third, torch.full_like(third, 0.5))
+    torch.testing.assert_close(third, [torch.full_like(first, 0.5)] * (views - 2))
     masks = batch.source.labels
     by_image = [F.cross_entropy(logits[0][[row]], masks[[row]], ignore_index=255) for row in range(2)]
     torch.testing.assert_close(losses["source"], sum(by_image) / 2 + dice_loss(logits[0], masks))

@@ -7,6 +7,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.trainers import METHODS, Run, read_flags
 from fairdomain_hf.trainers.objectives import GroupDRO, TrainingGroups
 from fairdomain_hf.trainers.runs.folder import write_recipe
+from fairdomain_hf.trainers.runs.summary import summary
 from tests.trainers.tiny import PAIRS, differing, prepared, state_of
 
 FRAME = pd.DataFrame({"sex": ["F", "m", "f", "", "f", "f"], "age": ["70", "20", "n/a", "30", "40", "50"]})
@@ -58,10 +59,10 @@ def test_every_method_calls_the_objective_once_a_step_with_each_images_own_group
 
 def test_the_objectives_attributes_are_printed_and_recorded_and_repeat_from_the_recipe(tmp_path):
     run = prepared(tmp_path, objective="fcl", attributes="race,gender", objective_attributes="Gender", fcl_weight=2)
-    assert "Objective fcl: gender=female (18), gender=male (10)." in run._summary(None)
+    assert "Objective fcl: gender=female (18), gender=male (10)." in summary(run)
     write_recipe(tmp_path, run.resolved)
     again = Run.prepare(**read_flags(["--config", str(tmp_path / "recipe.yaml")]), output_dir=tmp_path, use_cpu=True)
-    assert (again.recipe.objective_attributes, again.trainer.memory.objective.settings.fcl_weight) == ("gender", 2)
+    assert (again.recipe.objective_attributes, again.trainer.memory.objective.settings.fcl_weight) == (["gender"], 2)
 
 
 @pytest.mark.parametrize(

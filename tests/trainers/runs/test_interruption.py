@@ -24,7 +24,7 @@ def published(folder):
 
 
 def names(folder):
-    return {path.name for path in folder.iterdir()}
+    return {path.name for path in folder.iterdir() if "lock" not in path.name} - {"seen.json"}
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def resumed(folder, not_again):
 def test_a_kill_during_a_save_loses_nothing(tmp_path, left_alone, writing, kept, not_again):
     def train_until_killed():
         def fsync(descriptor):
-            if (scratch := tmp_path / f".writing-{writing}").exists():
+            if (scratch := tmp_path / f".writing-{writing}" / "new").exists():
                 os.truncate(scratch / "model.safetensors", 100)
                 os.kill(os.getpid(), signal.SIGKILL)
 

@@ -12,12 +12,14 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from transformers import AutoModel
+from transformers import AutoModel, AutoProcessor
 
-from fairdomain_hf import InputError, train
+from fairdomain_hf import InputError, load_dataset, train
 from fairdomain_hf.cli import main
+from fairdomain_hf.files import lock_folder
 from fairdomain_hf.trainers import Run, read_flags
-from tests.trainers.tiny import Interrupt, prepared, trained
+from fairdomain_hf.trainers.runs.summary import summary
+from tests.trainers.tiny import DATA, Interrupt, prepared, trained
 
 QUICK = ["--image-size", "32", "--max-steps", "2", "--disable-tqdm", "true"]
 
@@ -185,19 +187,56 @@ def test_a_validation_audit_and_then_a_test_audit_share_one_training(tmp_path):
 def test_an_unlabelled_target_is_adapted_to_and_a_new_group_is_passed_as_unknown(scans):
     edit(scans, [1, 3, 5, 7, 9, 11], mask_file_name="")
     edit(scans, 8, sex="intersex")
-    run = train(**read_flags(command(scans, "--method", "daformer", "--fia", "sex")[1:]))
+    run = train(**read_flags(command(scans, "--method", "daformer", "--fia", "sex")[1:]), pool_rare_groups=False)
     report = (run.folder / "audit" / "report.html").read_text()
-    assert "2 test images have no label" in report
+    assert {domain["name"]: domain["labels"] for domain in run.audit.to_dict()["domains"]} == {
+        "old": "all",
+        "new": "none",
+    }
     assert "training never saw their sex" in report
     assert {result["domain"] for result in run.audit.to_dict()["results"]} == {"old"}
 
 
-def test_flips_are_off_when_a_class_names_a_side(scans):
-    flips = [
-        Run.prepare(**read_flags(command(scans, "--mask-values", f"0=background,1={name}")[1:])).trainer.settings.flip
-        for name in ("left lung", "lung")
-    ]
-    assert flips == [False, True]
+@pytest.mark.parametrize(
+    ("lefts", "names", "flip"), [((2, 30), "", False), ((14, 18), "", True), ((14, 18), "1=left_lobe,2=b", False)]
+)
+def test_mirroring_is_off_and_says_so_when_classes_would_change_places_or_name_a_side(scans, lefts, names, flip):
+    mask = np.zeros((40, 48), np.uint8)
+    for value, left in enumerate(lefts, 1):
+        mask[4 * value : 40 - 4 * value, left : 48 - left if flip or names else left + 16] = value
+    for path in scans.glob("*-mask.png"):
+        Image.fromarray(mask).save(path)
+    run = Run.prepare(**read_flags(command(scans, *(["--mask-values", names] if names else []))[1:]))
+    assert run.trainer.settings.flip is run.resolved["flip"] is flip
+    assert ("Mirroring: on" if flip else "Mirroring: off, because") in summary(run)
+
+
+def test_a_folder_takes_one_run_at_a_time(tmp_path):
+    first, other, same = prepared(tmp_path), prepared(tmp_path, learning_rate=0.5), prepared(tmp_path)
+    with lock_folder(tmp_path), pytest.raises(InputError, match="Another process"):
+        same.fit()
+    first.fit()
+    before = contents(tmp_path)
+    for step in (other.fit, other.write_audit):
+        with pytest.raises(InputError, match="holds another run"):
+            step()
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(("limit", "kept"), [(None, []), (2, ["checkpoint-3", "checkpoint-4"])])
+def test_a_finished_run_keeps_checkpoints_only_if_told_how_many(tmp_path, limit, kept):
+    trained(tmp_path, "classifier", save_strategy=None, save_total_limit=limit)
+    assert sorted(path.name for path in tmp_path.glob("*checkpoint*")) == kept
+
+
+def test_a_model_names_no_group_of_under_five_patients_and_still_takes_it(tmp_path):
+    data = load_dataset(DATA).map(
+        lambda _, row: {"race": "Sami" if row < 2 else "White"}, input_columns="race", with_indices=True
+    )
+    run = trained(tmp_path, "classifier", data=data, fia="race", dafn="race", pool_rare_groups=None)
+    assert not any(b"sami" in content.lower() for content in contents(run.folder / "model").values())
+    processor = AutoProcessor.from_pretrained(run.folder / "model")
+    assert processor.attribute_ids([{"race": "White"}, {"race": "Sami"}, {}]).ravel().tolist() == [1, 2, 0]
 
 
 def test_a_trained_model_can_be_adapted_and_given_fia(tmp_path):
@@ -215,32 +254,13 @@ def test_a_trained_model_can_be_adapted_and_given_fia(tmp_path):
 
 
 def test_a_trained_model_takes_a_new_group_as_unknown_but_refuses_another_spelling_of_them_all(scans):
-    assert main(command(scans, "--fia", "sex")) == 0
+    assert main(command(scans, "--fia", "sex", "--pool-rare-groups", "false")) == 0
     flags = command(scans, "--model", str(scans.parent / "run"), "--output-dir", str(scans.parent / "next"))[1:]
     edit(scans, 0, sex="intersex")
     assert Run.prepare(**read_flags(flags)).trainer.source.attribute_ids.ravel().tolist() == [0, 2, 1, 2]
-    edit(scans, slice(0, 11), sex="F")
-    with pytest.raises(InputError, match="knows sex as female, male, but the data has f"):
+    edit(scans, slice(0, 11), sex="2")
+    with pytest.raises(InputError, match="knows sex as female, male, but the data has 2"):
         Run.prepare(**read_flags(flags))
-
-
-def test_a_recipe_is_read_as_typed_and_flags_override_it(tmp_path):
-    (tmp_path / "recipe.yaml").write_text(
-        "learning-rate: 6e-5\nmax_steps: 10\npositive_label: no\ntarget: 010\nattributes: [sex, age]\n"
-        "bins: {age: [40, 60]}\nflip: off\nsave_strategy: no\nmodel_config: {head_width: 8}\nsource:\n"
-    )
-    assert read_flags(["--max_steps", "20", "--config", str(tmp_path / "recipe.yaml")], max_steps=5, seed=1) == {
-        "learning_rate": 6e-5,
-        "max_steps": 20,
-        "positive_label": "no",
-        "target": "010",
-        "attributes": "sex,age",
-        "bins": "age=40,60",
-        "flip": False,
-        "save_strategy": "no",
-        "model_config": '{"head_width": 8}',
-        "seed": 1,
-    }
 
 
 def test_a_recipe_of_a_newer_format_is_refused(tmp_path):

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,13 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fairdomain_hf.models import SEGMENTATION
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.augment import uniform
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.engine.phases import Losses, Phase
-from fairdomain_hf.trainers.engine.settings import Settings
 from fairdomain_hf.trainers.methods.aadg.controller import (
     POLICY_SHAPE,
     SUB_POLICIES,
@@ -26,6 +23,7 @@ from fairdomain_hf.trainers.methods.aadg.controller import (
     ppo_loss,
 )
 from fairdomain_hf.trainers.methods.aadg.operations import apply_sub_policies
+from fairdomain_hf.trainers.methods.settings import AADGSettings
 
 EMBEDDING_WIDTH, KEPT_TURNS = 128, 64
 PAPER_ROUNDS, PAPER_SET_SIZE, PAPER_CONTROLLER_RATE = 120, 8, 3.5e-4
@@ -39,22 +37,22 @@ def softened_loss(logits: Tensor, environments: Tensor) -> Tensor:
     return F.cross_entropy(logits.float(), torch.where(is_true, true_share, (1 - true_share) / (count - 1)))
 
 
-@dataclass
-class AADGSettings(Settings):
-    source_only: float = setting(0.2, "the share of the run before policies are applied", high=1)
-    policies: int = setting(6, "how many policies compete in a round", low=2, high=64)
-    copy_per_policy: bool = setting(False, "show each batch under every policy, at that many times the cost")
-    rounds: int | None = setting(None, "how often policies are drawn; it follows the run's length", low=1, high=10_000)
-    ppo_updates: int = setting(5, "the controller's updates at the end of a round", high=100)
-    controller_learning_rate: float | None = setting(None, "0.00035 for 120 rounds, and up to ten times so for fewer")
-    domain_momentum: float = setting(0.999, "how much of itself the embedding layer's copy keeps in a round", high=1)
-
-
 class AADGTrainer(FairTrainer):
-    """A batch is a row of turns, each with one image of every environment. The policies take the turns in rotation."""
+    """Trains a segmenter for unseen scanners, under augmentation policies that it learns.
+
+    A batch is a row of turns, each with one image of every environment. The policies take the turns in rotation.
+
+    Args:
+        settings: `AADGSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = AADGSettings(policies=4)
+        >>> AADGTrainer(model, args, train_dataset=source, environments="domains", settings=settings).train()
+    """
 
     settings_class = AADGSettings
     tasks = (SEGMENTATION,)
+    needs_features = True
     min_environments = 2
 
     def prepare(self) -> None:

@@ -1,17 +1,15 @@
 """DAFormer's adaptation (Hoyer et al., CVPR 2022): self-training on source classes pasted into target images."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
 from fairdomain_hf.models.losses import cross_entropies, one_hot
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, grey, sometimes
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.methods.daformer.source import DAFormerSourceSettings, DAFormerSourceTrainer
+from fairdomain_hf.trainers.methods.daformer.source import DAFormerSourceTrainer
+from fairdomain_hf.trainers.methods.settings import DAFormerSettings
 
 
 def teacher_keep(steps: int, momentum: float) -> float:
@@ -49,21 +47,17 @@ def restyle(pixels: Tensor) -> Tensor:
     return sometimes(0.5, gaussian_blur(pixels, 0.15, 1.15), pixels)
 
 
-@dataclass
-class DAFormerSettings(DAFormerSourceSettings):
-    source_only: float = setting(0.2, "the share of the run before self-training begins", high=1)
-    teacher_momentum: float | None = setting(None, "by default the teacher averages a fortieth of the run", high=1)
-    confidence_threshold: float = setting(0.968, "the share of target pixels above this weighs the pseudo-labels")
-    # Scans show the same anatomy in the same place, so pasting covers the very borders that the target must teach.
-    unmixed_share: float = setting(0.5, "the share of target images that nothing is pasted into", high=1)
-    joint_pass: bool = setting(True, "pass source and mixed images together, so that they share batch norm")
-    # Self-training keeps the mistakes of its first teacher, so that teacher must not lean on the source's colours.
-    restyle_source: bool = setting(True, "jitter, grey and blur the source images")
-    jitter: float = setting(0.2, "the strength of the colour jitter on mixed images", high=1)
-    mixed_attributes: str = setting("target", "whose attributes a mixed image has", choices=("target", "source"))
-
-
 class DAFormerTrainer(DAFormerSourceTrainer):
+    """Adapts a segmenter: a slowly moving teacher labels the target, and source classes are pasted into it.
+
+    Args:
+        settings: `DAFormerSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = DAFormerSettings(source_only=0.3)
+        >>> DAFormerTrainer(model, args, train_dataset=source, target_dataset=target, settings=settings).train()
+    """
+
     settings_class = DAFormerSettings
     adapts = True
 

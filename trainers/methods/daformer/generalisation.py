@@ -1,15 +1,13 @@
 """DAFormer for generalisation (Hoyer et al., TPAMI 2024): its source training, on photometrically distorted images."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.augment import blend, grey, sometimes, turn_hue, uniform
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.methods.daformer.source import DAFormerSourceSettings, DAFormerSourceTrainer
+from fairdomain_hf.trainers.methods.daformer.source import DAFormerSourceTrainer
+from fairdomain_hf.trainers.methods.settings import DAFormerDGSettings
 
 MAX_OFFSET, MAX_FACTOR, MAX_TURNS = 32 / 255, 0.5, 0.1
 
@@ -28,12 +26,17 @@ def photometric_distortion(pixels: Tensor, strength: float = 1.0) -> Tensor:
     return (pixels * torch.where(gain_comes_first, 1.0, gain)).clamp(0, 1)
 
 
-@dataclass
-class DAFormerDGSettings(DAFormerSourceSettings):
-    distortion: float = setting(1.0, "the strength of the photometric distortion; 1 is the paper's", high=2)
-
-
 class DAFormerDGTrainer(DAFormerSourceTrainer):
+    """Trains a segmenter for unseen scanners, on source images whose colours are distorted.
+
+    Args:
+        settings: `DAFormerDGSettings`. The other arguments are those of `FairTrainer`.
+
+    Example:
+        >>> settings = DAFormerDGSettings(distortion=1.5)
+        >>> DAFormerDGTrainer(model, args, train_dataset=source, settings=settings).train()
+    """
+
     settings_class = DAFormerDGSettings
 
     def losses(self, batch: Batch, phase: str) -> Losses:

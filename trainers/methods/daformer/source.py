@@ -1,22 +1,19 @@
 """What DAFormer does with the source: rare-class sampling and the feature distance (Hoyer et al., CVPR 2022)."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.special import softmax
 from torch import Tensor
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import SEGMENTATION, FairOutput
 from fairdomain_hf.models.losses import one_hot
-from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.engine.settings import Settings
 
 THING_SHARE = 0.75
 
@@ -34,20 +31,21 @@ def rare_class_chances(pixel_counts: np.ndarray, temperature: float, min_pixels:
     return (holders[:, present] / holders[:, present].sum(0)) @ softmax((1 - shares[present]) / temperature)
 
 
+def cell_means(length: int, cells: int, device: torch.device) -> Tensor:
+    """(cells, length): adaptive average pooling along one side, which Apple's GPUs lack at uneven sizes."""
+    cell, place = torch.arange(cells, device=device)[:, None], torch.arange(length, device=device)
+    inside = (place >= cell * length // cells) & (place * cells < (cell + 1) * length)
+    return inside / inside.sum(1, keepdim=True)
+
+
 def feature_distance(features: Tensor, reference: Tensor, masks: Tensor, classes: int) -> Tensor:
     """The mean distance between two feature maps, over the cells that one foreground class mostly fills."""
-    shares = F.adaptive_avg_pool2d(one_hot(masks, classes)[:, 1:].float(), (features.shape[2], features.shape[3]))
+    down, across = (cell_means(*sides, masks.device) for sides in zip(masks.shape[1:], features.shape[2:], strict=True))
+    with torch.autocast(masks.device.type, enabled=False):
+        shares = down @ one_hot(masks, classes)[:, 1:].float() @ across.T
     chosen = shares.amax(1) >= THING_SHARE
     distances = torch.linalg.vector_norm(features.float() - reference.float(), dim=1)
     return (distances * chosen).sum() / chosen.sum().clamp(min=1)
-
-
-@dataclass
-class DAFormerSourceSettings(Settings):
-    rare_class_sampling: bool = setting(True, "draw images with rare classes more often")
-    rare_class_temperature: float | None = setting(None, "lower favours rare classes more", low=1e-6)
-    rare_class_min_pixels: int | None = setting(None, "an image counts for a class if it has more pixels of it")
-    feature_distance_weight: float | None = setting(None, "0.005 if the encoder is pretrained, else 0")
 
 
 class DAFormerSourceTrainer(FairTrainer):
@@ -58,15 +56,17 @@ class DAFormerSourceTrainer(FairTrainer):
     def prepare(self) -> None:
         settings, classes = self.settings, self.network.config.num_labels
         if settings.feature_distance_weight is None:
-            settings.feature_distance_weight = 0.005 if self.network.config.pretrained_backbone else 0.0
+            has_reference = self.network.config.pretrained_backbone and self.network.has_features
+            settings.feature_distance_weight = 0.005 if has_reference else 0.0
         if settings.feature_distance_weight:
+            self.network.require_features("--feature-distance-weight")
             self.memory.reference = FrozenCopy(self.network)
         if not settings.rare_class_sampling:
             return
-        counts = np.stack([np.bincount(mask.ravel(), minlength=classes) for mask in self.source.masks()])
+        counts = np.stack([np.bincount(mask.ravel(), minlength=classes)[:classes] for mask in self.source.masks()])
         if settings.rare_class_min_pixels is None:
             # The paper's 3,000 pixels of a 1024 x 2048 street scene, as a share of our images.
-            settings.rare_class_min_pixels = round(3000 / (1024 * 2048) * self.source.size**2)
+            settings.rare_class_min_pixels = round(3000 / (1024 * 2048) * math.prod(self.source.shape))
         if settings.rare_class_temperature is None:
             # At the paper's 0.01, two or three classes leave the rarest all the chance, and scans without it none.
             settings.rare_class_temperature = 0.5

@@ -1,0 +1,150 @@
+"""`evaluate` and `predict`, with the score of each group beside the loss."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from datasets import Dataset
+from torch import Tensor
+from transformers import EvalPrediction
+from transformers.trainer_utils import PredictionOutput, denumpify_detensorize, speed_metrics
+
+from fairdomain_hf.data.selecting import is_labelled, metadata
+from fairdomain_hf.errors import InputError, did_you_mean
+from fairdomain_hf.images import IGNORE
+from fairdomain_hf.inference.scorer import Batching, score_cases
+from fairdomain_hf.models import FairOutput, FairProcessor
+from fairdomain_hf.scoring import group_scores
+from fairdomain_hf.scoring.disclosure import nameable_groups
+from fairdomain_hf.tables.groups import Bins, assign_groups
+from fairdomain_hf.trainers.engine.batches import Pool, Sample
+from fairdomain_hf.trainers.engine.inputs import labelled_pool, rows_for, without_labels
+from fairdomain_hf.trainers.engine.phases import PhasedTrainer
+
+
+class EvaluatingTrainer(PhasedTrainer):
+    """Runs the network over whole datasets. The ranks share the rows, and each row is counted once."""
+
+    processor: FairProcessor
+    attributes: list[str]
+    bins: Bins
+    control: Any
+    run: Callable[..., FairOutput]
+    sample_losses: Callable[[FairOutput, Sample], Tensor]
+
+    def sweep(self, pool: Pool, measure: Callable[[Sample], tuple[Tensor, ...]]) -> Iterator[tuple[Tensor, ...]]:
+        """For `refresh`: measure a whole pool, unaugmented, in chunks that come in row order.
+
+        The ranks share the work, and every rank gets all the results. `measure` returns tensors with a row per image.
+        """
+        count, ranks = self.args.per_device_eval_batch_size, self.args.world_size
+        for start in range(0, len(pool), count * ranks):
+            # Ranks must pass equal shapes, so the last chunk repeats its last row.
+            rows = (start + self.args.process_index * count + np.arange(count)).clip(max=len(pool) - 1)
+            with self.accelerator.autocast():
+                measured = measure(pool.take(rows, self.args.device))
+            yield tuple(self.accelerator.gather(part.contiguous())[: len(pool) - start] for part in measured)
+
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """Score the labelled rows, and log the result. `metric_for_best_model` may name any of these:
+
+        - `eval_score`: the mean Dice of the foreground classes on each mask's own grid, or the mean AUC.
+        - `eval_score/age=60+`: the same for each group of `attributes` that has 5 patients or more.
+        - `eval_worst_score`: the lowest of those.
+        - `eval_loss`: the supervised loss, and whatever `compute_metrics` returns.
+        """
+        chosen = self.eval_dataset if eval_dataset is None else eval_dataset
+        if chosen is None:
+            raise InputError("There is nothing to evaluate on. Give an eval_dataset.")
+        if isinstance(chosen, str | Mapping):
+            sets = {chosen: self.eval_dataset[chosen]} if isinstance(chosen, str) else chosen
+            each = [self.evaluate(rows, None, f"{metric_key_prefix}_{name}") for name, rows in sets.items()]
+            return {name: value for metrics in each for name, value in metrics.items()}
+        rows = rows_for(self.network, self.processor, chosen, "validation")
+        if not (labelled := self._labelled(rows)).any():
+            raise InputError(f"No row of the eval_dataset has a {self.network.task.label_column}. Use predict.")
+        rows = rows if labelled.all() else rows.select(np.flatnonzero(labelled))
+        metrics = self._scored(rows, metric_key_prefix, keep_outputs=self.compute_metrics is not None).metrics
+        self.log(metrics)
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
+        """Every row's logits, and if all rows have labels, those and the metrics of `evaluate`.
+
+        A segmenter's logits and masks are at the model's input size, with 255 where a mask is padded or ignored.
+        """
+        rows = rows_for(self.network, self.processor, test_dataset, "test")
+        if self._labelled(rows).all():
+            output = self._scored(rows, metric_key_prefix, keep_outputs=True)
+        else:
+            pool = Pool(without_labels(rows), self.processor)
+            (logits,) = self._collected(pool, lambda sample: (self._for_metrics(self.run(sample).logits, None),))
+            output = PredictionOutput(logits, None, {})
+        self.control = self.callback_handler.on_predict(self.args, self.state, self.control, output.metrics)
+        return output
+
+    def _labelled(self, rows: Dataset) -> np.ndarray:
+        column = self.network.task.label_column
+        return is_labelled(rows, column) if column in rows.column_names else np.zeros(len(rows), bool)
+
+    def _for_metrics(self, logits: Tensor, labels: Tensor | None) -> Tensor:
+        return self.preprocess_logits_for_metrics(logits, labels) if self.preprocess_logits_for_metrics else logits
+
+    @torch.no_grad()
+    def _collected(self, pool: Pool, measure: Callable[[Sample], tuple[Tensor, ...]]) -> list[np.ndarray]:
+        self.before_keeping()
+        was_training = self.model.training
+        self.model.eval()
+        chunks = [[part.cpu().numpy() for part in parts] for parts in self.sweep(pool, measure)]
+        self.model.train(was_training)
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+    def _scored(self, rows: Dataset, prefix: str, keep_outputs: bool) -> PredictionOutput:
+        began, classes = time.time(), self.network.config.num_labels
+
+        def measure(sample: Sample) -> tuple[Tensor, ...]:
+            # A mask may hold a class that the training masks lack. To the model it is background.
+            sample.labels = sample.labels.masked_fill((sample.labels >= max(classes, 2)) & (sample.labels != IGNORE), 0)
+            outputs = self.run(sample)
+            kept = (self._for_metrics(outputs.logits, sample.labels), sample.labels) if keep_outputs else ()
+            return self.sample_losses(outputs, sample), *kept
+
+        losses, *outputs = self._collected(labelled_pool(rows, self.network, self.processor), measure)
+        cases = score_cases(self.network, self.processor, rows, Batching.of(self.args))
+        metrics = {"loss": losses.mean(), **self._group_metrics(cases)}
+        if self.compute_metrics:
+            whole = {"compute_result": True} if self.args.batch_eval_metrics else {}
+            metrics |= self.compute_metrics(EvalPrediction(*outputs), **whole)
+        metrics = {f"{prefix}_{name.removeprefix(f'{prefix}_')}": value for name, value in metrics.items()}
+        metrics = denumpify_detensorize(metrics) | speed_metrics(prefix, began, len(rows))
+        return PredictionOutput(*(outputs or (None, None)), metrics)
+
+    def _group_metrics(self, cases: pd.DataFrame) -> dict[str, float]:
+        names = self.network.config.class_names
+        scores = group_scores(cases, self.attributes, self.bins, positive_label=names[1] if len(names) == 2 else None)
+        by_group = {name: scores.groups[attribute].get(group, np.nan) for name, attribute, group in self._logged(cases)}
+        return {"score": scores.overall, "worst_score": scores.worst, **by_group}
+
+    def _logged(self, frame: pd.DataFrame) -> Iterator[tuple[str, str, str]]:
+        """Each logged score's name, attribute and group. Logs travel, so they name no small group."""
+        for attribute in self.attributes:
+            for group in nameable_groups(assign_groups(frame, attribute, self.bins), frame.get("patient_id")):
+                yield f"score/{attribute}={group}", attribute, group
+
+    def refuse_unknown_metric(self) -> None:
+        """Now, and not at the first evaluation."""
+        wanted = (self.args.metric_for_best_model or "").removeprefix("eval_")
+        if wanted and not self.compute_metrics and isinstance(self.eval_dataset, Dataset):
+            groups = [name for name, _, _ in self._logged(metadata(self.eval_dataset))]
+            known = ["score", "worst_score", "loss", *groups]
+            if wanted not in known:
+                raise InputError(
+                    f"--metric-for-best-model is {wanted}. It takes one of: {', '.join(known)}."
+                    f"{did_you_mean(wanted, known)}"
+                )

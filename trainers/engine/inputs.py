@@ -1,0 +1,189 @@
+"""Any model as a `FairModel`, any dataset as our rows, and the two in agreement."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from datasets import Dataset
+
+from fairdomain_hf import data as loading
+from fairdomain_hf.data.facts import stored_facts
+from fairdomain_hf.data.selecting import groups_by_file, metadata
+from fairdomain_hf.data.sides import names_a_side, swapped_by_mirroring
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
+from fairdomain_hf.models import MULTI_LABEL, FairModel, FairProcessor, present, task_of
+from fairdomain_hf.models.class_layers import unnamed
+from fairdomain_hf.models.foreign.stock import StockModel
+from fairdomain_hf.models.processor import RARE_GROUPS
+from fairdomain_hf.models.templates import default_template
+from fairdomain_hf.scoring.disclosure import nameable_groups
+from fairdomain_hf.tables.groups import Bins, columns_of, is_signed
+from fairdomain_hf.tables.labels import label_name
+from fairdomain_hf.trainers.engine.batches import Pool
+from fairdomain_hf.trainers.engine.environments import APPEARANCE, DOMAINS, MAX_ENVIRONMENTS, Environments
+
+LABEL_COLUMNS = ("mask", "label")
+MIRRORED_MASKS = 200
+
+
+def rows_for(model: FairModel, processor: FairProcessor, data: Any, split: str, own_names: bool = False) -> Dataset:
+    """A dataset as our rows, in order. Whole numbers in a plain one are the model's classes, unless `own_names`."""
+    if not isinstance(data, Dataset):
+        raise InputError(f"A trainer takes a datasets.Dataset with an `image` column, not a {type(data).__name__}.")
+    classes = None if own_names else model.config.class_names
+    return loading.as_rows(
+        data, task=model.task.name, split=split, classes=classes, grey_scaling=processor.grey_scaling
+    )[split]
+
+
+def without_labels(rows: Dataset, but: str | None = None) -> Dataset:
+    unwanted = [name for name in LABEL_COLUMNS if name != but and name in rows.column_names]
+    return rows.remove_columns(unwanted) if unwanted else rows
+
+
+def labelled_pool(rows: Dataset, model: FairModel, processor: FairProcessor) -> Pool:
+    """Every row must have a label. Labels are matched to the model's classes by name."""
+    rows = without_labels(rows, but=model.task.label_column)
+    if model.task.has_masks:
+        return Pool(rows, processor)
+    facts, labels = loading.describe(rows), metadata(rows)["label"]
+    if facts.multi_label == model.task.exclusive:
+        kind = "several findings" if facts.multi_label else "one label"
+        raise InputError(f"The data has {kind} for each image, and the model does {model.task}.")
+    names = facts.label_classes
+    own = [label_name(name) for name in model.config.class_names]
+    found = [names[index] for index in np.unique(labels)] if model.task.exclusive else names
+    if unknown := [name for name in found if label_name(name) not in own]:
+        raise InputError(f"The data has the label {unknown[0]!r}. The model has {_listed(model.config.class_names)}.")
+    places = {index: own.index(label_name(name)) for index, name in enumerate(names) if name in found}
+    if model.task.exclusive:
+        return Pool(rows, processor, labels.map(places).to_numpy(np.int64))
+    findings = np.full((len(rows), len(own)), IGNORE, np.int64)
+    findings[:, list(places.values())] = np.nan_to_num(np.stack(list(labels)).astype(float), nan=IGNORE)
+    return Pool(rows, processor, findings)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
+def refuse_other_masks(source: Pool, classes: list[str]) -> None:
+    """Masks hold indices, so their classes must be the model's, in its order."""
+    facts = loading.describe(source.rows)
+    theirs, own = ([label_name(name) for name in names[1:]] for names in (facts.mask_classes, classes))
+    if facts.classes_declared:
+        fits = theirs == own[: len(theirs)]
+    else:
+        fits = len(theirs) <= len(own) or highest_class(source) < len(classes)
+    if not fits:
+        raise InputError(
+            f"The model predicts {_listed(classes)}, but the masks have {_listed(facts.mask_classes)}. Name the data's "
+            "classes alike, with --mask-values."
+        )
+
+
+def highest_class(pool: Pool) -> int:
+    return max(int(mask.max(initial=0, where=mask != IGNORE)) for mask in pool.masks())
+
+
+def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, FairProcessor, Dataset]:
+    """Any model as a `FairModel`, and its source rows.
+
+    A model whose classes have no names takes the data's, and so does a stock one that is given by its name.
+    """
+    is_given_by_name = isinstance(model, str | PathLike)
+    model, processor = present(model, processor, training=True, task=task_of(model) or loading.task_of(data))
+    if (facts := stored_facts(data)) and facts.rescaled and not model.config.training_images:
+        # A model that was never trained here has no scaling of its own, unless it is an older release's.
+        is_open = processor.grey_scaling == DEFAULT_SCALING
+        processor = processor.replace(grey_scaling=facts.grey_scaling) if is_open else processor
+    if not (unnamed(model.config.class_names) or (is_given_by_name and isinstance(model, StockModel))):
+        return model, processor, rows_for(model, processor, data, "train")
+    has_text_labels = "string" in getattr(data.features.get("label"), "dtype", "") and not model.task.has_masks
+    rows = rows_for(model, processor, data, "train", own_names=has_text_labels)
+    facts = loading.describe(rows)
+    if model.task.has_masks:
+        return model.with_classes(facts.mask_classes or model.config.class_names), processor, rows
+    task = MULTI_LABEL if facts.multi_label else model.task
+    return model.with_classes(facts.label_classes or model.config.class_names, task), processor, rows
+
+
+def suited_to_method(model: FairModel, wishes: Mapping[str, Any]) -> FairModel:
+    """`wishes` are a method's `model_defaults`."""
+    if wishes.get("head_count", 1) != getattr(model.config, "head_count", 1) and "head_count" in wishes:
+        model = model.with_heads(wishes["head_count"])
+    for name, value in wishes.items():
+        if getattr(model.config, name, None) != value:
+            raise InputError(f"This method needs a model with {name} = {value}, which {model.display_name} is not.")
+    return model
+
+
+def groups_to_read(seen: pd.DataFrame, attribute: str, bins: Bins, pool_rare: bool = True) -> list[str]:
+    """An attribute's groups among the rows that a method sees. A model is shared, so small ones get no name in it."""
+    groups = groups_by_file(seen, attribute, bins).reset_index(drop=True)
+    if not (found := sorted(set(groups.dropna()))):
+        raise InputError(f"No training row has a known {attribute}. Fill the column, or leave the attribute out.")
+    named = nameable_groups(groups, seen.get("patient_id")) if pool_rare else found
+    return named if len(named) == len(found) else [*named, RARE_GROUPS]
+
+
+def reading_attributes(
+    model: FairModel, fia: Sequence[str], dafn: Sequence[str], groups_of: Callable[[str], list[str]]
+) -> FairModel:
+    """The model with FIA and DAFN on these attributes, unless it has them already."""
+    for part, wanted in (("fia", fia), ("dafn", dafn)):
+        has = list(getattr(model.config, f"{part}_groups"))
+        if wanted and has and sorted(wanted) != has:
+            listed = ",".join(has)
+            raise InputError(f"The model already reads {listed} through {part.upper()}. Say --{part} {listed}.")
+        if wanted and not has:
+            known = model.config.attribute_groups
+            model = getattr(model, f"with_{part}")({name: known.get(name) or groups_of(name) for name in wanted})
+    return model
+
+
+def reason_not_to_mirror(source: Pool, target: Pool | None, classes: list[str]) -> str | None:
+    if names_a_side(classes):
+        return "a class names a side"
+    if names_a_side([*source.prompts, *(target.prompts if target else ())]):
+        return "a prompt names a side"
+    if not source.has_masks or len(classes) < 3:
+        return None
+    chosen = np.random.default_rng(0).permutation(len(source))[:MIRRORED_MASKS]
+    masks = source.rows.select_columns("mask").select(np.sort(chosen))
+    return swapped_by_mirroring((np.asarray(row["mask"]) for row in masks), classes)
+
+
+def processor_for(model: FairModel, processor: FairProcessor, seen: pd.DataFrame, bins: Bins) -> FairProcessor:
+    """A copy that gives the model its groups, and a prompt for rows without text."""
+    groups = model.config.attribute_groups
+    new = [
+        column
+        for column in columns_of(groups)
+        if column in seen and column not in columns_of(processor.attribute_groups)
+    ]
+    signed = [*processor.signed, *(column for column in new if is_signed(column, seen[column].unique(), bins))]
+    template = processor.prompt_template or (default_template(model.config.class_names) if model.prompted else None)
+    return processor.replace(attribute_groups=groups, bins=bins, signed=signed, prompt_template=template)
+
+
+def environments_for(rule: str | None, fewest: int, source: Dataset, bins: Bins) -> Environments | None:
+    """By default the source's domains, or looks of it if it has only one. None for a method that needs none."""
+    if not fewest:
+        return None
+    frame, facts = metadata(source).set_index("file_name", drop=False), loading.describe(source)
+    rule = rule or (DOMAINS if frame["domain"].nunique() > 1 else APPEARANCE)
+    if "label" in frame and not facts.multi_label and frame["label"].notna().all():
+        frame["label"] = [facts.label_classes[label] for label in frame["label"]]
+    else:
+        frame = frame.drop(columns="label", errors="ignore")
+    environments = Environments.build(rule, frame, bins)
+    if not fewest <= len(environments) <= MAX_ENVIRONMENTS:
+        raise InputError(
+            f"This method needs {fewest} to {MAX_ENVIRONMENTS} environments, and --environments {rule} gives "
+            f"{len(environments)}. Try --environments {APPEARANCE}, or --bins for a number."
+        )
+    return environments
