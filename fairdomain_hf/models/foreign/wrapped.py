@@ -84,6 +84,7 @@ class WrappedModel(ForeignModel):
         if has_lora(self):
             return super().write_files(folder, **kwargs)
         if kwargs.get("is_main_process", True):
+            self.config.architectures = [type(self).__name__]
             self.save_config(folder)
             # Copies, because safetensors refuses layers that share their weights.
             weights = kwargs.get("state_dict") or self.state_dict()
