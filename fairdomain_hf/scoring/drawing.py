@@ -1,13 +1,12 @@
 """Each patient's chance of being labelled, and the draw."""
 
-from statistics import NormalDist
-
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from fairdomain_hf.scoring.power import MIN_PATIENTS_TESTED
 
-_LEAST_DOUBT = 0.02  # so that the surest cases keep a fair chance: the confidence may be wrong about them
+_DOUBT = (0.02, 0.35)  # The confidence may be wrong about the surest cases, and a Dice can vary only so much.
 _SEPARATION = 1.5  # log-odds for each standard deviation of a score, which is an AUC of about 0.83
 _PREVALENCE = (0.02, 0.25)
 _LEAST_SHARE = 0.2  # of its group's mean chance
@@ -18,15 +17,15 @@ def doubt(confidence: np.ndarray) -> np.ndarray:
     """About how far a case's Dice may lie from what its confidence suggests, as a ratio to other cases'."""
     known = pd.Series(confidence)
     if known.min() < 0 or known.max() > 1:  # someone's own kind of confidence: only its order is used
-        known = 0.7 + 0.3 * known.rank(pct=True)
-    return np.sqrt(_LEAST_DOUBT + 1 - known.fillna(known.mean()).fillna(1).to_numpy())
+        known = 0.8 + 0.15 * known.rank(pct=True)
+    return np.minimum(_DOUBT[0] + 1 - known.fillna(known.mean()).fillna(1).to_numpy(), _DOUBT[1])
 
 
 def likely_positive(scores: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Each case's chance of being positive, from its score's rank in its cell, since scores are often miscalibrated."""
     known = pd.Series(scores).fillna(np.nanmedian(scores))
     ranks = (known.groupby(cells).rank() - 0.5) / known.groupby(cells).transform("size")
-    odds = np.exp(_SEPARATION * np.vectorize(NormalDist().inv_cdf)(ranks))
+    odds = np.exp(_SEPARATION * ndtri(ranks.to_numpy()))
     prevalence = np.clip(known.mean(), *_PREVALENCE) if known.between(0, 1).all() else np.mean(_PREVALENCE)
     for _ in range(_ROUNDS):
         odds *= prevalence / (odds / (1 + odds)).mean()

@@ -14,6 +14,7 @@ from fairdomain_hf.scoring.resampling import Resampled, Scale, correlations, nor
 ALPHA = 0.05
 NORMAL_CRITICAL = 1.959964
 NORMAL_AT_80_PERCENT = 0.841621
+_STUDENT_EXCESS = 2.6  # over the normal critical value, times the degrees of freedom
 _SMALLEST_VARIANCE = 1e-24
 
 
@@ -33,10 +34,13 @@ def critical_value(score: Resampled, scale: Scale) -> float:
     return max(float(np.quantile(errors, 1 - ALPHA)), NORMAL_CRITICAL)
 
 
-def score_interval(score: Resampled, scale: Scale) -> tuple[float, float]:
-    """Wilson's interval, with the score's information as the sample size."""
+def score_interval(score: Resampled, scale: Scale, student: bool = False) -> tuple[float, float]:
+    """Wilson's interval, with the score's information as the sample size.
+
+    With `student`, it is at least as wide as Student's for the effective number of patients.
+    """
     position, information = scale.position(score.values[0]), scale.information(score)[0]
-    critical = critical_value(score, scale)
+    critical = max(critical_value(score, scale), NORMAL_CRITICAL + student * _STUDENT_EXCESS / max(score.size - 2, 1))
 
     def accepted(candidate: np.ndarray) -> np.ndarray:
         return (candidate - position) ** 2 * information <= critical**2 * scale.spread(candidate)

@@ -66,7 +66,9 @@ class Part:
     def interval(self) -> list[float] | None:
         if isinstance(self.score, str) or self.scale is None or min(self.counts) < MIN_PATIENTS_SHOWN:
             return None
-        return list(score_interval(self.score, self.scale))
+        # Under unequal weights a few cases set the variance. That of AUC is cautious as it is.
+        unsure = self.measure.sample is not None and self.measure.estimator is not Auc
+        return list(score_interval(self.score, self.scale, student=unsure))
 
     def variance(self, position: np.ndarray) -> float:
         """On the scale, were this its true position. A small group borrows the domain's spread."""

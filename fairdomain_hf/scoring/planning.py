@@ -64,7 +64,8 @@ class Plan:
                 raise InputError(
                     f"{taken[0]} exists, and labels may depend on it. Remove it, or choose another --output-dir."
                 )
-        write_table(moved_paths(self.table, start, folder), folder / PLAN_FILE)
+        keyed = self.table.assign(**{CASE: self.worklist[CASE].reindex(self.table.index)})
+        write_table(moved_paths(keyed, start, folder), folder / PLAN_FILE)
         where = {PLAN: (folder / PLAN_FILE).resolve().as_posix()}
         write_table(moved_paths(self.worklist, start, folder).assign(**where), folder / WORKLIST_FILE)
 
@@ -141,6 +142,7 @@ def plan(
     settings = Settings(parse_names(attributes), parse_bins(bins), seed=seed, positive_label=label)
     given = open_table(frame, columns).drop(columns=[CHANCE, CHOSEN, CASE], errors="ignore")
     table, notes = reading.identified(given)
+    given = given.set_axis(table.index)  # a frame's own index may repeat
     if split is not None:
         given, table = (each[reading.rows_of_split(table, split)] for each in (given, table))
     if table.empty:
@@ -160,11 +162,10 @@ def plan(
     chosen[waiting], chance[waiting] = drawn[owner], chances[owner]
     mark = hashlib.sha256(chosen.tobytes() + chance.tobytes()).hexdigest()[:6]
     shuffled = rng.permutation(np.flatnonzero(chosen))
-    keys = np.full(len(table), "", dtype=object)
-    keys[shuffled] = [f"plan-{mark}-{number}" for number in range(1, len(shuffled) + 1)]
-    planned = given.assign(**{CHOSEN: chosen, CHANCE: chance, CASE: keys})
+    planned = given.assign(**{CHOSEN: chosen, CHANCE: chance})
     shown = [name for name in (*SHOWN, "id", "case_id", "image_id") if name in given.columns]
-    worklist = planned.iloc[shuffled][[CASE, *shown]].assign(**dict.fromkeys(asked, "")).reset_index(drop=True)
+    worklist = planned.iloc[shuffled][shown].assign(**dict.fromkeys(asked, ""))
+    worklist.insert(0, CASE, [f"plan-{mark}-{number}" for number in range(1, len(shuffled) + 1)])
     if not shown:
         worklist.insert(1, "row", planned.index[shuffled])
     result = Plan(planned, worklist, _counts(patients.groups, drawn), patients.detectable_gap(chances), needed, [])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.scoring.chances import CHANCE
+from fairdomain_hf.scoring.chances import CHANCE, CHOSEN
 from fairdomain_hf.tables.cells import MISSING, cell_text, locate, per_value, resolve_path
 from fairdomain_hf.tables.rows import read_table
 
@@ -17,7 +17,7 @@ SHOWN = ("file_name", "patient_id")  # what the labeller is told of a case
 
 
 def is_worklist(table: pd.DataFrame) -> bool:
-    return CASE in table.columns and CHANCE not in table.columns
+    return CASE in table.columns and not {CHANCE, CHOSEN} & set(table.columns)
 
 
 def with_plan(worklist: pd.DataFrame) -> pd.DataFrame:

@@ -150,3 +150,30 @@ def test_missing_scores_are_left_out_only_on_request():
 def test_refusals_name_the_cause(change, options, cause):
     with pytest.raises(InputError, match=cause):
         report(classified(300).assign(**change), **options)
+
+
+@pytest.mark.parametrize("options", [{"values": "dice:aorta,dice:liver"}, {}])
+def test_a_missing_score_costs_no_other_its_case(options):
+    frame = pd.DataFrame({"dice:aorta": [0.9, 0.5, None] * 20, "dice:liver": [0.95, None, None] * 20})
+    found = report(frame, (), skip_missing=True, **options)
+    assert [(round(each["overall"], 9), each["n_scored_patients"]) for each in found["results"]] == [
+        (0.7, 40),
+        (0.95, 20),
+    ]
+    assert [note[:13] for note in found["notes"][:2]] == ["20 of 60 rows", "Some rows lac"]
+
+
+def test_an_organ_in_neither_mask_is_no_missing_score():
+    columns = {"dice:aorta": [0.9, 0.5] * 20, "dice:spleen": [0.8, None] * 20}
+    frame = pd.DataFrame(columns | {"reference_pixels:aorta": 9, "reference_pixels:spleen": [9, 0] * 20})
+    assert [each["overall"] for each in report(frame, ())["results"]] == pytest.approx([0.7, 0.8])
+
+
+def test_a_cell_is_read_in_the_light_of_every_domain():
+    frame = (
+        measured({"F": 0.8, "female": 0.8}).assign(domain=["NA"] * 100 + ["EU"] * 100).rename(columns={"race": "sex"})
+    )
+    assert [(each["domain"], *each["groups"]) for each in report(frame, "sex")["results"]] == [
+        ("EU", "female"),
+        ("NA", "female"),
+    ]

@@ -105,3 +105,57 @@ def test_the_command_reads_runs_and_audit_folders(tmp_path, capsys):
     (tmp_path / "fia" / "audit.json").write_text('{"format_version": 3}')
     assert main(["compare", *runs]) == 2
     assert "has format 3" in capsys.readouterr().err
+
+
+def test_runs_are_scored_on_the_cases_that_both_have():
+    frame = measured(BASELINE, spread=0.1).assign(file_name=[f"scans/{n}.png" for n in range(200)])
+    easy = (
+        frame[frame["dice"] > 0.65].assign(file_name=lambda each: "../" + each["file_name"]).drop(columns="patient_id")
+    )
+    found = fairdomain_hf.compare(audited(frame), audited(easy), resamples=100)
+    assert found.changes[0]["overall"]["change"] == pytest.approx(0)
+    assert (found.left_out[0]["only_in_baseline"], found.left_out[0]["only_in_run"]) == (200 - len(easy), 0)
+    assert f"leaves out {200 - len(easy)} that run 1 alone scored" in found.notes[-1]
+
+
+def test_dropping_a_patients_hard_image_or_one_organs_hard_scores_gains_nothing():
+    frame = pd.concat([measured(BASELINE, spread=0.1, seed=seed) for seed in (0, 1)], ignore_index=True)
+    assert change(frame, frame[frame["dice"] > 0.65])["overall"]["change"] == pytest.approx(0)
+    frame = frame.assign(liver=frame["dice"], file_name=frame.index)
+    runs = [
+        audited(each, values="dice,liver", skip_missing=True)
+        for each in (frame, frame.assign(liver=frame["liver"].where(frame["liver"] > 0.65)))
+    ]
+    dice, liver = (each["overall"] for each in fairdomain_hf.compare(runs, resamples=100).changes)
+    assert (dice["before"], liver["change"]) == pytest.approx((0.75, 0))
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (lambda frame: frame.assign(label=frame["label"][::-1].to_numpy()), "differ in the label"),
+        (lambda frame: frame.assign(reference_pixels=8), "differ in the reference mask"),
+        (lambda frame: frame.assign(race=sorted(frame["race"])), "differ in the race"),
+        (lambda frame: frame.assign(patient_id=range(100)), "no labelled case in common"),
+        (lambda frame: frame.drop(columns="patient_id")[1:], "file_name or a patient_id"),
+    ],
+)
+def test_runs_on_other_cases_or_references_are_refused(other, cause):
+    frame = classified(100).assign(dice=0.5, reference_pixels=9)
+    with pytest.raises(InputError, match=cause):
+        change(frame, other(frame))
+
+
+def test_rows_are_never_paired_by_position():
+    before = measured({"a": 0.6}, spread=0.1).drop(columns="patient_id").sort_values("dice")
+    found = change(before, before.assign(dice=before["dice"] + 0.01))
+    assert (found["n_paired"], found["overall"]["verdict"]) == (0, "inconclusive")
+
+
+def test_both_scores_are_given_where_they_cannot_be_tested():
+    found = change(measured({"a": 0.6}, n=8), measured({"a": 0.7}, n=8))
+    assert (found["overall"], found["scores"]["before"], found["scores"]["after"]) == (
+        None,
+        pytest.approx(0.6),
+        pytest.approx(0.7),
+    )

@@ -1,0 +1,153 @@
+"""No pass that was not earned: what makes a headline `degraded`, and what rules out `within_margin`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairdomain_hf
+from fairdomain_hf import InputError
+from fairdomain_hf.scoring.directions import direction_of
+from tests.scoring.cohorts import classified, measured, pick, report, result
+
+FAIR = {"a": 0.85, "b": 0.85}
+
+
+def two_scanners(old, new, column="dice"):
+    frames = {"old": measured(old), "new": measured(new, seed=1)}
+    return pd.concat(each.assign(domain=name) for name, each in frames.items()).rename(columns={"dice": column})
+
+
+def kinds(found, key="warnings"):
+    return [each["kind"] for each in found["headline"][key]]
+
+
+@pytest.mark.parametrize(("new", "verdict"), [(0.75, "degraded"), (0.82, "within_margin"), (0.95, "within_margin")])
+def test_a_fall_beyond_the_margin_is_degraded_though_every_gap_is_small(new, verdict):
+    headline = report(two_scanners(FAIR, {"a": new, "b": new}), source="old")["headline"]
+    assert (headline["verdict"], headline["gap_verdict"]) == (verdict, "within_margin")
+
+
+def test_without_named_roles_the_worse_domain_counts_whatever_its_name():
+    (fall,) = report(two_scanners(FAIR, {"a": 0.7, "b": 0.8}))["headline"]["degraded"]
+    assert (fall["domain"], fall["against"], fall["value"]) == ("new", "old", pytest.approx(0.75))
+
+
+def test_a_fall_follows_the_direction_of_the_column():
+    rises = {"a": 0.95, "b": 0.95}
+    assert kinds(report(two_scanners(FAIR, rises, "valloss"), values="valloss", source="old"), "degraded") == ["fall"]
+    assert kinds(report(two_scanners(FAIR, rises, "x"), values="x", source="old")) == ["unclear_direction"]
+    assert kinds(report(two_scanners(FAIR, rises, "x"), values="x", higher_is_better="x", source="old")) == []
+
+
+def test_a_distance_falls_only_by_a_margin_of_its_own():
+    frame = two_scanners(FAIR, FAIR).assign(hd95=lambda each: each["dice"] + (each["domain"] == "new"))
+    assert kinds(report(frame, source="old"), "degraded") == []
+    assert kinds(report(frame, source="old", margin="hd95=0.5"), "degraded") == ["fall"]
+
+
+def test_drawing_on_empty_references_rules_out_a_pass():
+    frame = two_scanners(FAIR, FAIR).assign(reference_pixels=9)
+    empty = frame.assign(reference_pixels=0, dice=1.0 * (frame["domain"] == "old"))
+    assert kinds(report(pd.concat([frame, empty]), source="old")) == ["possible_fall"]
+
+
+@pytest.mark.parametrize(("separation", "found"), [(0, ["chance"]), (-1, ["chance"]), (1.2, [])])
+def test_a_classifier_at_chance_is_degraded(separation, found):
+    assert kinds(report(classified(separation=[separation] * 3), ()), "degraded") == found
+
+
+def test_a_floor_holds_for_every_group():
+    frame = measured({"a": 0.9, "b": 0.78, "few": 0.5}, n={"a": 300, "b": 30, "few": 3})
+    found = report(frame, require="dice=0.8")
+    assert (found["headline"]["verdict"], found["headline"]["gap_verdict"]) == ("degraded", "disparity")
+    assert [each["group"] for each in found["headline"]["degraded"]] == ["b"]
+    assert kinds(found) == ["possible_floor"]
+    assert report(measured(FAIR), require={"Dice": 0.8})["headline"]["verdict"] == "within_margin"
+    assert kinds(report(frame.rename(columns={"dice": "hd95:cup"}), require="hd95:cup=0.89"), "degraded") == ["floor"]
+
+
+@pytest.mark.parametrize(
+    ("require", "cause"), [("auc=0.8", "metrics are"), ("dice=80", "fraction"), ("dice=0,8", "point")]
+)
+def test_a_floor_that_could_never_bind_is_refused(require, cause):
+    with pytest.raises(InputError, match=cause):
+        report(measured(FAIR), require=require)
+
+
+@pytest.mark.parametrize(
+    ("unknown", "verdict"), [(0.7, "inconclusive"), (0.85, "within_margin"), (0.95, "within_margin")]
+)
+def test_patients_in_no_group_who_fare_worse_rule_out_a_pass(unknown, verdict):
+    found = report(measured(FAIR | {"declined": unknown}))
+    assert found["headline"]["verdict"] == found["results"][0]["verdict"] == verdict
+    assert found["results"][0]["unknown"]["value"] == pytest.approx(unknown)
+
+
+def test_a_large_gap_that_cannot_be_tested_reaches_the_headline():
+    called = [1] * 6 + [0] * 5 + [1] * 86 + [0] * 14
+    sick = pd.DataFrame({"race": ["few"] * 11 + ["many"] * 100, "label": 1, "score": 0.2 + 0.6 * np.array(called)})
+    well = pd.DataFrame({"race": ["few", "many"] * 100, "label": 0, "score": 0.1})
+    found = pick(report(pd.concat([sick, well]))["headline"]["warnings"], kind="untested_gap")
+    assert (found["metric"], found["group"], found["value"]) == ("sensitivity", "few", pytest.approx(6 / 11))
+
+
+@pytest.mark.parametrize(
+    ("positives", "reason"), [(5, "under 6 positive patients"), (6, None), (37, "under 6 negative patients")]
+)
+def test_auc_is_tested_only_with_several_patients_of_each_class(positives, reason):
+    few = classified(40, seed=1).assign(race="few", label=1 * (np.arange(40) < positives), patient_id=range(40))
+    assert result(pd.concat([classified(200), few, few]))["groups"]["few"]["reason"] == reason
+
+
+def test_an_inconclusive_verdict_says_how_many_more_patients_settle_it():
+    needed = result(measured({"a": 0.5, "b": 0.51}, n=30, spread=0.1))["patients_needed"]
+    # An interval of 2 x 1.96 x 0.1 x sqrt(2 / n) is 0.05 long at n = 123 a group.
+    assert needed == pytest.approx(2 * (123 - 30), rel=0.35)
+    assert result(measured({"a": 0.5, "b": 0.51}, n=30 + needed // 2, spread=0.1))["verdict"] != "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("direction", "names"),
+    [
+        ("lower", "loss dice_loss testloss errorrate fpr hd95 assd cross-entropy nll misclassified inaccuracy"),
+        ("higher", "dice accuracy is_correct agreement"),
+        ("unclear", "error_reduction 1-dice neg_log_loss survival_time error_free"),
+        (None, "aorta glossiness x forearm heart"),
+    ],
+)
+def test_what_a_name_says_of_its_direction(direction, names):
+    assert {name: direction_of(name) for name in names.split()} == dict.fromkeys(names.split(), direction)
+
+
+def test_a_name_that_reads_both_ways_is_asked_about():
+    with pytest.raises(InputError, match="--higher-is-better error_reduction"):
+        report(measured(FAIR).rename(columns={"dice": "error_reduction"}), values="error_reduction")
+
+
+def unlabelled(means, **columns):
+    return measured(means, seed=2).rename(columns={"dice": "confidence:cup"}).assign(domain="new", **columns)
+
+
+def test_an_unlabelled_domain_is_shown_beside_the_source_and_never_passes():
+    source = measured(FAIR).assign(domain="old", **{"confidence:cup": lambda each: each["dice"]})
+    alike = report(pd.concat([source, unlabelled(FAIR)]))
+    assert (alike["headline"]["verdict"], alike["headline"]["gap_verdict"], kinds(alike)) == (
+        "inconclusive",
+        "within_margin",
+        [],
+    )
+    assert [(each["name"], each["labels"]) for each in alike["domains"]] == [("old", "all"), ("new", "none")]
+    worse = report(pd.concat([source, unlabelled({"a": 0.85, "b": 0.77})]))
+    assert pick(worse["signals"], domain="new")["groups"]["b"]["value"] == pytest.approx(0.77)
+    assert [(each["kind"], each["group"]) for each in worse["headline"]["warnings"]] == [
+        ("signal_shift", "b"),
+        ("signal_gap", "b"),
+    ]
+
+
+@pytest.mark.parametrize(("share", "found"), [(0.04, []), (0.6, ["unfamiliar"])])
+def test_predictions_alone_warn_of_unfamiliar_images(share, found):
+    frame = classified(100).drop(columns="label").assign(unfamiliar=1 * (np.arange(100) < 100 * share))
+    saved = fairdomain_hf.audit(frame, "race", resamples=100).to_dict()
+    assert (saved["headline"]["verdict"], kinds(saved), saved["results"]) == ("inconclusive", found, [])
+    assert pick(saved["signals"], metric="called_positive")["overall"] == pytest.approx((frame["score"] >= 0.5).mean())
