@@ -1,36 +1,35 @@
-"""Audit a simulated segmenter that is worse for one group on its second scanner: the report in docs/images/report.png.
+"""Draw docs/images/report.png: the first screen of an audit of a lesion segmenter on a new scanner. It needs chromium.
 
-python benchmarks/audit_picture.py FOLDER
-chromium --headless --hide-scrollbars --window-size=1160,950 --screenshot=docs/images/report.png FOLDER/report.html
+python benchmarks/audit_picture.py RUN/audit/cases.csv HAM10000/metadata.csv
+
+RUN is an `erm` run on HAM10000 with `--source vidir_molemax --target vidir_modern`. The picture shows no patient.
 """
 
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import fairdomain_hf
 from fairdomain_hf.reports import save_audit
-from fairdomain_hf.scoring import score_masks
+
+PICTURE = Path(__file__).parents[1] / "docs" / "images" / "report.png"
+CREDIT = "Images and masks: HAM10000 (Tschandl et al., 2018 and 2020; CC BY-NC 4.0). Each lesion counts as a patient."
 
 
-def disc(cup: float, rim: float, shift: float) -> np.ndarray:
-    rows, columns = np.mgrid[-32:32, -32:32]
-    distance = np.hypot(rows, columns - shift)
-    return 2 * (distance < rim).astype(np.uint8) - (distance < cup)
-
-
-def main(folder: str) -> None:
-    rng, rows = np.random.default_rng(0), []
-    for patient in range(400):
-        race, sex = rng.choice(["asian", "black", "white"], p=[0.09, 0.15, 0.76]), rng.choice(["female", "male"])
-        shape = np.array([rng.uniform(6, 13), rng.uniform(17, 24), 0])
-        for domain, error in (("en-face", 0.8), ("slo", 1.9 if race == "black" else 1.1)):
-            scores = score_masks(disc(*shape), disc(*rng.normal(shape, error)), ["background", "cup", "rim"])
-            rows.append({"patient_id": patient, "domain": domain, "race": race, "sex": sex, **scores})
-    note = "The masks and predictions are simulated, with a planted disparity."
-    save_audit(fairdomain_hf.audit(pd.DataFrame(rows), "race,sex", source="en-face", notes=note), folder)
+def main(cases: str, metadata: str) -> None:
+    scores = pd.read_csv(cases).filter(regex="^(patient_id|dice|reference_pixels|mask_height|mask_width)")
+    patients = pd.read_csv(metadata).query("split == 'test'")[["patient_id", "domain", "age", "diagnosis"]]
+    names = {"model_name": "A ResNet-18 skin lesion segmenter", "data_name": "HAM10000, test split", "notes": CREDIT}
+    audit = fairdomain_hf.audit(scores.merge(patients), "age", source="vidir_molemax", **names)
+    with tempfile.TemporaryDirectory() as folder:
+        save_audit(audit, folder)
+        flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--hide-scrollbars"]
+        flags += ["--window-size=1160,900", f"--screenshot={PICTURE}"]
+        subprocess.run(["chromium", *flags, f"--user-data-dir={folder}/profile", f"{folder}/report.html"], check=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from fairdomain_hf.reports.wording import is_confirmed, listed, metric_name, number, span
+from fairdomain_hf.reports.wording import (
+    also_seen,
+    is_confirmed,
+    leading,
+    listed,
+    metric_name,
+    metric_of,
+    number,
+    span,
+    who,
+)
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
@@ -17,6 +27,7 @@ _OUTCOMES = {
     "worse": "scores worse",
     "less_fair": "is less fair",
     "levelled_down": "narrows a gap only by levelling down",
+    "group_worse": "may be worse for some patients",
     "better": "scores better",
     "fairer": "is fairer",
     "narrower": "has a narrower gap",
@@ -34,16 +45,18 @@ def comparison_headlines(comparison: Record) -> Iterator[tuple[str, str]]:
     """For each run, the most serious outcome and a sentence. A loss comes before any gain."""
     baseline = comparison["runs"][0]
     for shared, changes in group_by(comparison["changes"], "run"):
-        seen = [(each["overall"]["verdict"], each["domain"]) for each in _first_metric(changes) if each["overall"]]
-        seen += [(each["verdict"], each["domain"]) for each in changes if is_confirmed(each)]
-        domains = {outcome: [name for verdict, name in seen if verdict == outcome] for outcome in _OUTCOMES}
-        claims = {
-            outcome: _OUTCOMES[outcome] + f" on {listed(names)}" * (names[0] != "all")
-            for outcome, names in domains.items()
-            if names
-        }
+        seen = [(each["overall"]["verdict"], each) for each in leading(changes) if each["overall"]]
+        seen += [(each["verdict"], each) for each in changes if is_confirmed(each)]
+        seen += [("group_worse", each) for each in _first_metric(changes) if _losing_groups(each)]
+        several = len({each["metric"] for each in leading(changes)}) > 1
+        claims = {}
+        for outcome, claim in _OUTCOMES.items():
+            if found := [each for verdict, each in seen if verdict == outcome]:
+                metrics = f" in {listed(metric_of(each).name for each in found)}" * (several and "scores" in claim)
+                where = f" on {listed(each['domain'] for each in found)}" * (found[0]["domain"] != "all")
+                claims[outcome] = claim + metrics + where
         if claims:
-            yield next(iter(claims)), f"Beside {baseline}, {shared['run']} {listed(claims.values(), len(_OUTCOMES))}."
+            yield next(iter(claims)), f"Compared with {baseline}, {shared['run']} {', and '.join(claims.values())}."
         else:
             yield "inconclusive", f"This sample shows no clear difference between {baseline} and {shared['run']}."
 
@@ -53,19 +66,31 @@ def comparison_findings(comparison: Record) -> list[str]:
 
 
 def change_findings(changes: list[Record], opening: str, overall: bool = True) -> list[str]:
-    """The leading metric overall, losses first, and then the gaps."""
-    scored = [members[0] for _, members in group_by(_first_metric(changes), "class_name")]
-    scored.sort(key=lambda each: not each["overall"] or each["overall"]["verdict"] != "worse")
+    """The first metric overall and any other leading one that fell, losses first; then the groups and the gaps."""
+    scored = [members[0] for _, members in group_by(leading(changes), "metric", "class_name")]
+    scored = [*filter(_fell, scored), *(each for each in _first_metric(scored) if not _fell(each))]
     moves = [f"{metric_name(each)} {move}" for each in scored if (move := _move(each))]
     lines = [f"{opening}, {'; '.join(moves[:MAX_MOVES])}."] if moves and overall else []
+    if losers := [name for each in _first_metric(changes) for name in _losing_groups(each)]:
+        lines.append(f"{opening}, {metric_of(changes[0]).name} may have worsened for {listed(losers)}.")
     for shared, (first, *rest) in group_by(filter(is_confirmed, changes), "attribute", "verdict"):
-        also = f" Also seen in {listed(map(metric_name, rest))}." if rest else ""
-        lines.append(f"{opening}, the {shared['attribute']} gap in {metric_name(first)} {_gap_change(first)}{also}")
+        subject = f"the {shared['attribute']} gap in {metric_name(first)}"
+        lines.append(f"{opening}, {subject} {_gap_change(first)}{also_seen(first, rest)}")
     return lines
 
 
 def _first_metric(changes: list[Record]) -> list[Record]:
     return [each for each in changes if each["metric"] == changes[0]["metric"]]
+
+
+def _fell(change: Record) -> bool:
+    return change["overall"] is not None and change["overall"]["verdict"] == "worse"
+
+
+def _losing_groups(change: Record) -> list[str]:
+    """Those that an overall score which did not fall would hide."""
+    losers = (name for name, move in change["groups"].items() if move["verdict"] == "worse" and not _fell(change))
+    return [who(change["attribute"], name) for name in losers]
 
 
 def _move(change: Record) -> str | None:

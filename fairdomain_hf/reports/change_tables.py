@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from fairdomain_hf.reports.change_findings import comparison_parts
-from fairdomain_hf.reports.findings import leading
 from fairdomain_hf.reports.markup import Table
-from fairdomain_hf.reports.wording import NO_VALUE, counted, listed, metric_name, number, span, verdict_name
+from fairdomain_hf.reports.wording import NO_VALUE, counted, leading, listed, metric_name, number, span, verdict_name
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
@@ -31,7 +30,9 @@ def brief_comparison_table(comparison: Record) -> Table:
             rows[BRIEF_ROWS:] = [[f"{len(rows) - BRIEF_ROWS} more rows", "", "", ""]]
         heading = shared["run"] + f" on {shared['domain']}" * (shared["domain"] != "all")
         sections.append([[heading, "", "", ""], *([f" {name}", *cells] for name, *cells in rows)])
-    return Table(f"Beside {comparison['runs'][0]}", ["", "Before and after", "Change (95%)", "Verdict"], sections)
+    return Table(
+        f"Compared with {comparison['runs'][0]}", ["", "Before and after", "Change (95%)", "Verdict"], sections
+    )
 
 
 def change_tables(changes: list[Record], title: str) -> Iterator[Table]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from fairdomain_hf.reports.change_findings import change_findings
 from fairdomain_hf.reports.wording import (
+    also_seen,
     counted,
     is_confirmed,
+    leading,
     listed,
     metric_name,
     metric_of,
@@ -14,13 +16,13 @@ from fairdomain_hf.reports.wording import (
     p_value,
     percent,
     span,
+    who,
 )
 from fairdomain_hf.scoring.findings import basis
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
 
 MAX_FINDINGS = 4  # of each kind, in a summary
-_LEADING = ("dice", "auc", "sensitivity", "specificity")
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,6 @@ def summary_of(report: Record, full: bool = False) -> Summary:
                 f"{kind[MAX_FINDINGS - 2]} ({len(kind) - MAX_FINDINGS + 1} more like it.)",
             ]
     return Summary(found["verdict"], *_headline(report), lines, list(_next_steps(report)))
-
-
-def leading(records: list[Record]) -> list[Record]:
-    """The results or changes that a short table shows."""
-    return [each for each in records if each["metric"] in _LEADING] or records
 
 
 def explanation(result: Record) -> str:
@@ -135,10 +132,6 @@ def _sentence(domain: str, text: str) -> str:
     return f"{text[0].upper()}{text[1:]}" if domain == "all" else f"On {domain}, {text}"
 
 
-def _who(attribute: str, group: str) -> str:
-    return f"{attribute.replace('*', ' & ')} “{group}”"
-
-
 def _writer(record: Record) -> Callable[[float | None], str]:
     return percent if metric_of(record).is_share else number
 
@@ -149,19 +142,11 @@ def _against(record: Record, value: float | None, reference: float | None) -> st
     return f"{metric_name(record)} {_writer(record)(value)} against {_writer(record)(reference)}"
 
 
-def _also(records: list[Record]) -> str:
-    names = [
-        metric_name({"metric": first["metric"], "class_name": None if rest else first["class_name"]})
-        for _, (first, *rest) in group_by(records, "metric")
-    ]
-    return f" Also seen in {listed(names)}." if records else ""
-
-
 def _flagged(findings: list[Record]) -> Iterator[str]:
     for _, members in group_by(findings, "kind", "domain", "attribute", "group"):
         first = leading(members)[0]
         rest = [each for each in members if each is not first]
-        yield _sentence(first["domain"], _flag_text(first)) + _also(rest)
+        yield _sentence(first["domain"], _flag_text(first)) + also_seen(first, rest)
 
 
 def _flag_text(finding: Record) -> str:
@@ -170,7 +155,7 @@ def _flag_text(finding: Record) -> str:
         return "some cases chosen for labelling have no label. If they are the hard ones, the scores flatter."
     name, worse = metric_name(finding), metric_of(finding).if_worse
     figures = _against(finding, finding["value"], finding["reference"])
-    whom = f" for {_who(attribute, finding['group'])}" if finding["group"] else ""
+    whom = f" for {who(attribute, finding['group'])}" if finding["group"] else ""
     value = "" if finding["value"] is None else f" ({_writer(finding)(finding['value'])})"
     unsure = " The sample is too small to be sure." if kind.startswith("possible_") else ""
     match kind.removeprefix("possible_"):
@@ -191,7 +176,9 @@ def _flag_text(finding: Record) -> str:
             share = "many" if finding["value"] is None else percent(finding["value"])
             return f"some images{whom} ({share} of them) are unlike any that the model was trained on."
         case "signal_shift":
-            return f"the model behaves differently{whom} than on {other}: {figures}."
+            fell = finding["metric"] == "confidence" and (finding["value"] or 0) < (finding["reference"] or 0)
+            change = "is less sure of itself" if fell else "behaves differently"
+            return f"the model {change}{whom} than on {other}: {figures}."
         case "signal_gap":
             return f"the model is less sure of itself{whom} than for “{other}”: {figures}."
         case "unclear_direction":
@@ -220,11 +207,11 @@ def _gap_finding(whole: Record, rest: list[Record]) -> str:
         unit = " points" * metric_of(result).is_share
         ends = " to ".join(f"{100 * end:.0f}" if unit else number(end) for end in result["gap_interval"])
         text = (
-            f"the model {metric_of(result).if_worse} for {_who(result['attribute'], worst)} than for “{best}”: "
+            f"the model {metric_of(result).if_worse} for {who(result['attribute'], worst)} than for “{best}”: "
             f"{figures}. The {'largest ' * (len(result['groups']) > 2)}true gap is likely {ends}{unit}."
         )
     text += "" if is_confirmed(result) else " It may be chance."
-    return _sentence(result["domain"], text) + _also(rest) + _explained(result)
+    return _sentence(result["domain"], text) + also_seen(result, rest) + _explained(result)
 
 
 def _explained(result: Record) -> str:
@@ -248,7 +235,7 @@ def _called_healthy(report: Record) -> Iterator[str]:
     for shared, results in group_by(shares, "domain"):
         text = f"the model called {percent(results[0]['overall'])} of the sick patients healthy"
         groups = [
-            (group["value"], _who(result["attribute"], name))
+            (group["value"], who(result["attribute"], name))
             for result in results
             for name, group in result["groups"].items()
             if group["tested"]
@@ -289,9 +276,9 @@ def _next_steps(report: Record) -> Iterator[str]:
         yield f"Do not rely on the model{where} until it has been mended and audited again."
     gaps = [basis(first) for first, *_ in _gap_topics(report) if is_confirmed(first)]
     flagged = [each for each in found["warnings"] if each["group"]]
-    groups = [_who(each["attribute"], each["surest_pair"][0]) for each in gaps if each["surest_pair"]]
-    if groups := groups + [_who(each["attribute"], each["group"]) for each in flagged]:
-        yield f"Have a clinician check the model's results for {listed(groups, 3)}, and judge the errors."
+    groups = [who(each["attribute"], each["surest_pair"][0]) for each in gaps if each["surest_pair"]]
+    if groups := groups + [who(each["attribute"], each["group"]) for each in flagged]:
+        yield f"Have a clinician check the model's results for {listed(groups, 3)}. Do the errors matter clinically?"
     if found["degraded"] or gaps:
         yield "Have the model adapted to a few of your labelled images (fairdomain adapt), or tell its maker."
     if unlabelled:

@@ -8,8 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fairdomain_hf.reports import plots, text_tables, wording
 from fairdomain_hf.reports.change_findings import comparison_findings, comparison_headlines, comparison_parts
 from fairdomain_hf.reports.change_tables import change_tables
-from fairdomain_hf.reports.findings import explanation, leading, summary_of
+from fairdomain_hf.reports.findings import explanation, summary_of
 from fairdomain_hf.reports.plots import Axis
+from fairdomain_hf.reports.wording import leading
 from fairdomain_hf.scoring.findings import basis
 from fairdomain_hf.scoring.results import Record
 from fairdomain_hf.scoring.summaries import group_by
@@ -26,7 +27,9 @@ _CONTEXT = {
 def templates() -> Environment:
     loader = PackageLoader("fairdomain_hf.reports", "")
     found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    found.globals.update(say=wording, plots=plots, tables=text_tables, explanation=explanation, basis=basis)
+    found.globals.update(
+        say=wording, plots=plots, tables=text_tables, explanation=explanation, basis=basis, is_degraded=_is_degraded
+    )
     return found
 
 
@@ -35,9 +38,7 @@ def report_page(report: Record) -> str:
     many = text_tables.has_many_classes(report)
     by_class = [each for each in report["results"] if many and each["class_name"]]
     results = [each for each in report["results"] if not (many and each["class_name"])]
-    first = [each for each in results if each["metric"] == "called_healthy"] or leading(results)[
-        : None if results else 0
-    ]
+    first = leading(results)
     first_metrics = {each["metric"] for each in first}
     return (
         templates()
@@ -79,10 +80,16 @@ def comparison_page(comparison: Record) -> str:
     )
 
 
+def _is_degraded(result: Record, report: Record) -> bool:
+    """A small gap between groups that all do badly must not look like a pass."""
+    keys = ("domain", "metric", "class_name")
+    return any(all(each[key] == result[key] for key in keys) for each in report["headline"]["degraded"])
+
+
 def _terms(report: Record, sentences: list[str]) -> list[wording.Metric]:
     """The metrics that the first screen names, so that it can say what they mean."""
     metrics = dict.fromkeys(map(wording.metric_of, [*report["results"], *report["signals"]]))
-    openings = " ".join(sentence.partition(" Also seen in ")[0] for sentence in sentences)
+    openings = " ".join(sentence.partition(" Also seen ")[0] for sentence in sentences)
     return [metric for metric in metrics if metric.meaning and metric.name in openings]
 
 
@@ -98,6 +105,7 @@ def _sections(results: list[Record]) -> list[Record]:
             {
                 "name": wording.metric_name(shared),
                 "first": members[0],
+                "confirmed": next(filter(wording.is_confirmed, members), None),
                 "axis": Axis.around(end for point in points for end in [point["value"], *(point["interval"] or [])]),
                 "rows": sorted(rows, key=lambda row: all(each["verdict"] != "disparity" for each in row)),
             }

@@ -29,7 +29,7 @@ def print_audit(audit: Audit, full: bool = False) -> None:
     report = audit.to_dict(withhold=False)
     summary = summary_of(report, full)
     parts: list[RenderableType] = [_text(summary.headline, _STYLES.get(summary.verdict or "", "bold"))]
-    parts += [_text(summary.detail)] * bool(summary.detail) + [_bullets(summary.findings)]
+    parts += [_text(summary.detail)] * bool(summary.detail) + [_bullets(summary.findings)] * bool(summary.findings)
     parts += [Text(), _text("What to do next", "bold"), _bullets(summary.steps)] * bool(summary.steps)
     parts += _rendered(audit_tables(report) if full else brief_tables(report))
     _print([*parts, _text(LEGEND, "dim"), *map(_text, report["notes"])])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fairdomain_hf.reports.change_tables import change_tables
-from fairdomain_hf.reports.findings import covariate_names, leading
+from fairdomain_hf.reports.findings import covariate_names
 from fairdomain_hf.reports.markup import Table
 from fairdomain_hf.reports.wording import (
     NO_VALUE,
@@ -12,6 +12,7 @@ from fairdomain_hf.reports.wording import (
     counted,
     domain_size,
     domain_title,
+    leading,
     metric_name,
     metric_of,
     number,
@@ -26,7 +27,7 @@ from fairdomain_hf.scoring.summaries import group_by
 METRICS_PER_TABLE = 4
 BRIEF_GROUPS, BRIEF_CLASSES = 8, 15
 LEGEND = "[ ]: 95% interval. ?: may be chance, given the number of tests."
-POOLED = "Scored together with a few other patients, whose own scores could else be worked out."
+POOLED = "Scored together with a few other patients, whose own scores could otherwise be worked out."
 _SCALED = (
     "Equity-scaled: the overall score, lowered for the differences between groups. Chance alone lowers it too, so "
     "judge it against what a fair model would get on this sample, in brackets."
@@ -226,7 +227,12 @@ def _worst_group(result: Record) -> str:
     if not result["surest_pair"]:
         return NO_VALUE
     worst, best = (f"{name} {number(result['groups'][name]['value'])}" for name in result["surest_pair"])
-    return f"{metric_of(result).name}: {worst}, {best}"
+    return f"{metric_of(result).name}: " * bool(result["class_name"]) + f"{worst}, {best}"
+
+
+def _patients(group: Record) -> str:
+    is_sample = group["n_labelled"] and group["n_labelled"] < group["n"]
+    return f"{group['n_patients']:,}" + (f"; {group['n_labelled']:,} labels" if is_sample else "")
 
 
 def _columns(results: Iterable[Record]) -> dict[str, list[Record]]:
@@ -296,7 +302,7 @@ class _Rows:
             names.sort(key=lambda name: (first[name]["value"] is None, sign * (first[name]["value"] or 0)))
             names, hidden = names[: most - 1], len(names) - most + 1
         for name in names:
-            yield [f"  {name} ({first[name]['n_patients']:,})", *(self._cell(each.get(name), name) for each in columns)]
+            yield [f"  {name} ({_patients(first[name])})", *(self._cell(each.get(name), name) for each in columns)]
         if hidden:
             yield [f"  {hidden} more groups", *[""] * len(results)]
         rest = [each.get("unknown") for each in results]

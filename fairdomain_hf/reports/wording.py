@@ -9,6 +9,7 @@ from fairdomain_hf.scoring.intervals import ALPHA
 from fairdomain_hf.scoring.results import Record
 
 NO_VALUE = "-"
+_LEADING = ("dice", "auc", "sensitivity", "specificity")
 
 
 class Metric(NamedTuple):
@@ -69,6 +70,11 @@ _METRICS = {
         "Unfamiliar images", "The share of images unlike those that it was trained on.", is_share=True
     ),
 }
+
+
+def leading(records: list[Record]) -> list[Record]:
+    """The results or changes that a short table shows."""
+    return [each for each in records if each["metric"] in _LEADING] or records
 
 
 def metric_of(record: Record) -> Metric:
@@ -148,6 +154,18 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def who(attribute: str, group: str) -> str:
+    return f"{attribute.replace('*', ' & ')} “{group}”"
+
+
+def also_seen(first: Record, rest: list[Record]) -> str:
+    """The other metrics of the first record's class, then the other classes."""
+    metrics = [metric_of(each).name for each in rest if each["class_name"] in (first["class_name"], None)]
+    classes = [each["class_name"] for each in rest if each["class_name"] not in (first["class_name"], None)]
+    places = [f"{word} {listed(names)}" for word, names in (("in", metrics), ("for", classes)) if names]
+    return f" Also seen {', and '.join(places)}." if places else ""
+
+
 def domain_title(domain: Record) -> str:
     name = "All cases" if domain["name"] == "all" else domain["name"]
     return f"{name} ({domain['role']})" if domain["role"] not in (None, name) else name
@@ -168,5 +186,5 @@ def is_confirmed(record: Record) -> bool:
 
 def verdict_name(record: Record) -> str:
     """With a question mark if it is a finding that does not survive the correction for the number of tests."""
-    doubtful = record["p_value"] is not None and record["p_value"] < ALPHA and not is_confirmed(record)
+    doubtful = record["p_adjusted"] is not None and record["p_value"] < ALPHA <= record["p_adjusted"]
     return (record["verdict"] or NO_VALUE).replace("_", " ") + ("?" if doubtful else "")

@@ -216,7 +216,15 @@ def test_a_comparisons_page_leads_with_the_loss_and_shows_scores_that_it_cannot_
 
     for text in compared(100):
         assert in_order(
-            text, "new scores worse and narrows a gap only by levelling down", "worsened from 0.750 to 0.600"
+            text, "new scores worse, and narrows a gap only by levelling down", "worsened from 0.750 to 0.600"
         )
     for text in compared(6):
         assert "Dice went from 0.750 to 0.600, which could not be tested" in text
+
+
+def test_a_better_mean_does_not_hide_a_group_that_lost(capsys):
+    sizes = {"few": 30, "many": 300}
+    runs = {"old": measured({"few": 0.9, "many": 0.8}, sizes), "new": measured({"few": 0.85, "many": 0.95}, sizes)}
+    print_comparison(fairdomain_hf.compare({name: audited(frame) for name, frame in runs.items()}, resamples=100))
+    text = " ".join(capsys.readouterr().out.split())
+    assert in_order(text, "may be worse for some patients", "scores better", "Dice may have worsened for race “few”")

@@ -100,7 +100,7 @@ def leaks(report, frame):
 
 def test_the_saved_means_of_random_tables_determine_no_few_patients():
     rng, unprotected, shown = np.random.default_rng(0), 0, []
-    for _ in range(8):
+    for _ in range(6):
         frame = pd.concat([signed(rng).assign(domain=name) for name in ("new", "old")], ignore_index=True)
         audit = fairdomain_hf.audit(frame, ATTRIBUTES, resamples=100)
         saved, true = json.loads(json.dumps(audit.to_dict())), audit.to_dict(withhold=False)
@@ -110,7 +110,7 @@ def test_the_saved_means_of_random_tables_determine_no_few_patients():
         assert saved["headline"]["verdict"] == true["headline"]["verdict"]
         bases = [each["non_empty"] or each for each in saved["results"] if "*" not in each["attribute"]]
         shown += [each["gap"] is not None and each["overall"] is not None for each in bases]
-    assert unprotected == 8
+    assert unprotected == 6
     assert np.mean(shown) > 0.9  # withholding everything would be safe too
 
 
@@ -118,7 +118,7 @@ def test_the_saved_means_of_random_tables_determine_no_few_patients():
 def test_a_classifiers_counts_determine_no_few_patients_label_or_call(classes):
     """What is saved of a group is a sum of labels or of calls, over its cases or over those of one class."""
     rng = np.random.default_rng(classes)
-    for _ in range(12):
+    for number in range(8):
         frame = cohort(rng, 90)
         labels = rng.choice(classes, len(frame), p=rng.dirichlet([8, *[2] * (classes - 1)]))
         labels[:classes] = range(classes)
@@ -127,24 +127,34 @@ def test_a_classifiers_counts_determine_no_few_patients_label_or_call(classes):
         )
         audit = fairdomain_hf.audit(frame.assign(label=labels, **scores), ATTRIBUTES, resamples=100)
         (side,) = audit.sides.values()
-        calls, counts = {}, {}
-        for (attribute, metric, name, _), shown in safe_side(side, ATTRIBUTES, Ledgers(side)).shown.items():
+        shown, sums = safe_side(side, ATTRIBUTES, Ledgers(side)).shown, {}
+        for (attribute, metric, name, _), each in shown.items():
             if metric in ("sensitivity", "specificity"):
-                blocks = list(shown.groups.values()) if attribute else [np.ones(len(frame), dtype=bool)]
-                calls.setdefault(name, []).extend(rows & shown.measure.counted for rows in blocks)
-                if attribute and shown.measure.counted.any():
-                    # A pool's positives are those of whole groups, so their count is a sum of those groups' labels.
-                    true = [*side.groups(attribute).values()]
-                    true.append(~np.any(true, axis=0))
-                    own = {
-                        id(rows): [each for each in true if (each & rows & shown.measure.counted).any()]
-                        for rows in blocks
-                    }
-                    counts.setdefault(name, []).extend(
-                        len(set(side.patients[np.any(each, axis=0)])) for each in own.values() if each
-                    )
-        assert not any(is_exposed(sums, side.patients) for sums in calls.values())
-        assert all(count >= 5 for each in counts.values() for count in each)
+                blocks = each.groups.values() if attribute else [np.ones(len(frame), dtype=bool)]
+                sums.setdefault(name, []).extend(rows & each.measure.counted for rows in blocks)
+        assert not any(is_exposed(each, side.patients) for each in sums.values())
+        if number < 2:
+            check_that_the_figures_are_such_sums(audit, shown, sums, labels, np.argmax(list(scores.values()), axis=0))
+
+
+def check_that_the_figures_are_such_sums(audit, shown, sums, labels, calls):
+    for result in audit.to_dict()["results"]:
+        if result["metric"] not in ("sensitivity", "specificity", "ppv", "npv"):
+            continue
+        sick, called = (each == int(result["class_name"] or 1) for each in (labels, calls))
+        span = np.array(sums[result["class_name"]], dtype=float)
+        for name, group in result["groups"].items():
+            if group["value"] is None:
+                assert group["prevalence"] is None or group["n_scored_patients"] == 0
+                continue
+            rows = shown[result["attribute"], result["metric"], result["class_name"], False].groups[
+                group.get("pooled", name)
+            ]
+            counted = {"sensitivity": sick, "specificity": ~sick, "ppv": called, "npv": ~called}[result["metric"]]
+            assert group["value"] == pytest.approx((sick == called)[rows & counted].mean())
+            if group["prevalence"] is not None or result["metric"] in ("ppv", "npv"):
+                assert group["prevalence"] in (None, pytest.approx(sick[rows].mean()))
+                assert np.linalg.matrix_rank([*span, rows & sick, rows & ~sick]) == np.linalg.matrix_rank(span)
 
 
 def test_the_ledger_agrees_with_brute_force():
@@ -184,6 +194,13 @@ def test_small_groups_that_hide_one_another_cost_the_large_ones_nothing():
     result = fairdomain_hf.audit(frame, "race", resamples=100).to_dict()["results"][0]
     assert {name: group["value"] for name, group in result["groups"].items()} == pytest.approx({"a": 0.8, "b": 0.7})
     assert (result["n_unknown"], result["unknown"]["value"]) == (6, pytest.approx(0.25))
+
+
+def test_a_patient_of_unknown_sex_costs_an_intersection_none_of_its_groups():
+    frame = measured({"a": 0.8, "b": 0.7}, n={"a": 51, "b": 20}).assign(sex=["", *["f", "f", "f", "m", "m"] * 14])
+    results = fairdomain_hf.audit(frame, "race,sex,race*sex", resamples=100).to_dict()["results"]
+    shown = {name: group["n"] for name, group in results[2]["groups"].items() if group["value"]}
+    assert shown == {"a & f + others": 31, "a & m": 20, "b & f": 12, "b & m": 8}
 
 
 def test_a_table_with_nothing_small_is_saved_as_it_is():

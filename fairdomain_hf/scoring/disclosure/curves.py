@@ -14,12 +14,13 @@ from fairdomain_hf.scoring.disclosure.grouping import SafeSide, Shown, saved_nam
 from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS
 from fairdomain_hf.scoring.estimators import Auc, Mean
 from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.results import MIN_PATIENTS_TESTED, Record
+from fairdomain_hf.scoring.parts import Record, count_patients
+from fairdomain_hf.scoring.power import MIN_PATIENTS_TESTED
+from fairdomain_hf.scoring.sides import Groups
 
 MAX_GROUPS_DRAWN = 6
 _ROC_STEPS, _ROC_STEP_PATIENTS = 24, 2 * MIN_PATIENTS
-_STEPS_IN_A_BIN = 2  # of a reliability curve, whose cuts are among the ROC curve's
-_DOTS = 10
+_BINS = _DOTS = 10
 
 
 def curves_of(domain: str, safe: SafeSide, values: list[str]) -> Iterator[Record]:
@@ -27,13 +28,14 @@ def curves_of(domain: str, safe: SafeSide, values: list[str]) -> Iterator[Record
     everyone = {"Everyone": np.ones(len(safe.side.cases), dtype=bool)}
     for measure in (each.tested for each in safe.side.measures if _is_drawn(each, values)):
         subject = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
+        order = np.argsort(measure.inputs[-1].ravel())
         records = [
-            subject | {"attribute": attribute, "groups": _groups(safe, measure, _largest(shown))}
+            subject | {"attribute": attribute, "groups": _groups(safe, measure, order, _largest(shown))}
             for (attribute, *_), shown in safe.shown.items()
             if shown.measure is measure and attribute is not None
         ]
         records = [record for record in records if record["groups"]]
-        if not records and (groups := _groups(safe, measure, everyone)):
+        if not records and (groups := _groups(safe, measure, order, everyone)):
             records = [subject | {"attribute": None, "groups": groups}]
         yield from records
 
@@ -45,27 +47,24 @@ def _is_drawn(measure: Measure, values: list[str]) -> bool:
     return is_leading and not np.isin(measure.inputs[0][measure.counted], (0, 1)).all()
 
 
-def _largest(shown: Shown) -> dict[str, np.ndarray]:
+def _largest(shown: Shown) -> Groups:
     largest = sorted(shown.groups, key=lambda name: -shown.groups[name].sum())[:MAX_GROUPS_DRAWN]
     return {saved_name(shown, name): rows for name, rows in shown.groups.items() if name in largest}
 
 
-def _groups(safe: SafeSide, measure: Measure, groups: dict[str, np.ndarray]) -> dict[str, Record]:
+def _groups(safe: SafeSide, measure: Measure, order: np.ndarray, groups: Groups) -> dict[str, Record]:
     found = {}
     for name, rows in groups.items():
-        if measure.why_undefined(rows):
+        if count_patients(safe.side.patients, rows & measure.counted) < MIN_PATIENTS_TESTED or measure.why_undefined(
+            rows
+        ):
             continue
-        weights = measure.case_weights(rows)
-        cases = np.flatnonzero(weights)
-        if len(np.unique(safe.side.patients[cases])) < MIN_PATIENTS_TESTED:
-            continue
-        scores = measure.inputs[-1].reshape(len(rows))
-        cases = cases[np.argsort(scores[cases], kind="stable")]
-        patients, weights = safe.side.patients[cases], weights[cases]
+        cases = order[(rows & measure.counted)[order]]
+        patients, weights = safe.side.patients[cases], measure.case_weights(rows)[cases]
         if measure.estimator is Auc:
             found[name] = _classifier(measure, cases[::-1], patients[::-1], weights[::-1], safe.counts_labels)
         else:
-            found[name] = {"distribution": {"all": _dots(scores[cases], patients, weights)}}
+            found[name] = {"distribution": {"all": _dots(measure.inputs[0][cases], patients, weights)}}
     return found
 
 
@@ -84,7 +83,9 @@ def _classifier(
     wanted = np.searchsorted(-ranks, -ranks[wanted - 1], side="right")  # equal scores stay together
     ends = sorted({0, threshold or 0, len(cases)})
     steps = sorted({cut for span in pairwise(ends) for cut in _cuts(wanted, patients, _ROC_STEP_PATIENTS, *span)})
-    bins = _cuts(np.array(steps[::_STEPS_IN_A_BIN]), patients, MIN_PATIENTS_TESTED)
+    # The bins are about equally wide, and end where the ROC curve's steps do.
+    bands = np.digitize(scores[steps[:-1]], np.linspace(scores[-1], scores[0], _BINS + 1)[1:-1])
+    bins = _cuts(np.array(steps[1:-1], dtype=int)[np.diff(bands) != 0], patients, MIN_PATIENTS_TESTED)
     reliability = np.column_stack([_means(each, weights, bins) for each in (scores, truth)])[::-1]
     sides = {"positive": truth, "negative": ~truth}
     return {
@@ -97,7 +98,7 @@ def _classifier(
 
 def _dots(values: np.ndarray, patients: np.ndarray, weights: np.ndarray) -> list[float]:
     """The means of equal parts of sorted values, to about a hundredth of their size."""
-    count = min(_DOTS, len(np.unique(patients)) // MIN_PATIENTS)
+    count = min(_DOTS, np.count_nonzero(np.bincount(patients)) // MIN_PATIENTS)
     means = _means(values, weights, _cuts(_quantiles(weights, count), patients, MIN_PATIENTS))
     return sorted(means.round(2 - math.ceil(math.log10(np.abs(means).max() or 1))).tolist())
 

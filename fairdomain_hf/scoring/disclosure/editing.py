@@ -109,8 +109,10 @@ def _rename(record: Record, shown: Shown) -> None:
 
 def _uncount(record: Record, shown: Shown) -> None:
     """Take out whatever counts the cases of a stratum."""
-    if len(shown.family.strata) > 1 or shown.measure.if_none_counted == WITHHELD:
-        record |= {key: None for key in (*shown.measure.context, "n_scored_patients", "confusion") if key in record}
+    measure = shown.measure
+    if len(shown.family.strata) > 1 or measure.if_none_counted == WITHHELD:
+        counts = ["confusion", *["n_scored_patients"] * (not np.array_equal(measure.counted, shown.family.known))]
+        record |= {key: None for key in (*measure.context, *counts) if key in record}
 
 
 def _edit_groups(result: Record, shown: Shown, safe: SafeSide) -> None:

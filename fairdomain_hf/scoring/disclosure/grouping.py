@@ -10,13 +10,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, Ledger, has_few
 from fairdomain_hf.scoring.disclosure.pooling import REMAINDER, pool
 from fairdomain_hf.scoring.estimators import Auc
 from fairdomain_hf.scoring.measures import Measure
 from fairdomain_hf.scoring.sides import Groups, Side, group_codes
-from fairdomain_hf.tables.groups import INTERSECTION
+from fairdomain_hf.tables.groups import INTERSECTION, columns_of
 
 WITHHELD = f"withheld: it could reveal under {MIN_PATIENTS} patients"
 _EVERYONE = "everyone"
@@ -32,6 +33,7 @@ class Family:
     key: Hashable
     known: np.ndarray
     strata: list[np.ndarray]  # of the known cases
+    sums_unknown: bool = False  # the share called positive also counts the cases without a label
     # Of exclusive classes, one's false alarms follow from the others' misses. A group then keeps all strata or none.
     together: bool = False
 
@@ -131,16 +133,16 @@ def safe_side(side: Side, attributes: Sequence[str], ledgers: Ledgers, counts_la
     families = dict(_families(side))
     # Intersections come last, so that it is they that give way.
     ordered = sorted(attributes, key=lambda name: INTERSECTION in name)
-    true = {name: group_codes(side.groups(name), len(side.cases)) for name in ordered}
-    base, lost = _step(side, ledgers, true, {_EVERYONE: np.ones(len(side.cases), dtype=bool)})
+    base, lost = _first_step(side, ledgers, ordered)
     distinct = {family.key: family for family in families.values()}
     chosen = {key: _family_codes(side, ledgers, family, base, lost) for key, family in distinct.items()}
+    barred = [] if counts_labels else [*PREDICTIVE]
+    if any(each.together for each in distinct.values()) and any(each.metric == "confidence" for each in side.signals):
+        barred.append("calibration_bias")  # the two give the accuracy, and so the one class's hits that are withheld
     replaced, shown, label_blocks = {}, {}, []
     for measure, family in families.items():
         counted, codes, unsafe = chosen[family.key]
-        candidates = dict.fromkeys(
-            [measure, measure.tested] if counts_labels or measure.metric not in PREDICTIVE else []
-        )
+        candidates = dict.fromkeys([measure, measure.tested] * (measure.metric not in barred))
         scored = [each for each in candidates if _is_whole(side, each, family, unsafe)]
         replaced[measure] = scored[0] if scored else _withheld(measure)
         for each, name in product(scored or [replaced[measure]], [None, *ordered]):
@@ -177,7 +179,7 @@ def _families(side: Side) -> Iterator[tuple[Measure, Family]]:
         name = measure.class_name
         if "prevalence" in measure.context or (measure.metric in _OF_THE_SCORES and name in prevalences):
             truth = prevalences[name]
-            yield measure, Family((None, name), ~np.isnan(truth), [truth == 1, truth == 0], exclusive)
+            yield measure, Family((None, name), ~np.isnan(truth), [truth == 1, truth == 0], True, exclusive)
         else:
             filled, counted = measure.tested.counted, measure.counted
             strata = [counted] if measure.has_reference is None else [filled, counted & ~filled]
@@ -186,6 +188,21 @@ def _families(side: Side) -> Iterator[tuple[Measure, Family]]:
 
 
 Codes = dict[str, np.ndarray]  # by attribute, each case's block
+
+
+def _first_step(side: Side, ledgers: Ledgers, attributes: list[str]) -> tuple[Codes, np.ndarray]:
+    """A case that joins another group follows it into the intersections, which then agree with their parts."""
+    everyone: dict[Hashable, np.ndarray] = {_EVERYONE: np.ones(len(side.cases), dtype=bool)}
+    true = {name: group_codes(side.groups(name), len(side.cases)) for name in [*attributes, *columns_of(attributes)]}
+    plain, lost = _step(side, ledgers, {name: true[name] for name in attributes if INTERSECTION not in name}, everyone)
+    joined = true | {name: np.where(codes == REMAINDER, true[name], codes) for name, codes in plain.items()}
+    crossed = {}
+    for name in (name for name in attributes if INTERSECTION in name):
+        parts = name.split(INTERSECTION)
+        stayed = np.all([joined[part] == true[part] for part in parts], axis=0)
+        cells = pd.Series(true[name] * stayed).groupby([joined[part] for part in parts])
+        crossed[name] = cells.transform("max").to_numpy()
+    return plain | _step(side, ledgers, crossed, everyone)[0], lost
 
 
 def _step(side: Side, ledgers: Ledgers, codes: Codes, parts: dict[Hashable, np.ndarray]) -> tuple[Codes, np.ndarray]:
@@ -206,7 +223,9 @@ def _family_codes(
     counted, unsafe = _step(side, ledgers, base, {(family.key, "known"): family.known})
     steps = [strata] if family.together else [{key: cases} for key, cases in strata.items()]
     codes, lost = counted, lost | unsafe
-    for parts in [*steps, {(family.key, "unknown"): ~family.known}]:
+    if family.sums_unknown:
+        steps.append({(family.key, "unknown"): ~family.known})
+    for parts in steps:
         codes, unsafe = _step(side, ledgers, codes, parts)
         lost = lost | unsafe
     return counted, codes, lost
