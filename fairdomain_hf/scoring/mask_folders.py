@@ -49,20 +49,20 @@ def pair_masks(
     unlabelled = cases.isna().to_numpy() & ("label_chance" in frame.columns)
     spare = guesses.keys() - set(predicted.values()) - set(_matches(np.array(cells)[unlabelled | ~chosen], guesses))
     faults = {
-        f"references have no prediction in {predictions.name}": [
+        f"References with no prediction in {predictions.name}": [
             case for case in cases[chosen].dropna() if predicted[case] is None
         ],
-        f"references have no row with their {column}": sorted(truths.keys() - set(cases)),
+        f"References with no row that has their {column}": sorted(truths.keys() - set(cases)),
     }
     strays = {
-        f"rows have no reference in {references.name}": [
+        f"Rows with no reference in {references.name}": [
             cell or f"row {row}"
             for row, cell in pd.Series(cells, frame.index)[chosen & cases.isna() & ~unlabelled].items()
         ],
-        "predictions have no reference": sorted(spare),
+        "Predictions with no reference": sorted(spare),
     }
     unmatched = {what: ids for what, ids in (faults | strays).items() if ids}
-    named = " ".join(f"{len(ids)} {what}: {_listed(ids)}." for what, ids in unmatched.items())
+    named = " ".join(f"{what}: {_listed(ids)}." for what, ids in unmatched.items())
     paired = chosen & np.array([bool(case and predicted[case]) for case in cases], dtype=bool)
     if not paired.any() or (any(faults.values()) and not skip_missing):
         raise InputError(
@@ -71,7 +71,7 @@ def pair_masks(
         )
     if unmatched:
         warnings.warn(f"Some cases are left out. {named}", stacklevel=2)
-    notes = [f"{len(ids)} {what}, and are left out." for what, ids in unmatched.items()]
+    notes = [f"{what} are left out: {len(ids)} of them." for what, ids in unmatched.items()]
 
     kept = paired | (chosen & unlabelled)
     table, names = frame[kept].copy(), cases[kept].tolist()

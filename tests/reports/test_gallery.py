@@ -7,7 +7,7 @@ import pandas as pd
 from PIL import Image
 
 from fairdomain_hf.reports.gallery import WorstCases
-from fairdomain_hf.scoring.mask_files import score_mask_files
+from fairdomain_hf.scoring.mask_files import ScoredPair, score_mask_files
 from tests.images.scans import AFFINE, nifti, organs
 
 
@@ -31,3 +31,10 @@ def test_the_gallery_shows_the_worst_slice_with_its_scanner_and_groups(tmp_path)
     left, right = (np.array(Image.open(io.BytesIO(base64.b64decode(b)))) for b in re.findall(r'base64,([^"]+)', page))
     # The slice is 9 mm by 7 mm, and the fifth of six levels is 204. Only the reference has an outline there.
     assert right.shape == (384, 299, 3) and (right == 204).all() and (left != 204).any()
+
+
+def test_the_gallery_keeps_only_the_worst_in_order(tmp_path):
+    gallery, mask = WorstCases(keep=2), organs()[..., 2]
+    for number, dice in enumerate([0.9, 0.4, np.nan, 0.7, 0.2]):
+        gallery.add(ScoredPair(f"case{number}", mask * 90, mask, mask, {"dice:a": dice, "dice:b": np.nan}, "_ab"))
+    assert re.findall(r"case\d", gallery.save(tmp_path).read_text()) == ["case4", "case1"]

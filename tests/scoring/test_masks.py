@@ -225,7 +225,7 @@ def test_the_predictions_own_dataset_json_says_how_they_are_coded(folders):
 
 
 def test_unmatched_ids_are_named(folders):
-    with pytest.raises(InputError, match=r"no row with their case: 003\..*no reference in labelsTs: 33\."):
+    with pytest.raises(InputError, match=r"no row that has their case: 003\..*no reference in labelsTs: 33\."):
         audited(folders, [1, 2, 33])
     with pytest.warns(UserWarning, match="no reference in labelsTs: 4"):
         assert len(audited(folders, [1, 2, 3, 4])[0]) == 3
@@ -233,7 +233,7 @@ def test_unmatched_ids_are_named(folders):
     with pytest.raises(InputError, match="002 is in row 1 too"):
         audited(folders, [1, 2, 3, "02"])
     (folders / "predicted/002.nii.gz").rename(folders / "predicted/200.nii.gz")
-    with pytest.raises(InputError, match=r"no prediction in predicted: 002\..*predictions have no reference: 200\."):
+    with pytest.raises(InputError, match=r"no prediction in predicted: 002\..*Predictions with no reference: 200\."):
         audited(folders)
     with pytest.warns(UserWarning, match="no prediction in predicted: 002"):
         cases, notes = audited(folders, skip_missing=True)
