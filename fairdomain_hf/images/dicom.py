@@ -244,7 +244,7 @@ def open_series(folder: Path) -> tuple[list[Any], Geometry]:
     affine, sides = _series_affine(slices, folder), (slices[0].Columns, slices[0].Rows, len(slices))
     check_voxels(sides, folder)
     spacing = _spacing(slices[0])
-    steps = None if spacing is None else (spacing[1], spacing[0], round(float(lengths(affine)[2]), 6))
+    steps = None if spacing is None else (spacing[1], spacing[0], round(float(lengths(affine)[2]), 5))
     return slices, Geometry(folder, sides, steps, affine, radiological_view(sides, steps, affine, folder))
 
 

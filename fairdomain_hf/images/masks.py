@@ -7,7 +7,7 @@ import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import dicom
-from fairdomain_hf.images.coding import COLOUR, MaskCoding, format_values  # noqa: F401
+from fairdomain_hf.images.coding import COLOUR
 from fairdomain_hf.images.decoding import decode_labels, reading
 from fairdomain_hf.images.geometry import Geometry, lay
 from fairdomain_hf.images.medical_files import AnyPath

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -57,17 +56,15 @@ class WorstCases:
         `gallery = WorstCases()`, `result = audit("masks.csv", on_case=gallery.add)`, `save_audit(result, "a", gallery)`
     """
 
-    def __init__(self, class_names: Any = None, keep: int = 12) -> None:
-        self.class_names, self.keep = class_names, keep
+    def __init__(self, keep: int = 12) -> None:
+        self.keep = keep
         self._cases: list[_Case] = []
 
     def __len__(self) -> int:
         return len(self._cases)
 
-    def add(self, pair: ScoredPair, *old: Any) -> None:
+    def add(self, pair: ScoredPair) -> None:
         """An image that is given as a path is read only if its case is still kept at the end."""
-        if old:
-            pair = ScoredPair(pair, *old, self.class_names)  # type: ignore
         dices = {name: dice for name in pair.class_names[1:] if not math.isnan(dice := pair.scores[f"dice:{name}"])}
         if not dices or sum(case.dice <= fmean(dices.values()) for case in self._cases) >= self.keep:
             return

@@ -1,6 +1,5 @@
 """Score the pairs of mask files that a table names, one pair in memory at a time."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -104,9 +103,7 @@ def score_mask_files(
         with _at_row(frame, row):
             pair = scorer.score(image, truth, guess, spacings[place])
         rows.append(pair.scores)
-        if on_case is not None and len(inspect.signature(on_case).parameters) == 6 and on_case.__name__ != "add":
-            on_case(pair.name, pair.image, pair.reference, pair.prediction, pair.scores, pair.class_names)  # type: ignore
-        elif on_case is not None:
+        if on_case is not None:
             on_case(replace(pair, groups=groups[place]))
         del pair
     codings.check(locate(frame))

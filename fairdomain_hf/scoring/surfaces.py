@@ -12,6 +12,8 @@ import numpy as np
 First, Second = TypeVar("First"), TypeVar("Second")
 
 _QUANTILE = 0.95
+# An oblique scan's step of 1 mm is often stored as 1.0000001, and is still within a tolerance of 1.
+_HEADER_ROUNDING = 1e-5
 # Most border points have one of the other mask's close by, and looking there is far quicker than asking a k-d tree.
 # These are the numbers of nearest offsets tried by the end of each round.
 _ROUNDS = (9, 33, 69, 128)
@@ -91,8 +93,7 @@ def _directed(
     """For each class, the 95th percentile of the distances from `start` to `end`, and how many are within tolerance."""
     offsets, reaches = _nearest_offsets(spacing)
     jumps, targets = offsets @ _flat_steps(end.grid), end.grid.ravel()
-    # As in MONAI, the comparison is in single precision, which forgives a header's rounding.
-    limit = np.float32(tolerance)
+    limit = tolerance * (1 + _HEADER_ROUNDING)
     results = []
     for index in classes:
         left = start.points[start.part(index)]
@@ -103,15 +104,15 @@ def _directed(
             found.append(reaches[tried + nearest[nearest >= 0]])
             left, tried = left[nearest < 0], count
             # What is left lies farther than all that was found, so it may matter to neither score.
-            settled = not len(left) or (total - len(left) > math.ceil(rank) and np.float32(reaches[count]) > limit)
+            settled = not len(left) or (total - len(left) > math.ceil(rank) and reaches[count] > limit)
             if settled or (count > _ROUNDS[0] and 2 * len(left) > total):
                 break
         if not settled:
             points, others = start.millimetres(left, spacing), end.millimetres(end.points[end.part(index)], spacing)
-            found.append(_far_distances(points, others, rank - total + len(left), tolerance, reaches[-1]))
+            found.append(_far_distances(points, others, rank - total + len(left), limit, reaches[-1]))
         distances = np.concatenate(found)
         below, above = np.partition(distances, ranks := [math.floor(rank), math.ceil(rank)])[ranks]
-        within = np.count_nonzero(distances.astype(np.float32) <= limit)
+        within = np.count_nonzero(distances <= limit)
         results.append((float(below + (above - below) * (rank % 1)), int(within)))
     return results
 

@@ -78,7 +78,7 @@ def test_a_volumes_scores_by_hand():
     expected |= {"dice:b": 0, "nsd:b": 0, "hd95:b": math.hypot(20, 6, 3.5), "mask_depth": 5, "mask_slice_mm": 4}
     assert {column: found[column] for column in expected} == pytest.approx(expected)
     assert math.isnan(found["dice:c"]) and math.isnan(found["hd95:c"]) and found["reference_pixels:c"] == 0
-    assert score_masks(reference, prediction, NAMES, (4, 1, 0.5), nsd_tolerance=4)["nsd:a"] == 1
+    assert score_masks(reference, prediction, NAMES, (4.0000005, 1, 0.5), nsd_tolerance=4)["nsd:a"] == 1
     assert "nsd:a" not in score_masks(reference[1], prediction[1], NAMES)
 
 
