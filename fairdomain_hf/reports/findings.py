@@ -47,7 +47,7 @@ def summary_of(report: Record, full: bool = False) -> Summary:
         *(list(_flagged(members)) for _, members in group_by(found["warnings"], "kind")),
         list(_called_healthy(report)),
         list(_adjusted_findings(report)),
-        list(_domain_changes(report)),
+        list(_domain_changes(report)) or list(_overall(report)),
     ]
     lines = []
     for kind in kinds:
@@ -81,7 +81,7 @@ def explanation(result: Record) -> str:
 
 def _headline(report: Record) -> tuple[str, str]:
     found, unlabelled = report["headline"], _unlabelled(report)
-    gaps, detail = _gap_headline(found)
+    gaps, detail = _gap_headline(found, report["settings"])
     if found["verdict"] == "degraded":
         first = found["degraded"][0]
         where = _on([each["domain"] for each in found["degraded"] if each["kind"] == first["kind"]])
@@ -101,19 +101,20 @@ def _headline(report: Record) -> tuple[str, str]:
     return gaps, detail
 
 
-def _gap_headline(found: Record) -> tuple[str, str]:
+def _gap_headline(found: Record, settings: Record) -> tuple[str, str]:
     comparisons, tests = counted(found["n_comparisons"], "comparison"), counted(found["n_tests"], "test")
+    margin = "the margin, the largest gap that you accept" + f" ({settings['margin']:g})" * (not settings["margins"])
     if found["gap_verdict"] is None:
         return "Groups were not compared.", ""
     if found["gap_verdict"] == "disparity":
         detail = f"{found['n_disparities']} of {comparisons} found a gap that chance does not explain."
         return "The model does not serve all groups equally.", detail
     if found["gap_verdict"] == "within_margin":
-        detail = f"In {comparisons}, the sample rules out a gap as large as the margin."
+        detail = f"In {comparisons}, the sample rules out a gap as large as {margin}."
         return "Every gap is within the margin.", detail
     if not found["n_tests"]:
         return "This sample cannot say whether the model is fair.", "No two groups could be tested against each other."
-    detail = f"{found['n_within_margin']} of {comparisons} ruled out a gap as large as the margin."
+    detail = f"{found['n_within_margin']} of {comparisons} ruled out a gap as large as {margin}."
     if found["n_before_correction"]:
         detail += f" {found['n_before_correction']} showed a gap that may be chance, given {tests}."
     return "No disparity was shown, but this sample cannot rule one out.", detail
@@ -223,7 +224,7 @@ def _explained(result: Record) -> str:
         share = "all" if first["share"] > 0.95 else f"about {first['share']:.0%}"
         rest = f": among like patients it is {number(first['gap'])}"
     text = f"Differences in {covariate_names(first)} account for {share} of the gap{rest}"
-    return f" {text}. An explained gap is still a gap."
+    return f" {text}. It is still a gap for these patients."
 
 
 def covariate_names(adjusted: Record) -> str:
@@ -269,6 +270,17 @@ def _domain_changes(report: Record) -> Iterator[str]:
         yield from change_findings(changes, f"From {source} to {target}", overall=(source, target) not in told)
 
 
+def _overall(report: Record) -> Iterator[str]:
+    """A model can treat all groups alike and still be poor. Where domains are compared, their findings say this."""
+    for shared, results in group_by([] if report["changes"] else leading(report["results"]), "domain"):
+        scored = [basis(first) for _, (first, *_) in group_by(results, "metric", "class_name")]
+        scores = [
+            f"{metric_name(each)} {_writer(each)(each['overall'])}" for each in scored if each["overall"] is not None
+        ]
+        if 0 < len(scores) <= MAX_FINDINGS:
+            yield _sentence(shared["domain"], f"over all patients, the model scores {listed(scores)}.")
+
+
 def _next_steps(report: Record) -> Iterator[str]:
     found, unlabelled = report["headline"], _unlabelled(report)
     if found["degraded"]:
@@ -282,7 +294,7 @@ def _next_steps(report: Record) -> Iterator[str]:
     if found["degraded"] or gaps:
         yield "Have the model adapted to a few of your labelled images (fairdomain adapt), or tell its maker."
     if unlabelled:
-        yield f"Have a sample of the cases{_on(unlabelled)} labelled, and audit again. fairdomain plan chooses which."
+        yield f"Have a sample of the cases{_on(unlabelled)} labelled (fairdomain plan chooses them), and audit again."
     if unknown := [each["attribute"] for each in found["warnings"] if each["kind"] == "unknown_worse"]:
         yield f"Find out who the patients of unknown {listed(unknown)} are, and audit again."
     if any(each["kind"] == "left_unlabelled" for each in found["warnings"]):
@@ -305,5 +317,5 @@ def _more_patients(report: Record) -> str:
     most = max(main, key=lambda each: each["patients_needed"])
     return (
         f"Do not read this as a pass. About {most['patients_needed']:,} more labelled patients{_on([most['domain']])} "
-        f"would settle the {most['attribute']} gap in {metric_name(most)}."
+        f"would settle whether the {most['attribute']} gap in {metric_name(most)} is under {most['margin']:g}."
     )

@@ -160,8 +160,12 @@ def who(attribute: str, group: str) -> str:
 
 def also_seen(first: Record, rest: list[Record]) -> str:
     """The other metrics of the first record's class, then the other classes."""
-    metrics = [metric_of(each).name for each in rest if each["class_name"] in (first["class_name"], None)]
-    classes = [each["class_name"] for each in rest if each["class_name"] not in (first["class_name"], None)]
+    own = first["class_name"]
+    others = [
+        each for each in rest if each["class_name"] not in (own, None) and (own or each["metric"] == first["metric"])
+    ]
+    metrics = [metric_of(each).name for each in rest if not any(each is other for other in others)]
+    classes = [each["class_name"] for each in others]
     places = [f"{word} {listed(names)}" for word, names in (("in", metrics), ("for", classes)) if names]
     return f" Also seen {', and '.join(places)}." if places else ""
 

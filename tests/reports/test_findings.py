@@ -85,6 +85,11 @@ def test_the_first_screen_names_the_model_the_data_the_finding_and_the_next_step
     assert len(source) < 80_000
 
 
+def test_a_pass_also_says_how_good_the_model_is():
+    summary = summary_of(audited(measured({"a": 0.3, "b": 0.3})).to_dict())
+    assert (summary.verdict, summary.findings) == ("within_margin", ["Over all patients, the model scores Dice 0.300."])
+
+
 def test_the_roc_curves_enclose_each_groups_auc():
     frame = classified(1500, separation=(0.3, 1, 2))
     (curve,) = audited(frame).to_dict()["curves"]
@@ -142,7 +147,7 @@ def test_an_explained_gap_is_given_with_its_explanation():
     frame = pd.DataFrame(
         {"race": race, "kind": np.where(hard, "hard", "easy"), "dice": rng.normal(0.9, 0.01, 800) - 0.2 * hard}
     )
-    gap, adjusted = summary_of(audited(frame, adjust_for="kind").to_dict()).findings
+    gap, adjusted, _ = summary_of(audited(frame, adjust_for="kind").to_dict()).findings
     assert in_order(gap, "less accurate outlines for race “a”", "Differences in kind account for all", "still a gap")
     assert re.search(r"is 0\.0[678]\d, and 0\.00\d .* among patients alike in kind", adjusted)
 
@@ -160,7 +165,7 @@ def test_every_kind_of_finding_has_words_also_without_its_figures(value):
         name: [about | {"kind": kind, "value": value, "reference": value, "interval": None} for kind in kinds]
         for name, kinds in (("degraded", DEGRADED), ("warnings", WARNINGS))
     }
-    findings = summary_of(report | {"headline": report["headline"] | listed | {"verdict": "degraded"}}).findings
+    findings = summary_of(report | {"headline": report["headline"] | listed | {"verdict": "degraded"}}).findings[:-1]
     assert len(set(findings)) == len(DEGRADED) + len(WARNINGS)
     assert not any("None" in finding for finding in findings)
 
