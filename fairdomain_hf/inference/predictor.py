@@ -18,15 +18,18 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, window_scaling
 from fairdomain_hf.inference.answers import Answer, Chances, Mask
 from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, summaries_of
+from fairdomain_hf.inference.tuning import tune
 from fairdomain_hf.models import FairModel, FairProcessor, present
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.outputs import FairOutput
+from fairdomain_hf.models.precision import keep_freed_memory
 from fairdomain_hf.models.prompted import ExtraPrompts
 from fairdomain_hf.models.tasks import TASKS
 
 Result = TypeVar("Result")
 MAX_THREADS = 4
+WORTH_TUNING = 100  # pictures
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,11 @@ class Shrunk:
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model with its processor."""
+    """A model with its processor. One that `is_own` was loaded for this predictor alone, which may change it."""
 
     model: FairModel
     processor: FairProcessor
+    is_own: bool = False
 
     @classmethod
     def load(
@@ -100,7 +104,7 @@ class Predictor:
                     f"The model was trained with the grey scaling {processor.grey_scaling}. Leave --window out."
                 )
             processor = processor.replace(grey_scaling=scaling)
-        return cls(network if place is None else network.to(place), processor)
+        return cls(network if place is None else network.to(place), processor, stored)
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -114,6 +118,13 @@ class Predictor:
     @property
     def batch_size(self) -> int:
         return default_batch_size(self.model.task, self.processor.image_size)
+
+    def prepare_for(self, pictures: int) -> None:
+        """Tune a CPU for a long job. Another's architecture is left to compute exactly what it does elsewhere."""
+        if pictures >= WORTH_TUNING and self.model.device.type == "cpu":
+            keep_freed_memory(self.model.device)
+            if self.is_own and not isinstance(self.model, ForeignModel) and self.model.dtype == torch.float32:
+                tune(self.model)
 
     def context(self, rows: Sequence[Mapping[str, Any]]) -> Context:
         """From a table's rows. A column that is absent, and a group that the model never saw, are unknown."""

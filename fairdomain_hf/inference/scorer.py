@@ -66,6 +66,7 @@ class Scorer:
 
         The frames after the first also say how far each answer agrees with the first context's.
         """
+        self.predictor.prepare_for(len(self.cases.rows))
         changed, found = [context.differs_from(contexts[0]) for context in contexts], {}
         for case, (usual, *others) in self.answers(self.own_cases(), contexts):
             found[case.row] = [first := self.case_scores(case, usual, distances)]
@@ -159,10 +160,6 @@ def predictions(
 def overall_score(cases: pd.DataFrame) -> float:
     """Mean foreground Dice, or mean AUC over classes or findings, of the labelled ones among `score_cases`' rows."""
     return group_scores(cases, []).overall
-
-
-def validation_score(model: FairModel, processor: FairProcessor, rows: Dataset, args: "TrainingArguments") -> float:
-    return overall_score(score_cases(model, processor, rows, Batching.of(args)))
 
 
 def _scorer(predictor: Predictor, rows: Dataset, batching: Batching | None) -> Scorer:

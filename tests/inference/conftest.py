@@ -39,7 +39,7 @@ def saved_model(cohort, tmp_path_factory):
         torch.manual_seed(0)
         model_class, folder = MODELS[name], tmp_path_factory.mktemp(name)
         classes = ["background", "rim", "cup"] if model_class.task == SEGMENTATION else ["normal", "glaucoma"]
-        settings = TINY_CONFIGS.get(name, TINY_CONFIGS["classifier"]) | {
+        settings = TINY_CONFIGS[name] | {
             "id2label": dict(enumerate(classes)),
             "image_size": 64,
             "unknown_rate": 0.0,

@@ -8,14 +8,14 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 from transformers import pipeline
 
-from fairdomain_hf import InputError, audit, plan, wrap
+from fairdomain_hf import InputError, audit, plan
 from fairdomain_hf.data import as_rows
 from fairdomain_hf.images import read_mask
 from fairdomain_hf.inference import evaluate_model, predict
 from fairdomain_hf.inference.scorer import overall_score, predictions, score_cases
 from fairdomain_hf.models import present
 from fairdomain_hf.tables.rows import write_table
-from tests.inference.stock import resnet, segformer
+from tests.inference.stock import resnet, segformer, thresholding
 
 
 @pytest.fixture
@@ -65,13 +65,6 @@ def test_a_stock_segformers_masks_are_those_of_its_own_post_processing(photos, t
     assert (
         list(evaluate_model(tmp_path / "model", rows, tmp_path / "out", **flags).audit.cases["dice:plaster"]) == [1] * 4
     )
-
-
-def thresholding():
-    """A network of one channel and one logit, which draws what is brighter than mid-grey."""
-    network = torch.nn.Conv2d(1, 1, 1)
-    network.weight.data[:], network.bias.data[:] = 20, -10
-    return wrap(network, task="segmentation", class_names=["background", "spot"], image_size=8)
 
 
 def spots(count):

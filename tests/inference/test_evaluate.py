@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from fairdomain_hf import InputError
 from fairdomain_hf.cli import main
-from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.inference import evaluate_model, predict
 from fairdomain_hf.inference.answers import Chances
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.scorer import Batching
@@ -177,3 +178,41 @@ def test_bad_models_and_folders_are_refused(saved_model, tmp_path):
     with pytest.raises(InputError, match="was not written by fairdomain"):
         evaluate_model(model, DATA, tmp_path)
     assert list(read_table(tmp_path / "cases.csv")) == ["a", "b"]
+
+
+def test_an_unlabelled_target_of_another_kind_gets_a_warning_in_the_run_evaluate_and_predict(table, tmp_path, capsys):
+    """The model remembers 24 patients' images. The new site's are their negatives, and have no label."""
+    own = table[table["domain"] == "slo"].assign(label=LABELS * 12, split="train").drop(columns="mask_file_name")
+    test = table[table["domain"] == "slo"].assign(label=LABELS * 12, split="test")[["label", "split", "gender"]]
+    parts = [own]
+    for domain, change in (("slo", np.fliplr), ("new", np.invert)):
+        names = [f"{domain}{row}.png" for row in range(24)]
+        for name, file in zip(names, own["file_name"], strict=True):
+            Image.fromarray(change(np.asarray(Image.open(file)))).save(tmp_path / name)
+        parts.append(test.assign(file_name=names, patient_id=names, domain=domain))
+    data = saved(pd.concat([*parts[:2], parts[2].assign(label="")]).fillna(""), tmp_path)
+    run = trained(tmp_path / "run", "classifier", data=data, target="new", positive_label="glaucoma", max_steps=1)
+    run.write_audit()
+    again = evaluate_model(tmp_path / "run", data, tmp_path / "out", target="new", **QUICK).audit
+    for record in (run.audit.to_dict(), again.to_dict()):
+        assert record["subject"] == {"model": "run", "data": tmp_path.name}
+        assert {domain["name"]: domain["labels"] for domain in record["domains"]} == {"slo": "all", "new": "none"}
+        assert [each["domain"] for each in record["headline"]["warnings"] if each["kind"] == "unfamiliar"] == ["new"]
+    for domain, warns in (("slo", False), ("new", True)):
+        capsys.readouterr()
+        predict(tmp_path / "run", sorted(tmp_path.glob(f"{domain}*.png")), tmp_path / domain)
+        assert ("Warning: 24 of 24 images are unlike" in capsys.readouterr().out) == warns
+    bare = saved(parts[2][["file_name"]], tmp_path)
+    assert list(evaluate_model(tmp_path / "run", bare, tmp_path / "out", **QUICK).audit.cases["unfamiliar"]) == [1] * 24
+
+
+def test_a_threshold_is_fitted_on_the_validation_split_which_is_not_audited(saved_model, table, tmp_path):
+    rows = table[table["domain"] == "slo"].assign(label=LABELS * 12, split=["validation"] * 20 + ["test"] * 4)
+    model, data = saved_model("classifier"), saved(rows, tmp_path)
+    fitted = evaluate_model(model, data, tmp_path / "out", split="validation", **QUICK).audit.cases
+    result = evaluate_model(model, data, tmp_path / "out", threshold="sensitivity=1", resamples=100)
+    assert result.audit.settings.threshold == pytest.approx(fitted["score:glaucoma"][1::2].min(), abs=1e-6)
+    assert len(result.audit.cases) == 4
+    assert set(result.audit.cases["patient_id"]).isdisjoint(fitted["patient_id"])
+    with pytest.raises(InputError, match="fitted on a validation split"):
+        evaluate_model(model, saved(rows.assign(split="test"), tmp_path), tmp_path / "out", threshold="sensitivity=1")

@@ -1,18 +1,27 @@
 """`fairdomain predict`."""
 
+import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from transformers import AutoModel
 
 from fairdomain_hf import InputError, audit
 from fairdomain_hf.cli import main
 from fairdomain_hf.images import OUTLINE_COLOURS, read_mask
 from fairdomain_hf.inference import evaluate_model, predict
+from fairdomain_hf.inference.prediction import command
 from fairdomain_hf.inference.prediction.saving import saved_names
+from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.tables.rows import read_table, write_table
+from tests.inference.stock import thresholding
 
 
 @pytest.mark.parametrize("name", ["daformer", "classifier"])
@@ -137,3 +146,53 @@ def test_bad_input_to_predict_is_refused_and_nothing_is_written(saved_model, tab
     with pytest.raises(InputError, match="not an empty folder"):
         predict(model, file, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["codes.csv", "empty", "names.csv"]
+
+
+@pytest.mark.parametrize("name", ["daformer", "classifier"])
+def test_a_long_job_tunes_its_own_model_and_predicts_the_same(name, saved_model, table):
+    predictor, lent = Predictor.load(saved_model(name)), Predictor.load(AutoModel.from_pretrained(saved_model(name)))
+    inputs = predictor.processor(list(table["file_name"][:3]))
+    for each in (predictor, lent):
+        each.prepare_for(1000)
+    norms = [sum(isinstance(part, torch.nn.BatchNorm2d) for part in each.model.modules()) for each in (predictor, lent)]
+    assert norms[0] == 0 < norms[1]
+    assert torch.allclose(predictor.run(inputs).logits, lent.run(inputs).logits, atol=1e-4)
+
+
+def test_the_results_are_the_owners_alone_and_a_killed_runs_images_are_cleared(saved_model, table, tmp_path):
+    """A fork stands in for the command, and is killed once it has saved a picture."""
+    model, files = saved_model("daformer"), list(table["file_name"][:2])
+    if not (child := os.fork()):
+        command.write_table = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        try:
+            predict(model, files, tmp_path / "killed", outlines=True)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    (left,) = (path for path in tmp_path.iterdir() if path.is_dir())
+    assert (len(list(left.rglob("*.png"))), left.stat().st_mode & 0o077) == (4, 0)
+    predict(model, files, tmp_path / "out", outlines=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
+
+
+def test_a_models_own_grey_scaling_is_used_and_only_a_foreign_one_takes_a_window(saved_model, tmp_path):
+    scan = np.tile(np.arange(8, dtype=np.uint16) * 100, (8, 1))
+    for window, drawn in ((None, 4), ("150,100", 6)):
+        table = predict(thresholding(), scan, tmp_path / str(drawn), window=window).table
+        assert table["size:spot"][0] == drawn / 8
+    with pytest.raises(InputError, match="trained with the grey scaling robust"):
+        predict(saved_model("classifier"), scan, tmp_path / "out", window="150,100")
+
+
+def test_help_and_refused_flags_need_no_torch():
+    script = """
+import contextlib, sys
+from fairdomain_hf.cli import main
+for words in ["predict -h", "evaluate -h", "export -h", "predict m i --output-dir o --device abacus",
+              "evaluate m --data d --output-dir o --min-distance 0.9"]:
+    with contextlib.suppress(SystemExit):
+        assert main(words.split()) == 2
+sys.exit(" ".join({"torch", "datasets", "pandas"} & set(sys.modules)) or 0)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).returncode == 0

@@ -10,13 +10,14 @@ from transformers import AutoModel, AutoProcessor
 
 from fairdomain_hf.images import read_mask
 from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.inference.evaluation.protocol_summary import Outcome, summarise_protocols
 from fairdomain_hf.inference.evaluation.protocols import shuffle_prompts, swap_attributes, variants_of
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.settings import EvaluationSettings
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals
 from fairdomain_hf.reports.protocols import findings
-from fairdomain_hf.scoring import read_audit
+from fairdomain_hf.scoring import audit, read_audit
 from fairdomain_hf.tables.rows import read_table, write_table
 from tests.trainers.tiny import text_encoder
 
@@ -30,13 +31,13 @@ def srcp():
 
 @pytest.fixture(scope="module")
 def evaluated(saved_model, cohort, tmp_path_factory):
-    """LViT on 24 patients. The last one's prompt has no rewrite."""
+    """LViT on 24 patients. The prompts of five of one gender have no rewrite."""
     folder = tmp_path_factory.mktemp("protocols")
     rows = read_table(cohort / "metadata.csv").query("domain == 'slo'").reset_index(drop=True).assign(split="test")
     rows = rows.assign(
         **{name: [str(cohort / cell) for cell in rows[name]] for name in ("file_name", "mask_file_name")}
     )
-    rows.loc[23, "text"] = "Cup."
+    rows.loc[rows.index[rows["gender"] == rows["gender"].mode()[0]][:5], "text"] = "Cup."
     write_table(rows, folder / "metadata.csv")
     flags = {"mask_values": MASKS, "attributes": "gender", "resamples": 100, "batch_size": 5} | srcp()
     return rows, folder / "out", evaluate_model(saved_model("lvit"), folder, folder / "out", **flags)
@@ -70,8 +71,8 @@ def test_every_variant_gets_an_audit_and_the_summary_names_no_patient(evaluated)
     assert json.loads((folder / "protocols/summary.json").read_text()) == result.summary
     written = (folder / "protocols/summary.md").read_text() + json.dumps(result.summary)
     assert "worst-rewording" in written
-    assert not any(cell in written for cell in [*rows["patient_id"], *rows["text"][:23]])
-    assert "23 of 24 prompts are cut to their first 32 tokens." in result.audit.notes
+    assert not any(cell in written for cell in [*rows["patient_id"], *set(rows["text"]) - {"Cup."}])
+    assert "19 of 24 prompts are cut to their first 32 tokens." in result.audit.notes
 
 
 @pytest.mark.parametrize(
@@ -176,3 +177,20 @@ def test_swapping_changes_every_known_group_within_an_intersection_too():
     frame = pd.DataFrame({"age": ["30", "45", "n/a"], "sex": ["F", "M", "F"]})
     swapped = swap_attributes(frame, processor, 0)
     assert swapped.to_dict("list") == {"age": ["60+", "60+", "n/a"], "sex": ["M", "F", "M"]}
+
+
+@pytest.mark.parametrize("changed, shown", [(30, True), (20, True), (29, False), (3, False)])
+def test_no_mean_is_saved_that_differs_from_the_audits_by_a_few_patients(changed, shown):
+    """Without the last patient, the usual mean beside the audit's own would give that patient's Dice."""
+    rng = np.random.default_rng(0)
+    cases = pd.DataFrame({"patient_id": range(30), "dice:cup": rng.random(30), "sex": ["f", "m"] * 15})
+    usual, varied = (
+        audit(each, "sex", resamples=100) for each in (cases, cases.assign(**{"dice:cup": rng.random(30)}))
+    )
+    outcome = Outcome("", varied, np.arange(30) < changed, pd.DataFrame({"agreement:cup": np.ones(30)}))
+    (found,) = summarise_protocols(usual, {"dafn-off": outcome}, [])["variants"][0]["results"]
+    if shown:
+        assert (found["n"], found["before"]) == (changed, pytest.approx(cases["dice:cup"][:changed].mean()))
+    else:
+        assert [found[key] for key in ("n", "before", "after", "change", "interval", "agreement")] == [None] * 6
+        assert found["gaps"] == []

@@ -9,7 +9,7 @@ import pytest
 from fairdomain_hf import audit
 from fairdomain_hf.inference import evaluate_model, predict
 from fairdomain_hf.tables.rows import write_table
-from tests.inference.test_any_model import thresholding
+from tests.inference.stock import thresholding
 
 # Stored with the slices first and two axes reversed, and with the slices last.
 AFFINES = [

@@ -1,5 +1,6 @@
 """The audit at the end of a run, and the record of what the run learned from."""
 
+import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from fairdomain_hf.inference.model_inputs import input_notes
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.scorer import Batching, Scorer
 from fairdomain_hf.inference.seen import SEEN_FILE, record_seen, run_of, unseen_cases
-from fairdomain_hf.models import MODELS
+from fairdomain_hf.models import MODELS, present
+from fairdomain_hf.models.foreign.wrapped import WrappedModel
+from fairdomain_hf.models.lora import has_lora, merged
 from fairdomain_hf.reports import print_audit
-from fairdomain_hf.tables.flags import parse_bins, parse_names
 
 if TYPE_CHECKING:
     from fairdomain_hf.trainers.runs.run import Run
@@ -32,7 +34,7 @@ def audit_run(run: "Run") -> Any:
     Every process must call it, and scores its share of the cases. Only the main one gets the audit.
     """
     args = run.trainer.args
-    predictor = Predictor.load(run.folder / "model", args.device)
+    predictor = _saved(run)
     plan = _plan(run, predictor)
     context = predictor.context(plan.cases.frame.to_dict("records"))
     scorer = Scorer(predictor, plan.cases, plan.classes, Batching.of(args, quiet=args.disable_tqdm))
@@ -48,6 +50,16 @@ def audit_run(run: "Run") -> Any:
     return result
 
 
+def _saved(run: "Run") -> Predictor:
+    folder, network, device = run.folder / "model", run.trainer.network, run.trainer.args.device
+    if not isinstance(network, WrappedModel):
+        return Predictor.load(folder, device)
+    # A wrapped module's code is not saved, so its weights go into a copy of the one that was trained.
+    module = (merged(network) if has_lora(network) else copy.deepcopy(network)).network
+    model, processor = present(folder, module=module)
+    return Predictor.load(model, device, processor)
+
+
 def _plan(run: "Run", predictor: Predictor) -> AuditPlan:
     roles, recipe, task, names = run.roles, run.recipe, predictor.model.task, predictor.class_names
     if task.has_masks:
@@ -59,8 +71,8 @@ def _plan(run: "Run", predictor: Predictor) -> AuditPlan:
         facts=roles.facts,
         classes=classes,
         split=recipe.audit_split,
-        attributes=parse_names(recipe.attributes),
-        bins=parse_bins(recipe.bins),
+        attributes=recipe.attributes or [],
+        bins=recipe.bins or {},
         sources=roles.sources if roles.targets else [],
         targets=roles.targets,
         options=subject(run.folder, recipe.data),

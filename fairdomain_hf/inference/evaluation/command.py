@@ -107,6 +107,7 @@ def _load(data: Any, settings: EvaluationSettings, predictor: Predictor) -> Data
     options = loader_keywords(settings) | {
         "task": predictor.model.task.name,
         "grey_scaling": scaling,
+        "labelled": False,
     }
     if isinstance(data, Dataset | Mapping) and not settings.label_map and not settings.mask_values:
         options["classes"] = names

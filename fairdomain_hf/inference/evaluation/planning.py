@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 from datasets import Dataset, DatasetDict, concatenate_datasets
 
 from fairdomain_hf.data import DatasetFacts, describe
@@ -50,13 +52,8 @@ def plan_evaluation(
     classes = _classes(facts if has_labels else None, TASKS[task], model_classes, settings)
     plan = AuditPlan(cases, facts, classes, split, attributes, bins, sources, targets, settings.audit_keywords())
 
-    # A patient's images in other domains may show that the run has met that patient.
-    chosen = cases.frame["domain"].isin(domains)
-    plan = plan.keeping(cases.frame["patient_id"].isin(cases.frame["patient_id"][chosen]).to_numpy(), [])
-    unseen, notes = unseen_cases(
-        run, plan.cases, data, "validation" if settings.fits_threshold else split, settings.same_patients
-    )
-    if not (kept := unseen & plan.cases.frame["domain"].isin(domains).to_numpy()).any():
+    kept, notes = _testing(plan, domains, data, run, settings)
+    if not kept.any():
         raise InputError(
             f"{where} has no case under --split {split} that can test this run. {' '.join(notes)} "
             "To score its training images on purpose, use --split train."
@@ -68,6 +65,21 @@ def plan_evaluation(
     if settings.prompt_column:
         checked_prompt_column(named, settings.prompt_column, where)
     return replace(plan, notes=[*plan.notes, *_notes(settings, plan, TASKS[task], data)])
+
+
+def _testing(
+    plan: AuditPlan, domains: list[str], data: DatasetDict, run: Path | None, settings: EvaluationSettings
+) -> tuple[np.ndarray, list[str]]:
+    """The cases of these domains that the run did not learn from, and notes on those that it did."""
+    frame, notes = plan.cases.frame, []
+    chosen, unseen = frame["domain"].isin(domains).to_numpy(), np.zeros(len(frame), bool)
+    related = frame["patient_id"].isin(frame["patient_id"][chosen])  # their other images may be ones that the run saw
+    roles = frame["split"] if settings.fits_threshold else pd.Series(plan.split, frame.index)
+    for role in roles[related].unique():
+        part = (related & (roles == role)).to_numpy()
+        unseen[part], found = unseen_cases(run, plan.cases.select(part), data, role, settings.same_patients)
+        notes += found
+    return chosen & unseen, list(dict.fromkeys(notes))
 
 
 def _rows(data: DatasetDict, split: str, where: str, with_validation: bool) -> Dataset:

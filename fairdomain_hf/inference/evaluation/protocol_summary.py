@@ -9,12 +9,12 @@ import pandas as pd
 from fairdomain_hf.inference.evaluation.protocols import REWORDED
 from fairdomain_hf.inference.scorer import AGREEMENT
 from fairdomain_hf.reports.protocols import WORST_REWORDING
-from fairdomain_hf.scoring import FORMAT_VERSION, Audit, compare
+from fairdomain_hf.scoring import FORMAT_VERSION, Audit
 from fairdomain_hf.scoring.cases import columns_named
-from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.disclosure import MIN_PATIENTS, SavedSets, disclose_changes
+from fairdomain_hf.scoring.measures import Measure
 from fairdomain_hf.scoring.parts import Record
-
-LEADING_METRICS = ("dice", "auc")
+from fairdomain_hf.scoring.summaries import adjust_p_values
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class Outcome:
 
 
 def summarise_protocols(usual: Audit, outcomes: Mapping[str, Outcome], notes: list[str]) -> Record:
-    """The contents of `summary.json`."""
-    outcomes = dict(outcomes)
+    """The contents of `summary.json`. No figure in it, set against the audits, tells of a few patients."""
+    outcomes, saved = dict(outcomes), SavedSets(usual)
     if rewordings := [outcome for name, outcome in outcomes.items() if name.startswith(REWORDED)]:
         outcomes[WORST_REWORDING] = worst_of(rewordings)
     variants = [
-        {"name": name, "description": outcome.description, "results": list(_results(usual, outcome))}
+        {"name": name, "description": outcome.description, "results": list(_results(usual, outcome, saved))}
         for name, outcome in outcomes.items()
     ]
     return {"format_version": FORMAT_VERSION, "notes": notes, "variants": variants}
@@ -41,12 +41,14 @@ def summarise_protocols(usual: Audit, outcomes: Mapping[str, Outcome], notes: li
 
 def worst_of(rewordings: list[Outcome]) -> Outcome:
     """Each image's lowest Dice and lowest agreement, among the rewrites that it has."""
+    first = rewordings[0].audit
 
     def lowest(frames: list[pd.DataFrame]) -> pd.DataFrame:
-        kept = [frame[outcome.changed] for frame, outcome in zip(frames, rewordings, strict=True)]
+        kept = [
+            frame.loc[first.cases.index[outcome.changed]] for frame, outcome in zip(frames, rewordings, strict=True)
+        ]
         return pd.concat(kept).groupby(level=0).min().reindex(frames[0].index)
 
-    first = rewordings[0].audit
     dice = lowest([outcome.audit.cases[columns_named(first.cases, "dice")] for outcome in rewordings])
     return Outcome(
         "Each image under the rewrite that is worst for it.",
@@ -56,35 +58,41 @@ def worst_of(rewordings: list[Outcome]) -> Outcome:
     )
 
 
-def _results(usual: Audit, outcome: Outcome) -> Iterator[Record]:
-    secondary = columns_named(usual.cases, "iou", "hd95", "nsd", "volume_error", "cdr_error")
-    pair = [replace(each, cases=each.cases[outcome.changed].drop(columns=secondary)) for each in (usual, outcome.audit)]
-    changes = compare(pair, resamples=usual.settings.resamples, seed=usual.settings.seed).changes
-    before, after = (each.sides for each in pair)
+def _results(usual: Audit, outcome: Outcome, saved: SavedSets) -> Iterator[Record]:
+    settings, changes = usual.settings, {}
+    before, after = (replace(each, cases=each.cases[outcome.changed]).sides for each in (usual, outcome.audit))
+    for domain in before:
+        pair = [replace(side, measures=_leading(side.measures), signals=[]) for side in (before[domain], after[domain])]
+        audited = [(usual.sides[domain], settings)] * 2
+        found = disclose_changes(pair[0], pair[1], settings.attributes, settings, audited=audited)
+        changes[domain] = [{"domain": domain, **change} for change in found]
+    adjust_p_values([change for found in changes.values() for change in found])
     for domain, side in before.items():
-        patients, everyone = side.patients, np.ones(len(side.cases), dtype=bool)
-        for measures in zip(side.measures, after[domain].measures, strict=True):
-            measure = measures[0].tested
-            if measure.metric not in LEADING_METRICS or (measure.metric == "auc" and measure.class_name):
-                continue
+        for measure in (each.tested for each in _leading(side.measures)):
             subject = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
-            found = [change for change in changes if subject.items() <= change.items()]
+            found = [change for change in changes[domain] if subject.items() <= change.items()]
+            (was, now), overall = (found[0]["scores"][when] for when in ("before", "after")), found[0]["overall"]
             record = subject | {
                 "leaves_out_empty": measure.leaves_out_empty,
-                "n": int(measure.counted.sum()),
-                **dict.fromkeys(["before", "after", "change", "interval", "verdict", AGREEMENT]),
-                "reason": found[0]["reason"] if found[0]["overall"] is None else None,
+                **dict.fromkeys(["n", "before", "after", "change", "interval", AGREEMENT]),
+                "verdict": overall and overall["verdict"],
+                "reason": None if overall else found[0]["reason"],
                 "gaps": [change for change in found if change["gap"]],
             }
-            one, other = (each.tested.on(everyone, patients) for each in measures)
-            if isinstance(one, str) or isinstance(other, str):
-                record["reason"] = one
-            elif len(set(patients[measure.counted])) < MIN_PATIENTS:
-                record["reason"] = f"fewer than {MIN_PATIENTS} patients"
+            cases = side.cases.index[measure.counted]
+            if was is not None and now is not None and saved.admit(usual.cases.index.isin(cases), measure.class_name):
+                column = f"{AGREEMENT}:{measure.class_name}" if measure.metric == "dice" else AGREEMENT
+                agreement = float(outcome.agreement.loc[cases, column].mean())
+                record |= {"n": len(cases), "before": was, "after": now, "change": now - was, AGREEMENT: agreement}
+                record |= overall or {}
+            elif not (reason := measure.why_undefined(np.ones(len(side.cases), bool))):
+                record |= {"reason": f"it would tell of fewer than {MIN_PATIENTS} patients", "gaps": []}
             else:
-                was, now = float(one.observed[0]), float(other.observed[0])
-                column = ":".join(filter(None, [AGREEMENT, measure.class_name]))
-                agreement = outcome.agreement.loc[side.cases.index[measure.counted], column].mean()
-                record |= {"before": was, "after": now, "change": now - was, AGREEMENT: float(agreement)}
-                record |= found[0]["overall"] or {}
+                record["reason"] = reason
             yield record
+
+
+def _leading(measures: list[Measure]) -> list[Measure]:
+    """Each class's Dice, and the mean AUC or else each finding's."""
+    found = [each for each in measures if each.metric in ("dice", "auc")]
+    return [each for each in found if each.class_name is None] or found

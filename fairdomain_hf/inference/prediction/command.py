@@ -19,7 +19,7 @@ from fairdomain_hf.inference.model_inputs import input_notes, told_frame
 from fairdomain_hf.inference.prediction.columns import result_columns
 from fairdomain_hf.inference.prediction.inputs import PATH_COLUMNS, PREDICTIONS_FILE, Inputs, gather_inputs
 from fairdomain_hf.inference.prediction.saving import save_mask, saved_names
-from fairdomain_hf.inference.predictor import Context, Predictor, Shrunk, in_threads
+from fairdomain_hf.inference.predictor import WORTH_TUNING, Context, Predictor, Shrunk, in_threads
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.reports.wording import counted, printable
 from fairdomain_hf.scoring.findings import USUAL_UNFAMILIAR
@@ -65,6 +65,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     rows = _filled(given.rows, settings, predictor)
     told = told_frame(rows, predictor.processor, given.where, settings.withhold, settings.prompt_column)
     context, problems = predictor.context(told.to_dict("records")), dict[int, str]()
+    predictor.prepare_for(len(rows) + WORTH_TUNING * any(given.volumes))
     with write_folder(folder, private=True) as stage:
         results = dict(_results(predictor, given, context, settings, stage, problems))
         failures = _failures(rows, problems)

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fairdomain_hf.data.layouts import TABLE_NAMES
-from fairdomain_hf.data.sources import list_files
+from fairdomain_hf.data.sources import TABLE_NAMES, list_files
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import is_volume
