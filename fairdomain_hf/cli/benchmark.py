@@ -33,6 +33,9 @@ def main(argv: list[str]) -> None:
         metavar="FILE.py",
         help="run this first, to add methods",
     )
+    for name in ("parts", "rows"):
+        meaning = f"run and report only these {name}, in this order"
+        parser.add_argument(f"--{name}", default=argparse.SUPPRESS, metavar="A,B", help=meaning)
     for name, example in (("seeds", "0,1,2"), ("attributes", "race,gender"), ("resamples", "1000")):
         parser.add_argument(f"--{name}", default=argparse.SUPPRESS, metavar=example, help="in place of the grid's")
     if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help"):
@@ -70,5 +73,6 @@ def _add_methods(path: Path) -> None:
         raise InputError(f"--method-file {path} is no Python file.")
     spec = importlib.util.spec_from_file_location(f"fairdomain_method_{path.stem}", path.resolve())
     assert spec is not None and spec.loader is not None
+    sys.path.append(str(path.resolve().parent))  # so that it can import the files beside it
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # a cell's identity finds the file through this
     spec.loader.exec_module(sys.modules[spec.name])

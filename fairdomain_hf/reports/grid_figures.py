@@ -13,11 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fairdomain_hf.reports.grid_results import CLASS_MEAN, LOWER_IS_BETTER, METRICS, GridResults, Line
+from fairdomain_hf.reports.grid_results import CLASS_MEAN, FORMATS, LOWER_IS_BETTER, METRICS, GridResults, Line
 from fairdomain_hf.reports.grid_tables import plain_metric
 from fairdomain_hf.reports.wording import printable
 
-FORMATS = ("png", "pdf")
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers and dashes serve further rows.
 _COLOURS = ("#000000", "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
 _MARKERS, _DASHES = "osD^vPX<>ph*", ("-", "--", ":", "-.")

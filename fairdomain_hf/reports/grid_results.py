@@ -6,20 +6,23 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.scoring.equity import dispersion
-from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.scoring.equity import spread
+from fairdomain_hf.scoring.parts import Record
 from fairdomain_hf.scoring.summaries import group_by, mean_of_all, poolable
-from fairdomain_hf.tables.groups import INTERSECTION
+from fairdomain_hf.tables.flags import INTERSECTION
 
 POOLED, CLASS_MEAN = "(pooled)", "(mean)"
 FIGURES = ("disparity", "convergence", "tradeoff")
+FORMATS = ("png", "pdf")
 OF_A_METRIC = ("equity_scaled", "overall", "groups", "worst", "gap", "std", "di", "rpg", "prompt_std")
-OF_A_RUN = ("srcp_yield", "train_minutes")
+OF_A_RUN = ("srcp_yield", "adapted", "train_minutes", "cpu_minutes")
 METRICS = {
-    "segmentation": ("dice", "iou", "hd95", "cdr_error"),
+    "segmentation": ("dice", "iou", "hd95", "cdr_error", "nsd", "volume_error"),
     "classification": ("auc", "sensitivity", "specificity"),
+    "multi-label": ("auc", "sensitivity", "specificity"),
 }
-LOWER_IS_BETTER = ("hd95", "cdr_error")
+USUAL_METRICS = {"segmentation": ["dice", "iou"], "classification": ["auc"], "multi-label": ["auc"]}
+LOWER_IS_BETTER = ("hd95", "cdr_error", "volume_error")
 KEYS = ["row", "attribute", "domain", "metric", "class_name", "figure", "group"]
 
 
@@ -102,6 +105,8 @@ def simple_attributes(attributes: list[str]) -> list[str]:
 
 def figures_of(results: list[Record], attribute: str) -> Iterator[Record]:
     """An audit's results as one record for each figure. `POOLED` takes the groups of all attributes together."""
+    # Beside 1 to 4 empty references, only the score without them may be disclosed.
+    results = [each | (each.get("non_empty") or {}) if each["overall"] is None else each for each in results]
     for shared, members in group_by(results, "domain", "metric", "class_name"):
         chosen = [each for each in members if each["attribute"] == attribute]
         if attribute == POOLED:
@@ -115,8 +120,7 @@ def figures_of(results: list[Record], attribute: str) -> Iterator[Record]:
         scaled = mean_of_all(each["equity_scaled"] for each in chosen) if chosen else None
         figures = {"overall": members[0]["overall"], "equity_scaled": scaled}
         if len(values) > 1:
-            worst = min(values) if members[0]["higher_is_better"] else max(values)
-            figures |= {"worst": worst, "gap": max(values) - min(values), **dispersion(values)}
+            figures |= spread(values, members[0]["higher_is_better"])
         shared |= {"attribute": attribute, "class_name": shared["class_name"] or ""}
         for figure, value in figures.items():
             yield shared | {"figure": figure, "group": "", "patients": members[0]["n_patients"], "value": value}

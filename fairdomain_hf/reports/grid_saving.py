@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairdomain_hf.reports.grid_figures import FORMATS, save_figures
-from fairdomain_hf.reports.grid_results import CLASS_MEAN, FIGURES, GridResults
+from fairdomain_hf.files import json_text, write_folder
+from fairdomain_hf.reports.grid_results import CLASS_MEAN, FIGURES, FORMATS, GridResults
 from fairdomain_hf.reports.grid_tables import change_frame, change_tables, score_tables
 from fairdomain_hf.reports.markup import to_latex, to_markdown
-from fairdomain_hf.reports.saving import check_folder, json_text, staged
-from fairdomain_hf.scoring import FORMAT_VERSION
 from fairdomain_hf.tables.rows import write_table
 
+FORMAT_VERSION = 1
+JOINED_FILES = ("grid.json", "tables.md")
 TABLE_FILES = ("grid.json", "tables.md", "tables.tex", "scores.csv", "seeds.csv", "changes.csv")
 FIGURE_FILES = tuple(f"{name}.{suffix}" for name in FIGURES for suffix in FORMATS)
 GRID_FILES = (*TABLE_FILES, *FIGURE_FILES)
@@ -26,16 +26,25 @@ def save_grid(results: GridResults, folder: Path) -> None:
         "seeds.csv": _without_lone_means(results.scores),
         "changes.csv": change_frame(results),
     }
-    check_folder(folder, GRID_FILES)
-    with staged(folder, TABLE_FILES) as stage:
+    with write_folder(folder, replace=GRID_FILES) as stage:
         (stage / "grid.json").write_text(json_text({"format_version": FORMAT_VERSION, **record}), "utf-8")
         (stage / "tables.md").write_text(to_markdown(tables, results.notes), "utf-8")
         (stage / "tables.tex").write_text(to_latex(tables, results.notes, fit_page=True), "utf-8")
         for name, frame in frames.items():
-            write_table(frame.round(6).assign(simulated=results.simulated), stage / name)
-    for name in FIGURE_FILES:  # one that cannot be drawn now would pass for a figure of these results
-        (folder / name).unlink(missing_ok=True)
-    save_figures(results, folder)
+            write_table(frame.round(6).assign(simulated=results.simulated), stage / name, private=False)
+        if results.figures:
+            from fairdomain_hf.reports.grid_figures import save_figures  # matplotlib is slow to import
+
+            save_figures(results, stage)
+
+
+def join_parts(folder: Path, parts: list[str]) -> None:
+    """Put the parts' tables on one page, each as it was last written."""
+    written = [part for part in parts if (folder / part / "tables.md").is_file()]
+    pages = [f"## {part}\n\n{(folder / part / 'tables.md').read_text('utf-8')}" for part in written]
+    with write_folder(folder, replace=JOINED_FILES) as stage:
+        (stage / "grid.json").write_text(json_text({"format_version": FORMAT_VERSION, "parts": written}), "utf-8")
+        (stage / "tables.md").write_text("\n".join(pages), "utf-8")
 
 
 def _without_lone_means(scores: pd.DataFrame) -> pd.DataFrame:

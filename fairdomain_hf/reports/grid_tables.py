@@ -15,9 +15,11 @@ from fairdomain_hf.reports.grid_results import (
     Layout,
     Line,
 )
-from fairdomain_hf.reports.text_tables import Table
+from fairdomain_hf.reports.markup import Table
 from fairdomain_hf.reports.wording import NO_VALUE, metric_name, number, span
-from fairdomain_hf.scoring.results import MIN_PATIENTS_SHOWN, MIN_PATIENTS_TESTED, Record
+from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.parts import Record
+from fairdomain_hf.scoring.power import MIN_PATIENTS_TESTED
 from fairdomain_hf.scoring.summaries import group_by
 
 _HEADERS = {
@@ -31,7 +33,9 @@ _HEADERS = {
     "rpg": "RPG {metric}",
     "prompt_std": "Prompt STD {metric}",
     "srcp_yield": "SRCP yield",
+    "adapted": "Adapted",
     "train_minutes": "Training (min)",
+    "cpu_minutes": "CPU (min)",
 }
 _MEANINGS = {
     "equity_scaled": "ES: equity-scaled.",
@@ -41,6 +45,7 @@ _MEANINGS = {
     "rpg": "RPG: the gap as a share of the highest score.",
     "prompt_std": "Prompt STD: the standard deviation of the overall score over the prompt and its rewordings.",
     "srcp_yield": "SRCP yield: the share of prompts that got all their counterfactuals.",
+    "adapted": "Adapted: the share of seeds in which `adapt` changed the model.",
 }
 _INTERVALS = (
     "Changes are in the scores averaged over the seeds that both rows finished. The 95% intervals, in brackets, are "
@@ -85,7 +90,7 @@ def _score_table(results: GridResults, layout: Layout, attribute: str, summary: 
     def cells(line: Line, class_name: str) -> Iterator[str]:
         for metric, figure, group in columns:
             place = (line.domain, metric, class_name) if metric else ("", "", "")
-            in_percent = layout.unit == "percent" and figure != "train_minutes" and metric not in LOWER_IS_BETTER
+            in_percent = layout.unit == "percent" and not figure.endswith("_minutes") and metric not in LOWER_IS_BETTER
             yield _spread(found.get((line.row, attribute, *place, figure, group)), in_percent)
 
     sections = [
@@ -101,7 +106,7 @@ def _score_table(results: GridResults, layout: Layout, attribute: str, summary: 
         footnotes.append(
             f"{'* ' * ('groups' in figures)}Under {MIN_PATIENTS_TESTED} patients: "
             f"{', '.join(names[group].removesuffix('*') for group in groups if group in small)}. "
-            f"A group of under {MIN_PATIENTS_SHOWN} has no score and counts in no measure of fairness."
+            f"A score that could reveal under {MIN_PATIENTS} patients is withheld, and is in no measure of fairness."
         )
     averaged = "mean over classes" if layout.classes == "mean" else ""
     return Table(results.titled(results.by(attribute), averaged), header, sections, [" ".join(footnotes)])
@@ -149,7 +154,9 @@ def change_tables(results: GridResults) -> Iterator[Table]:
 
 def _change_row(change: Record) -> list[str]:
     def moved(part: Record | None) -> str:
-        return f"{number(part['change'], signed=True)} [{span(part['interval'], signed=True)}]" if part else NO_VALUE
+        if not part or part["change"] is None:
+            return NO_VALUE
+        return f"{number(part['change'], signed=True)} [{span(part['interval'], signed=True)}]"
 
     return [
         *(metric_name(change), change["label"], change["baseline"], str(change["seeds"])),
@@ -176,7 +183,7 @@ def change_frame(results: GridResults) -> pd.DataFrame:
             *(change[key] for key in subject),
             figure,
             *(part[key] for key in ("before", "after", "change")),
-            *part["interval"],
+            *(part["interval"] or (None, None)),
             change["verdict"] if figure == "gap" else part["verdict"],
         ]
         for change in results.changes

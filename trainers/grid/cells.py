@@ -1,44 +1,39 @@
 """Resolve a grid into its cells. All that a run or an audit would refuse is refused here, before any training."""
 
-import io
 import json
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from fairdomain_hf.data import describe
+from fairdomain_hf.data.options import loader_keywords
 from fairdomain_hf.data.selecting import refuse_absent_attributes
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.evaluation.protocols import protocols_for
 from fairdomain_hf.inference.predictor import Predictor
-from fairdomain_hf.models import CLASSIFICATION, SEGMENTATION
-from fairdomain_hf.reports.grid_results import METRICS, simple_attributes
-from fairdomain_hf.settings import flag_of
+from fairdomain_hf.reports.grid_results import METRICS, USUAL_METRICS, simple_attributes
+from fairdomain_hf.settings import settings_from
 from fairdomain_hf.trainers.grid.audits import Datasets, Scoring, Untrained, plan_scoring
-from fairdomain_hf.trainers.grid.definition import Flags, Grid, Row
-from fairdomain_hf.trainers.grid.identity import run_identity, run_name
+from fairdomain_hf.trainers.grid.definition import Grid, Options, Row, about
+from fairdomain_hf.trainers.grid.identity import StoredRuns, adaptation_name, of_every_method, run_name
 from fairdomain_hf.trainers.grid.isolation import isolated, quick_collections
-from fairdomain_hf.trainers.runs.assembly import model_class_of
-from fairdomain_hf.trainers.runs.flags import read_flags
-from fairdomain_hf.trainers.runs.recipe import split_options
 from fairdomain_hf.trainers.runs.run import Run
+from fairdomain_hf.trainers.runs.setup import Setup
 
 DONE, FAILED, NOT_RUN = "done", "failed", "not run"
 CELLS, LOGS = "cells", "logs"
-LAUNCH_FILE = "launch.json"
-USUAL_METRICS = {SEGMENTATION: ["dice", "iou"], CLASSIFICATION: ["auc"]}
+LAUNCH_FILE, ADAPTATION_FILE = "launch.json", "adaptation.json"
 # torch keeps these for the whole process, so a cell that set one would pass it on to the next.
 _PROCESS_WIDE = ("tf32", "full_determinism", "torch_compile", "torch_compile_backend", "torch_compile_mode")
-
-Options = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One row under one attribute and seed. Cells with the same `folder` are one training run."""
+    """One row under one attribute and seed. Cells with the same `folder` are one training run.
+
+    A cell with a `start` adapts that cell's model: its `options` are those of `adapt`, and `resolved` is the start's.
+    """
 
     row: Row
     attribute: str
@@ -47,6 +42,7 @@ class Cell:
     resolved: Options
     audit: Scoring
     folder: Path
+    start: "Cell | None" = None
 
     @property
     def audit_folder(self) -> Path:
@@ -62,7 +58,7 @@ class Cell:
 
     @property
     def is_trained(self) -> bool:
-        return (self.folder / "model").is_dir()
+        return (self.folder / (ADAPTATION_FILE if self.start else "model")).exists()
 
     @property
     def state(self) -> str:
@@ -70,73 +66,97 @@ class Cell:
 
 
 @quick_collections()
-def plan_cells(grid: Grid, root: Path) -> tuple[Grid, list[Cell]]:
-    """The grid with its tables' metrics filled in, and its cells, row by row."""
-    parsed, tasks = {}, set()
-    for row in grid.rows:  # first all that can be refused without loading anything
-        with _about(grid, row):
-            for attribute, flags in row.training.items():
-                parsed[row.name, attribute] = options = _parse(flags)
-                tasks.add(model_class_of(split_options(_audited(options, grid.attributes)).recipe).task)
-    with _about(grid):
-        if len(tasks) > 1:
-            raise InputError("some rows segment and some classify. Make a grid of each.")
-        _refuse_process_wide_differences(list(parsed.values()))
-        grid = _with_metrics(grid, task := tasks.pop())
-    datasets, cells = Datasets(task), []
-    checked: dict[str, tuple[Options, Untrained, Options]] = {}
-    for row in grid.rows:
-        with _about(grid, row):
-            for attribute, flags in row.training.items():
-                if (key := json.dumps(flags, sort_keys=True)) not in checked:
-                    checked[key] = _resolve(parsed[row.name, attribute], grid, datasets)
-                options, model, identity = checked[key]
-                audit, resolved = plan_scoring(grid, row, attribute, model, datasets), model.resolved
-                cells += [
-                    Cell(row, attribute, seed, options, resolved, audit, root / CELLS / run_name(identity, seed))
-                    for seed in grid.seeds
-                ]
-    with _about(grid):
-        refuse_absent_attributes(grid.attributes, datasets.attributes(), "the data")
-    return grid, cells
+def plan_cells(grids: list[Grid], root: Path) -> list[tuple[Grid, list[Cell]]]:
+    """Each part, with its tables' metrics filled in, and its cells, row by row."""
+    with about(grids[0].path):
+        _refuse_process_wide_differences(
+            [each for grid in grids for row in grid.rows for each in row.training.values()]
+        )
+    planner = _Planner(StoredRuns(root / CELLS))
+    return [planner.plan(grid) for grid in grids]
 
 
-@contextmanager
-def _about(grid: Grid, row: Row | None = None) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{grid.path.name}{f', row {row.name!r}' if row else ''}: {error}") from None
+class _Planner:
+    def __init__(self, stored: StoredRuns) -> None:
+        self.stored, self.datasets = stored, Datasets()
+        self._resolved: dict[str, tuple[Options, Untrained]] = {}
 
+    def plan(self, grid: Grid) -> tuple[Grid, list[Cell]]:
+        trained = {(row.name, key): row.training[key] for row in grid.rows if not row.adapts for key in row.training}
+        # A grid that an earlier release began goes on under that release's defaults, in every row alike.
+        former = {key: self._former_settings(grid, options) for key, options in trained.items()}
+        shared = of_every_method({name: value for each in former.values() for name, value in each.items()})
+        cells: dict[tuple[str, str, int], Cell] = {}
+        models: dict[tuple[str, str], Untrained] = {}
+        for row in grid.rows:
+            with about(grid.path, grid.part, row.name):
+                for attribute in row.training:
+                    key = (row.adapts or row.name, attribute)
+                    options, models[key] = self._resolve(grid, shared | former[key] | trained[key])
+                    if len({model.task for model in models.values()}) > 1:
+                        raise InputError("some rows segment and some classify. Put them in `parts` of their own.")
+                    audit = plan_scoring(grid, row, attribute, models[key], self.datasets)
+                    for seed in grid.seeds:
+                        cells[row.name, attribute, seed] = (
+                            _adapting(cells[*key, seed], row, audit, simple_attributes(audit.settings.attributes or []))
+                            if row.adapts
+                            else self._training(row, attribute, seed, options, models[key], audit)
+                        )
+        with about(grid.path, grid.part):
+            known = dict.fromkeys(name for cell in cells.values() for name in cell.audit.known_attributes)
+            refuse_absent_attributes(grid.attributes, list(known), "the data")
+            grid = _with_metrics(grid, next(iter(models.values())).task)
+        return replace(grid, notes=grid.notes + _former_note([shared, *former.values()])), list(cells.values())
 
-def _parse(flags: Flags) -> Options:
-    """As `fairdomain train` reads them. Its parser would print its own usage and exit, without naming the row."""
-    with redirect_stderr(io.StringIO()) as printed:
-        try:
-            return read_flags([f"{flag_of(name)}={text}" for name, text in flags.items()])
-        except SystemExit:
-            raise InputError(printed.getvalue().partition("error: ")[2].strip()) from None
+    def _training(
+        self, row: Row, attribute: str, seed: int, options: Options, model: Untrained, audit: Scoring
+    ) -> Cell:
+        resolved = model.resolved | {"seed": seed}
+        folder = self.stored.find(resolved) or self.stored.folder / run_name(resolved)
+        return Cell(row, attribute, seed, options | {"seed": seed}, resolved, audit, folder)
 
+    def _former_settings(self, grid: Grid, options: Options) -> Options:
+        for former in self.stored.former_settings(options):
+            with suppress(InputError):
+                _, model = self._resolve(grid, former | options)
+                if any(self.stored.find(model.resolved | {"seed": seed}) for seed in self.stored.seeds):
+                    return former
+        return {}
 
-def _audited(options: Options, attributes: list[str]) -> Options:
-    """Intersections are left out, so that adding one to a grid changes nothing that a method trains on."""
-    return {"attributes": ",".join(simple_attributes(attributes)) or None} | options
-
-
-def _resolve(options: Options, grid: Grid, datasets: Datasets) -> tuple[Options, Untrained, Options]:
-    """The keywords of `train`, the model that they describe, and its identity. The seed changes none of them."""
-    recipe = split_options(_audited(options, grid.attributes)).recipe
-    known = describe(datasets.load(recipe.data, recipe)).attributes
-    options = _audited(options, [name for name in grid.attributes if name in known])
-    with tempfile.TemporaryDirectory() as nowhere, isolated():
-        model = _untrained(Run.prepare(**options, seed=grid.seeds[0], output_dir=nowhere))
-    return options, model, run_identity(model.resolved)
+    def _resolve(self, grid: Grid, options: Options) -> tuple[Options, Untrained]:
+        """The keywords of `train`, and the model that they describe. The seed changes neither."""
+        # Intersections are left out, so that adding one to a grid changes nothing that a method trains on.
+        attributes = simple_attributes(grid.attributes)
+        if (key := json.dumps([options, attributes], sort_keys=True, default=repr)) not in self._resolved:
+            with tempfile.TemporaryDirectory() as nowhere, isolated():
+                setup = Setup(**{"attributes": attributes or None} | options, output_dir=nowhere)
+                known = describe(self.datasets.load(setup.recipe.data, setup.loader_options)).attributes
+                options = {"attributes": [name for name in attributes if name in known] or None} | options
+                self._resolved[key] = options, _untrained(Run.prepare(**options, output_dir=nowhere))
+        return self._resolved[key]
 
 
 def _untrained(run: Run) -> Untrained:
-    processor = run.trainer.processor
-    protocols = protocols_for(Predictor(run.trainer.network, processor), None)
-    return Untrained(run.resolved, processor, protocols, str(run.trainer.args.device))
+    network, processor = run.trainer.network, run.trainer.processor
+    protocols = protocols_for(Predictor(network, processor), None)
+    return Untrained(run.resolved, network.task.name, processor, protocols, str(run.trainer.args.device))
+
+
+def _adapting(start: Cell, row: Row, audit: Scoring, attributes: list[str]) -> Cell:
+    from fairdomain_hf.trainers.runs.adapt.settings import AdaptSettings
+
+    if not start.resolved.get("target"):
+        raise InputError(f"{row.adapts!r} has no target to adapt to. Give it one with `target`.")
+    inherited = {name: start.resolved.get(name) for name in ("source", "target", "bins", *loader_keywords(None))}
+    inherited |= {"attributes": attributes or None, "use_cpu": start.options.get("use_cpu")}
+    options = inherited | row.training[start.attribute] | {"seed": start.seed}
+    name = adaptation_name(start.folder, asdict(settings_from(AdaptSettings, options)))
+    return replace(start, row=row, options=options, audit=audit, folder=start.folder.with_name(name), start=start)
+
+
+def _former_note(settings: list[Options]) -> list[str]:
+    listed = ", ".join(dict.fromkeys(f"{name}: {value}" for each in settings for name, value in each.items()))
+    return [f"An earlier release began these cells, so its defaults are kept ({listed})."] if listed else []
 
 
 def _refuse_process_wide_differences(rows: list[Options]) -> None:

@@ -1,24 +1,24 @@
 """Read a grid's finished cells into the results that its tables and figures are made of."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
+from fairdomain_hf.files import read_json
 from fairdomain_hf.inference.evaluation.command import PROTOCOLS_FOLDER
 from fairdomain_hf.inference.evaluation.protocols import REWORDED
 from fairdomain_hf.reports.grid_results import POOLED, GridResults, Line, figures_of, score_frame, simple_attributes
 from fairdomain_hf.scoring import read_audit
-from fairdomain_hf.scoring.results import Record
-from fairdomain_hf.trainers.grid.cells import DONE, FAILED, LAUNCH_FILE, Cell
+from fairdomain_hf.scoring.auditing import load_audit
+from fairdomain_hf.scoring.parts import Record
+from fairdomain_hf.trainers.grid.cells import ADAPTATION_FILE, DONE, FAILED, LAUNCH_FILE, Cell
 from fairdomain_hf.trainers.grid.definition import Grid
 from fairdomain_hf.trainers.grid.paired import paired_changes, read_cases
 from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
-from fairdomain_hf.trainers.runs.recipe import RECORD, read_recipe_file
+from fairdomain_hf.trainers.runs.recipe import RECORD, read_recipe
 from fairdomain_hf.trainers.runs.run import HISTORY_FILE
 
 Seeds = dict[tuple[str, str], list[Cell]]  # by row and attribute
@@ -86,7 +86,9 @@ def _notes(grid: Grid, cells: list[Cell], finished: list[Cell]) -> list[str]:
         f"Seeds: {', '.join(map(str, grid.seeds))}. Scores are on the {splits} split"
         + ("." if domains == "all" else f" of {domains}, unless a row names another domain.")
     )
-    saved = (read_recipe_file(folder / RECIPE_FILE)[RECORD] for folder in {cell.folder for cell in finished})
+    saved = (
+        read_recipe(folder / RECIPE_FILE)[RECORD] for folder in {cell.folder for cell in finished if not cell.start}
+    )
     versions = {pair for record in saved for pair in record["versions"].items()}
     if len(versions) > len(dict(versions)):
         listed = ", ".join(f"{name} {version}" for name, version in sorted(versions))
@@ -97,7 +99,9 @@ def _notes(grid: Grid, cells: list[Cell], finished: list[Cell]) -> list[str]:
 def _scores(finished: Seeds, metrics: set[str]) -> Iterator[Record]:
     @cache
     def results_of(audit: Path) -> list[Record]:
-        return [each for each in read_audit(audit)["results"] if each["metric"] in metrics]
+        if "disclosure" not in (saved := read_audit(audit)):  # format 1 could give single patients back
+            saved = load_audit(audit).to_dict()
+        return [each for each in saved["results"] if each["metric"] in metrics]
 
     for (row, attribute), cells in finished.items():
         for cell in cells:
@@ -117,20 +121,22 @@ def _prompt_spread(wordings: list[list[Record]]) -> Iterator[Record]:
 
 
 def _run_figures(cell: Cell) -> Iterator[Record]:
-    steps, launch = cell.resolved["max_steps"], cell.folder / LAUNCH_FILE
-    # `Trainer` times only the last launch. The steps before it are counted at the same pace.
-    timed = steps - (json.loads(launch.read_bytes())["resumed_at"] if launch.exists() else 0)
-    seconds = _history(cell)[-1]["train_runtime"]
-    figures = {
-        "train_minutes": seconds / 60 * steps / timed if timed else None,
-        "srcp_yield": cell.resolved[RECORD].get("srcp_yield"),
-    }
+    launch = read_json(path) if (path := cell.folder / LAUNCH_FILE).exists() else {}
+    if cell.start:
+        wall, share = launch.get("wall"), 1.0
+        figures = {"adapted": float(read_json(cell.folder / ADAPTATION_FILE)["decision"] != "kept")}
+    else:
+        # Only the last launch is timed. The steps before it are counted at the same pace.
+        wall, share = _history(cell)[-1]["train_runtime"], 1 - launch.get("resumed_at", 0) / cell.resolved["max_steps"]
+        figures = {"srcp_yield": cell.resolved[RECORD].get("srcp_yield")}
+    times = {"train_minutes": wall, "cpu_minutes": launch.get("cpu")}
+    figures |= {name: seconds / 60 / share for name, seconds in times.items() if seconds and share}
     place = dict.fromkeys(("domain", "metric", "class_name", "group"), "")
     yield from (place | {"figure": name, "value": value} for name, value in figures.items() if value is not None)
 
 
 def _history(cell: Cell) -> list[Record]:
-    return json.loads((cell.folder / HISTORY_FILE).read_bytes())
+    return [] if cell.start else read_json(cell.folder / HISTORY_FILE)
 
 
 def _curves(planned: Seeds, finished: Seeds) -> Iterator[tuple[str, int, int, float | None, float | None]]:
@@ -153,21 +159,22 @@ def _curves(planned: Seeds, finished: Seeds) -> Iterator[tuple[str, int, int, fl
 
 def _changes(grid: Grid, lines: list[Line], finished: Seeds, metrics: set[str]) -> Iterator[Record]:
     """Each line against its row's baselines, on the line's domain and the seeds that both have finished."""
-    read, baselines = cache(partial(read_cases, metrics=metrics)), {row.name: row.baselines for row in grid.rows}
+    read, baselines = cache(read_cases), {row.name: row.baselines for row in grid.rows}
     seen = set()
     pairs = [(line, other) for line in lines if line.attribute != POOLED for other in baselines[line.row]]
     for line, baseline in pairs:
         before, after = ({cell.seed: cell for cell in finished[row, line.attribute]} for row in (baseline, line.row))
         seeds = [seed for seed in after if seed in before]
         audits = [[read(_shown_audit(cells[seed])) for seed in seeds] for cells in (before, after)]
-        if not seeds or any(line.domain not in each[0].sides for each in audits):
+        if not seeds or any(line.domain not in each[0] for each in audits):
             continue
+        one, other = ([audit[line.domain] for audit in each] for each in audits)
         # Data that lacks the attribute still has an overall change, which is given once.
-        attribute = line.attribute if all(line.attribute in each[0].settings.attributes for each in audits) else ""
+        attribute = (
+            line.attribute if all(line.attribute in each[0].settings.attributes for each in (one, other)) else ""
+        )
         subject = {"row": line.row, "label": line.label, "baseline": baseline, "attribute": attribute}
         if (key := tuple(subject.values())) not in seen:
             seen.add(key)
-            one, other = ([audit.sides[line.domain] for audit in each] for each in audits)
-            settings = replace(audits[0][0].settings, resamples=grid.resamples)
-            for change in paired_changes(one, other, attribute, settings):
-                yield subject | {"domain": line.domain} | change
+            changes = paired_changes(one, other, attribute, metrics, grid.resamples)
+            yield from (change | subject | {"domain": line.domain} for change in changes)

@@ -5,18 +5,14 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock
+from typing import TYPE_CHECKING, Any
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.reports.grid_saving import GRID_FILES, save_grid
-from fairdomain_hf.reports.saving import check_folder
-from fairdomain_hf.reports.wording import counted, printable
-from fairdomain_hf.trainers.grid.cells import DONE, FAILED, LOGS, Cell, plan_cells
-from fairdomain_hf.trainers.grid.collecting import collect_results
-from fairdomain_hf.trainers.grid.definition import read_grid
-from fairdomain_hf.trainers.grid.running import run_cells, shard_of
+from fairdomain_hf.files import check_folder, failure_explained, lock_folder
+
+if TYPE_CHECKING:
+    from fairdomain_hf.trainers.grid.cells import Cell
+    from fairdomain_hf.trainers.grid.definition import Grid
 
 
 @dataclass(frozen=True)
@@ -24,8 +20,8 @@ class Outcome:
     """`folder` holds the tables and figures. `failed` lists those of this call's cells that failed."""
 
     folder: Path
-    cells: list[Cell]
-    failed: list[Cell]
+    cells: "list[Cell]"
+    failed: "list[Cell]"
 
 
 def benchmark(
@@ -38,29 +34,61 @@ def benchmark(
     tables_only: bool = False,
     **given: Any,
 ) -> Outcome:
-    """Do what `fairdomain benchmark` does. The keywords are its flags, such as `data`, `seeds` and `max_steps`."""
-    number, count = _read_shard(shard)
+    """Do what `fairdomain benchmark` does: train and audit each cell that is left, and write the tables.
+
+    Args:
+        grid: a YAML file, or a shipped grid's name.
+        output_dir: where the cells and the tables go.
+        preset, shard, dry_run, tables_only: the flags of those names.
+        **given: the other flags: `parts`, `rows`, `seeds`, the grid's inputs, and training settings for every row.
+
+    Example:
+        >>> benchmark("real-shifts", "runs", data="public/", parts=["skin"], rows=["erm", "robust"]).failed
+        []
+    """
+    from fairdomain_hf.reports.grid_saving import GRID_FILES, JOINED_FILES
+    from fairdomain_hf.trainers.grid.definition import read_grid
+
+    part = _read_shard(shard)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("A grid runs each cell in one process. Start one for each GPU, with --shard 1/N and so on.")
-    definition, root = read_grid(grid, preset, given), Path(output_dir)
-    folder = root / definition.name
-    check_folder(folder, GRID_FILES)
-    print(f"{printable(definition.title)}: checking {counted(len(definition.rows), 'row')}.", flush=True)
-    definition, cells = plan_cells(definition, root)
-    runs = shard_of(cells, number, count)
+    grids, root = read_grid(grid, preset, given), Path(output_dir).expanduser()
+    for each in grids:
+        check_folder(root / each.name, JOINED_FILES)
+        check_folder(root / each.name / each.part, GRID_FILES)
+    return _run(grids, root, part, dry_run, tables_only)
+
+
+def _run(grids: "list[Grid]", root: Path, shard: tuple[int, int], dry_run: bool, tables_only: bool) -> Outcome:
+    """Only this needs torch."""
+    from fairdomain_hf.reports.grid_saving import join_parts, save_grid
+    from fairdomain_hf.reports.wording import counted, printable
+    from fairdomain_hf.trainers.grid.cells import DONE, FAILED, LOGS, plan_cells
+    from fairdomain_hf.trainers.grid.collecting import collect_results
+    from fairdomain_hf.trainers.grid.running import list_runs, run_cells, shard_of
+
+    folder, rows = root / grids[0].name, sum(len(grid.rows) for grid in grids)
+    print(f"{printable(folder.name)}: checking {counted(rows, 'row')}.", flush=True)
+    planned = plan_cells(grids, root)
+    cells = [cell for _, own in planned for cell in own]
+    runs = shard_of(cells, *shard)
     done = sum(all(cell.state == DONE for cell in sharing) for sharing in runs)
     print(f"{counted(len(runs), 'run')}, of which {done} finished earlier.")
     if dry_run:
-        _list(runs)
+        list_runs(runs)
         return Outcome(folder, cells, [])
-    _make_folder(root / LOGS)
+    with failure_explained(root):
+        (root / LOGS).mkdir(parents=True, exist_ok=True)
     if not tables_only:
         run_cells(runs)
     # Whichever shard ends last holds the lock last, and so its tables have every cell.
-    with FileLock(root / LOGS / f"{definition.name}.lock"):
-        save_grid(collect_results(definition, cells), folder)
+    with lock_folder(folder, on_wait=lambda: None):
+        for grid, own in planned:
+            save_grid(collect_results(grid, own), folder / grid.part)
+        if grids[0].part:
+            join_parts(folder, grids[0].parts)
     states = ", ".join(f"{count} {state}" for state, count in Counter(cell.state for cell in cells).items())
-    print(f"Cells: {states}. The tables are in {folder / 'tables.md'}, with the figures beside them.")
+    print(f"Cells: {states}. The tables are in {folder / 'tables.md'}.")
     failed = [cell for sharing in runs for cell in sharing if cell.state == FAILED]
     if failed:
         print("The same command tries the failed cells again.")
@@ -72,17 +100,3 @@ def _read_shard(shard: str | None) -> tuple[int, int]:
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise InputError(f"--shard is {shard}. Write I/N with I from 1 to N, such as 2/4.")
     return int(parts[1]), int(parts[2])
-
-
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder.parent} ({error.strerror}). Choose another --output-dir.") from None
-
-
-def _list(runs: list[list[Cell]]) -> None:
-    for sharing in runs:
-        states = ", ".join(dict.fromkeys(cell.state for cell in sharing))
-        rows = "; ".join(dict.fromkeys(printable(cell.row.name) for cell in sharing))
-        print(f"  {states:8} {sharing[0].folder.name:36} {rows}")

@@ -1,21 +1,19 @@
 """What a grid asks for: rows by attributes by seeds, under one budget, and the tables to make of them."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from string import Template
 from typing import Any
 
-import yaml
-
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.reports.grid_results import FIGURES, Layout
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
-from fairdomain_hf.settings import as_flag_text, flag_of
-from fairdomain_hf.tables.groups import parse_names
-from fairdomain_hf.trainers.grid.documents import GRIDS, Document, find_file, named_values, read_document, read_recipe
-from fairdomain_hf.trainers.runs.recipe import all_setting_names
+from fairdomain_hf.settings import flag_of, typed
+from fairdomain_hf.tables.flags import parse_names
+from fairdomain_hf.trainers.grid.documents import GRIDS, Document, find_file, named_values, read_parts
+from fairdomain_hf.trainers.runs.recipe import all_setting_names, recipe_options, typed_options
 
 REQUIRED_BUDGET = ("max_steps", "per_device_train_batch_size", "image_size")
 BUDGET = (*REQUIRED_BUDGET, "gradient_accumulation_steps")
@@ -27,32 +25,36 @@ _SET_BY_THE_GRID = {
     "config": "Name a recipe in a row, with `recipe`",
     "push_to_hub": "Publish a cell's model when the grid has run",
 }
-_ROW_WORDS = ("recipe", "baseline", "domain", "protocol", "evaluate")
+_ROW_WORDS = ("recipe", "baseline", "domain", "protocol", "evaluate", "adapts")
 
-Flags = dict[str, str]
+Options = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Row:
-    """A line of the tables. `training` and `evaluation` hold flags as text, for each attribute.
+    """A line of the tables. `training` and `evaluation` hold keywords, for each attribute.
 
-    An evaluation flag of None drops the loader's option of that name, which scoring otherwise takes from training.
+    A row that `adapts` another's model has the keywords of `adapt` as its `training`. An evaluation keyword of None
+    drops the loader's option of that name, which scoring otherwise takes from training.
     """
 
     name: str
-    training: dict[str, Flags]
-    evaluation: dict[str, dict[str, str | None]]
+    training: dict[str, Options]
+    evaluation: dict[str, Options]
     baselines: list[str]
     domains: list[str]
     protocol: str | None
+    adapts: str | None
 
 
 @dataclass(frozen=True)
 class Grid:
-    """`name` is that of the folder for its tables."""
+    """A whole grid, or one `part` of all its `parts`. `name` is that of the folder for its tables."""
 
     path: Path
     name: str
+    part: str
+    parts: list[str]
     title: str
     notes: list[str]
     attributes: list[str]
@@ -63,52 +65,94 @@ class Grid:
     figures: list[str]
 
 
-def read_grid(name: str | Path, preset: str | None = None, given: Mapping[str, Any] | None = None) -> Grid:
-    """`given` holds the grid's inputs, `attributes`, `seeds` and `resamples`, and training settings for every row."""
-    path = find_file(name, Path(), GRIDS)
+@contextmanager
+def about(path: Path, part: str = "", row: str | None = None) -> Iterator[None]:
+    """Say in a refusal which place of a grid it concerns."""
     try:
-        return _grid(path, preset, read_document(path, preset), dict(given or {}))
+        yield
     except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
+        place = path.name + f", part {part}" * bool(part) + f", row {row!r}" * (row is not None)
+        raise InputError(f"{place}: {error}") from None
 
 
-def _grid(path: Path, preset: str | None, document: Document, given: Document) -> Grid:
-    if isinstance(count := document.get("seeds"), str) and count.isdecimal():
-        raise InputError(f"`seeds: {count}` could be a count or one seed. List them, as in [0, 1, 2] or [{count}].")
-    document |= {name: given.pop(name) for name in ("attributes", "seeds", "resamples") if name in given}
-    inputs = _inputs(document, given)
-    attributes = parse_names(_listed(document.get("attributes")))
-    seeds = [_whole(seed, "seeds") for seed in _listed(document.get("seeds", "0,1,2"))]
-    if not 1 <= len(set(seeds)) == len(seeds) <= MAX_SEEDS:
-        raise InputError(f"seeds must list 1 to {MAX_SEEDS} different numbers, such as [0, 1, 2].")
-    if not document.get("rows"):
-        raise InputError("there are no rows. Write `rows:` and under it lines such as `ERM: {method: erm}`.")
-    shared = _shared_settings(document, given)
-    rows = [_row(name, document, shared, inputs, attributes) for name in document["rows"]]
-    figures = _listed(document.get("figures", FIGURES))
-    if unknown := sorted(set(figures) - set(FIGURES)):
-        raise InputError(f"there is no figure {unknown[0]!r}. The figures are: {', '.join(FIGURES)}.")
-    return Grid(
-        path=path,
-        name=f"{path.stem}-{preset}" if preset else path.stem,
-        title=str(document.get("title") or path.stem) + (f", {preset} preset" if preset else ""),
-        notes=[str(note) for note in _one_or_many(document.get("notes"))],
-        attributes=attributes,
-        seeds=seeds,
-        resamples=AuditSettings(resamples=_whole(document.get("resamples", 1000), "resamples")).resamples,
-        rows=rows,
-        layouts=[_layout(table) for table in _one_or_many(document.get("tables")) or [{}]],
-        figures=figures,
+def read_grid(name: str | Path, preset: str | None = None, given: Mapping[str, Any] | None = None) -> list[Grid]:
+    """A grid's parts.
+
+    `given` holds its inputs, `attributes`, `seeds` and `resamples`, training settings for every row, and the names of
+    the only `parts` and `rows` to keep.
+    """
+    path, given = find_file(name, Path(), GRIDS), dict(given or {})
+    parts, rows = given.pop("parts", None), given.pop("rows", None)
+    with about(path):
+        documents = read_parts(path, preset)
+        chosen = _chosen("parts", parts, list(documents))
+    grids = [_grid(path, part, preset, documents, dict(given)) for part in chosen]
+    if rows is None:
+        return grids
+    with about(path):
+        chosen = _chosen("rows", rows, list(dict.fromkeys(row.name for grid in grids for row in grid.rows)))
+    return [kept for grid in grids if (kept := _with_rows(grid, chosen)).rows]
+
+
+def _chosen(kind: str, wanted: Any, names: list[str]) -> list[str]:
+    """A name may itself hold commas, so the longest run of items that is one counts."""
+    if wanted is None:
+        return names
+    items, known, chosen = _listed(wanted) or [""], {tuple(_listed(name)): name for name in names}, []
+    while items:
+        length = next((end for end in range(len(items), 0, -1) if tuple(items[:end]) in known), 0)
+        if not length:
+            raise InputError(f"--{kind} names {items[0]!r}. The {kind} are: {'; '.join(names) or 'none'}.")
+        chosen.append(known[tuple(items[:length])])
+        items = items[length:]
+    return list(dict.fromkeys(chosen))
+
+
+def _with_rows(grid: Grid, names: list[str]) -> Grid:
+    """In the order of `names`, each after the row that it adapts."""
+    rows = {row.name: row for row in grid.rows}
+    kept = dict.fromkeys(each for name in names if name in rows for each in (rows[name].adapts, name) if each)
+    return replace(
+        grid, rows=[replace(rows[name], baselines=[b for b in rows[name].baselines if b in kept]) for name in kept]
     )
 
 
-def _inputs(document: Document, given: Document) -> Flags:
+def _grid(path: Path, part: str, preset: str | None, documents: dict[str, Document], given: Document) -> Grid:
+    document, parts = documents[part], list(documents)
+    with about(path, part):
+        if isinstance(count := document.get("seeds"), str) and count.isdecimal():
+            raise InputError(f"`seeds: {count}` could be a count or one seed. List them, as in [0, 1, 2] or [{count}].")
+        document |= {name: given.pop(name) for name in ("attributes", "seeds", "resamples") if name in given}
+        inputs = _inputs(document, given)
+        attributes = parse_names(_listed(document.get("attributes")))
+        seeds = [_whole(seed, "seeds") for seed in _listed(document.get("seeds", "0,1,2"))]
+        if not 1 <= len(set(seeds)) == len(seeds) <= MAX_SEEDS:
+            raise InputError(f"seeds must list 1 to {MAX_SEEDS} different numbers, such as [0, 1, 2].")
+        if not document.get("rows"):
+            raise InputError("there are no rows. Write `rows:` and under it lines such as `ERM: {method: erm}`.")
+        shared = _shared_settings(document, given)
+        rows = [_row(name, document, shared, given, inputs, attributes) for name in document["rows"]]
+        figures = _listed(document.get("figures", FIGURES))
+        if unknown := sorted(set(figures) - set(FIGURES)):
+            raise InputError(f"there is no figure {unknown[0]!r}. The figures are: {', '.join(FIGURES)}.")
+        resamples = AuditSettings(resamples=_whole(document.get("resamples", 1000), "resamples")).resamples
+        layouts = [_layout(table) for table in _one_or_many(document.get("tables")) or [{}]]
+    for row in (row for row in rows if not row.adapts):
+        with about(path, part, row.name):
+            row.training.update({attribute: typed_options(options) for attribute, options in row.training.items()})
+    name = f"{path.stem}-{preset}" if preset else path.stem
+    title = str(document.get("title") or part or path.stem) + (f", {preset} preset" if preset else "")
+    notes = [str(note) for note in _one_or_many(document.get("notes"))]
+    return Grid(path, name, part, parts, title, notes, attributes, seeds, resamples, rows, layouts, figures)
+
+
+def _inputs(document: Document, given: Document) -> Options:
     """The values of the grid's own flags, which are taken out of `given`."""
     values = document["defaults"] | {name: given.pop(name) for name in document["inputs"] if name in given}
     if missing := [name for name in document["inputs"] if values.get(name) is None]:
         wanted = "; ".join(f"{flag_of(name)}, {document['inputs'][name]}" for name in missing)
         raise InputError(f"this grid needs {wanted}.")
-    return {name: as_flag_text(name, value) for name, value in values.items()}
+    return values
 
 
 def _shared_settings(document: Document, given: Document) -> Document:
@@ -117,12 +161,9 @@ def _shared_settings(document: Document, given: Document) -> Document:
     _refuse_fixed(document["settings"], "settings")
     _refuse_misspelt_nulls(document["settings"], "settings")
     _refuse_fixed({name: value for name, value in given.items() if name not in BUDGET}, "the command")
-    shared = dict.fromkeys([*BUDGET, *_SET_BY_THE_GRID, "attributes"]) | document["settings"] | budget
-    # A flag's value is the user's own text, in which `$` stands for itself.
-    shared |= {name: value if value is None else _literal(name, value) for name, value in given.items()}
-    if missing := [name for name in REQUIRED_BUDGET if shared[name] is None]:
+    if missing := [name for name in REQUIRED_BUDGET if (budget | given).get(name) is None]:
         raise InputError(f"the budget lacks {missing[0]}. It must set {', '.join(REQUIRED_BUDGET)}.")
-    return shared
+    return dict.fromkeys([*BUDGET, *_SET_BY_THE_GRID, "attributes"]) | document["settings"] | budget
 
 
 def _refuse_fixed(settings: Document, where: str) -> None:
@@ -135,69 +176,56 @@ def _refuse_fixed(settings: Document, where: str) -> None:
 
 def _refuse_misspelt_nulls(settings: Document, where: str) -> None:
     """Training never sees a null, so a misspelt one would leave on what it was meant to switch off."""
-    known = all_setting_names()
     for name, value in settings.items():
-        if value is None and name not in known:
+        if value is None and name not in (known := all_setting_names()):
             raise InputError(f"{where} takes away {name}, which is no setting.{did_you_mean(name, known)}")
 
 
-def _row(name: str, document: Document, shared: Document, inputs: Flags, attributes: list[str]) -> Row:
-    row, where = document["rows"][name], f"the row {name!r}"
+def _row(
+    name: str, document: Document, shared: Document, given: Document, inputs: Options, attributes: list[str]
+) -> Row:
+    row, where, names = document["rows"][name], f"the row {name!r}", list(document["rows"])
     own = {key: value for key, value in row.items() if key not in _ROW_WORDS}
-    _refuse_fixed(own, where)
-    _refuse_misspelt_nulls(own, where)
-    recipe = read_recipe(row["recipe"]) if row.get("recipe") else {}
-    from_recipe = {key: _flag_text(key, value) for key, value in recipe.items()}
+    recipe = recipe_options(row["recipe"]) if row.get("recipe") else {}
+    if adapts := typed("adapts", str, row.get("adapts")):
+        if recipe or adapts not in names[: names.index(name)] or document["rows"][adapts].get("adapts"):
+            raise InputError(f"{where} adapts {adapts!r}. Name a row above it that trains a model, and no recipe.")
+        shared, given = document["adapt"], {}
+    else:
+        _refuse_fixed(own, where)
+        _refuse_misspelt_nulls(own, where)
     evaluate = document["evaluate"] | named_values(row.get("evaluate"), f"`evaluate` in {where}")
     training, evaluation = {}, {}
     for attribute in attributes or [""]:
         values = inputs | ({"attribute": attribute} if attribute else {})
-        flags = from_recipe | _filled(shared | own, values, where)
-        training[attribute] = {key: text for key, text in flags.items() if text is not None}
+        # A flag's value is the user's own, in which `$` stands for itself.
+        usual = _filled({key: shared[key] for key in shared if key not in own | given}, values, where)
+        options = recipe | usual | given | _filled(own, values, where)
+        training[attribute] = {key: value for key, value in options.items() if value is not None}
         evaluation[attribute] = _filled(evaluate, values, where)
-    names = list(document["rows"])
-    baselines = [str(other) for other in _one_or_many(row.get("baseline", names[0])) if other != name]
+    baselines = [str(other) for other in _one_or_many(row.get("baseline", adapts or names[0])) if other != name]
     if unknown := [other for other in baselines if other not in names]:
         raise InputError(f"{where} has the baseline {unknown[0]!r}, which is no row. The rows are: {', '.join(names)}.")
-    shown = _filled({key: row.get(key) for key in ("domain", "protocol")}, inputs, where)
-    return Row(name, training, evaluation, baselines, _listed(shown["domain"]), shown["protocol"])
+    domains, protocol = _filled([row.get("domain"), row.get("protocol")], inputs, where)
+    return Row(name, training, evaluation, baselines, _listed(domains), typed("protocol", str, protocol), adapts)
 
 
-def _filled(settings: Document, values: Flags, where: str) -> dict[str, str | None]:
-    """The settings as flags' text, with each `$name` replaced."""
-    texts = {name: _flag_text(name, value) for name, value in settings.items()}
+def _filled(value: Any, values: Options, where: str) -> Any:
+    """With each `$name` replaced. One that stands alone keeps its value's type."""
+    if isinstance(value, dict):
+        return {name: _filled(item, values, where) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, values, where) for item in value]
+    if not isinstance(value, str) or "$" not in value:
+        return value
+    if value[0] == "$" and value[1:] in values:
+        return values[value[1:]]
     try:
-        return {name: text and Template(text).substitute(values) for name, text in texts.items()}
+        return Template(value).substitute(values)
     except (KeyError, ValueError) as error:
         known = ", ".join(f"${name}" for name in values) or "none"
-        typed = f"${error.args[0]}" if isinstance(error, KeyError) else "a lone $"
-        raise InputError(
-            f"{where} uses {typed}. The known names are: {known}. For the sign itself, write $$."
-        ) from None
-
-
-def _literal(name: str, value: Any) -> str:
-    return as_flag_text(name, value).replace("$", "$$")
-
-
-def _flag_text(name: str, value: Any) -> str | None:
-    if isinstance(value, dict) and name == "label_map":
-        return as_flag_text("columns", value)
-    if isinstance(value, dict) and name not in ("bins", "columns", "mask_values"):
-        return json.dumps(_typed(value))
-    return None if value is None else as_flag_text(name, value)
-
-
-def _typed(value: Any) -> Any:
-    """A flag that takes JSON needs its numbers as numbers."""
-    if isinstance(value, dict):
-        return {name: _typed(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    try:
-        return json.loads(value)
-    except (TypeError, ValueError):
-        return yaml.SafeLoader.bool_values.get(str(value).lower(), value)
+        used = f"${error.args[0]}" if isinstance(error, KeyError) else "a lone $"
+        raise InputError(f"{where} uses {used}. The known names are: {known}. For the sign itself, write $$.") from None
 
 
 def _layout(table: Any) -> Layout:

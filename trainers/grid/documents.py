@@ -1,4 +1,4 @@
-"""A grid's YAML: found by name or path, laid over the grid that it extends, with a preset applied."""
+"""A grid's YAML: found by name or path, laid over the grid that it extends, in parts, with a preset applied."""
 
 import re
 from collections.abc import Collection
@@ -8,23 +8,18 @@ from typing import Any
 import yaml
 
 from fairdomain_hf.errors import InputError, did_you_mean
-from fairdomain_hf.trainers.runs.recipe import RECORD, check_format, read_recipe_file
+from fairdomain_hf.files import read_yaml
+from fairdomain_hf.settings import AsWritten
 
 GRIDS, RECIPES = Path(__file__).parent / "grids", Path(__file__).parent / "recipes"
-_MERGED = ("inputs", "defaults", "budget", "settings", "evaluate")
+_MERGED = ("inputs", "defaults", "budget", "settings", "evaluate", "adapt")
 _REPLACED = ("title", "notes", "attributes", "seeds", "resamples", "rows", "tables", "figures")
+_VARIANTS = ("parts", "presets")
 
 Document = dict[str, Any]
 
 
-class _AsTyped(yaml.SafeLoader):
-    """Leaves each value as it was typed, like a flag's, where YAML would read `no` as False and `010` as 8."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
+class _Strict(AsWritten):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         names = [key.value for key, _ in node.value]
         for position, (key, value) in enumerate(node.value):
@@ -52,17 +47,16 @@ def find_file(name: str | Path, beside: Path, shipped: Path) -> Path:
     raise InputError(f"There is no file {beside / name}. The shipped {shipped.name} are: {', '.join(names)}.")
 
 
-def read_document(path: Path, preset: str | None) -> Document:
+def read_parts(path: Path, preset: str | None) -> dict[str, Document]:
+    """Each part as a whole grid. A grid without parts is one, with an empty name."""
     document = _extended(path, ())
-    presets = document.pop("presets")
+    presets, parts = document.pop("presets"), document.pop("parts") or {"": {}}
     if preset is not None and preset not in presets:
         raise InputError(f"there is no preset {preset!r}. The presets are: {', '.join(presets) or 'none'}.")
-    return _laid_over(document, presets[preset]) if preset else document
-
-
-def read_recipe(path: Path) -> Document:
-    check_format(read_recipe_file(path), path)
-    return {name: value for name, value in named_values(_read(path), path.name).items() if name != RECORD}
+    for name in parts:
+        if not re.fullmatch(r"[\w-]*", name):
+            raise InputError(f"the part {name!r} names a folder. Use only letters, digits and dashes.")
+    return {name: _laid_over(_laid_over(document, part), presets.get(preset, {})) for name, part in parts.items()}
 
 
 def mapping(value: Any, what: str) -> Document:
@@ -84,26 +78,19 @@ def named_values(value: Any, what: str, known: Collection[str] | None = None) ->
     return found
 
 
-def _read(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            return yaml.load(file, _AsTyped)
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"cannot read the YAML: {' '.join(str(error).split())}") from None
-
-
 def _extended(path: Path, children: tuple[Path, ...]) -> Document:
     if path.resolve() in children:
         raise InputError(f"{path.name} extends itself.")
-    own = named_values(_read(path), "a grid", ("extends", *_REPLACED, *_MERGED, "presets"))
-    base: Document = {"presets": {}}
+    own = named_values(read_yaml(path, _Strict), "a grid", ("extends", *_REPLACED, *_MERGED, *_VARIANTS))
+    base: Document = {}
     if parent := own.pop("extends", None):
         base = _extended(find_file(str(parent), path.parent, GRIDS), (*children, path.resolve()))
-    presets = dict(base["presets"])
-    for name, changes in mapping(own.pop("presets", None), "presets").items():
-        changes = named_values(changes, f"the preset {name}", (*_REPLACED, *_MERGED))
-        presets[name] = _laid_over(presets.get(name, {}), _with_recipes_found(changes, path.parent))
-    return _laid_over(base, _with_recipes_found(own, path.parent)) | {"presets": presets}
+    variants = {kind: dict(base.get(kind, {})) for kind in _VARIANTS}
+    for kind, found in variants.items():
+        for name, changes in mapping(own.pop(kind, None), kind).items():
+            changes = named_values(changes, f"{name}, in {kind},", (*_REPLACED, *_MERGED))
+            found[name] = _laid_over(found.get(name, {}), _with_recipes_found(changes, path.parent))
+    return _laid_over(base, _with_recipes_found(own, path.parent)) | variants
 
 
 def _with_recipes_found(document: Document, beside: Path) -> Document:

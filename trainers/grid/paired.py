@@ -12,76 +12,82 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import t as student
 
-from fairdomain_hf.scoring import read_audit
-from fairdomain_hf.scoring.auditing import sides_of
-from fairdomain_hf.scoring.cases import number_patients, prepare_cases
-from fairdomain_hf.scoring.changes import Side, changes_between
+from fairdomain_hf.scoring.auditing import load_audit
+from fairdomain_hf.scoring.changes import changes_between
+from fairdomain_hf.scoring.disclosure import disclose_changes
 from fairdomain_hf.scoring.estimators import Auc
 from fairdomain_hf.scoring.intervals import ALPHA
 from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.results import Record, group_rows
+from fairdomain_hf.scoring.parts import Record
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.tables.rows import read_table
+from fairdomain_hf.scoring.sides import Side
 
 
 class Audited(NamedTuple):
-    sides: dict[str, Side]
+    side: Side
     settings: Settings
 
 
-def read_cases(audit: Path, metrics: Collection[str]) -> Audited:
+def read_cases(audit: Path) -> dict[str, Audited]:
     """A saved audit's cases by domain. Without patient ids, each file is a patient."""
-    settings = Settings(**read_audit(audit)["settings"])
-    cases, _ = prepare_cases(read_table(audit / "cases.csv"), settings, skip_missing=False)
-    sides = {
-        domain: Side(
-            side.cases,
-            side.ids.fillna(side.cases["file_name"]),
-            [measure for measure in side.measures if measure.metric in metrics],
-        )
-        for domain, side in sides_of(cases, settings).items()
+    loaded = load_audit(audit)
+    return {
+        domain: Audited(replace(side, ids=side.ids.fillna(side.cases["file_name"])), loaded.settings)
+        for domain, side in loaded.sides.items()
     }
-    return Audited(sides, settings)
 
 
-def paired_changes(before: Sequence[Side], after: Sequence[Side], attribute: str, settings: Settings) -> list[Record]:
-    """A record for each measure, as `changes_between` gives. Each side has the same cases once for each seed."""
-    attributes = [attribute] if attribute else []
-    records = changes_between(_seed_mean(before), _seed_mean(after), attributes, settings)
-    for record in records:
-        by_seed = [_scores_by_seed(sides, record, settings) for sides in (before, after)] if record["overall"] else []
-        if by_seed:
-            _widen(record["overall"], by_seed[1][:, 0] - by_seed[0][:, 0])
-        if record["gap"]:
-            _widen_fairness(record, [scores[:, 1:] for scores in by_seed])
-    kept = ("metric", "class_name", "unit", "leaves_out_empty", "overall", "worst", "best", "gap", "verdict", "reason")
-    return [{key: record[key] for key in (*kept, "groups_left_out")} | {"seeds": len(before)} for record in records]
+def paired_changes(
+    before: Sequence[Audited], after: Sequence[Audited], attribute: str, metrics: Collection[str], resamples: int
+) -> list[Record]:
+    """What `changes_between` gives, as far as it may be disclosed. Each row has the same cases once for each seed."""
+    by_seed = [[audit.side for audit in row] for row in (before, after)]
+
+    def compute(one: Side, other: Side, attributes: list[str], settings: Settings) -> list[Record]:
+        means = [replace(side, measures=[m for m in side.measures if m.metric in metrics]) for side in (one, other)]
+        records = changes_between(means[0], means[1], attributes, settings)
+        for record in (record for record in records if record["overall"]):
+            scores = [_scores_by_seed(mean, seeds, record) for mean, seeds in zip(means, by_seed, strict=True)]
+            _widen(record["overall"], scores[1][:, 0] - scores[0][:, 0])
+            if record["gap"]:
+                _widen_fairness(record, [each[:, 1:] for each in scores])
+        return records
+
+    one, other = (_seed_mean(sides, metrics) for sides in by_seed)
+    settings, audited = (
+        replace(before[0].settings, resamples=resamples),
+        [(one, before[0].settings), (other, after[0].settings)],
+    )
+    records = disclose_changes(one, other, [attribute] if attribute else [], settings, compute, audited)
+    return [record | {"seeds": len(before)} for record in records]
 
 
-def _seed_mean(sides: Sequence[Side]) -> Side:
-    """One side whose every score, on any resample of patients, is the mean of the seeds' scores."""
-    measures = []
-    for versions in zip(*(side.measures for side in sides), strict=True):
-        inputs = zip(*(measure.inputs for measure in versions), strict=True)
+def _like(subject: Record | Measure, side: Side) -> Measure:
+    key = subject if isinstance(subject, dict) else vars(subject)
+    return next(each for each in side.measures if (each.metric, each.class_name) == (key["metric"], key["class_name"]))
+
+
+def _seed_mean(sides: Sequence[Side], metrics: Collection[str]) -> Side:
+    """One side whose scores in `metrics`, on any resample of patients, are the means of the seeds' scores."""
+
+    def averaged(measure: Measure) -> Measure:
+        versions = [_like(measure, side) for side in sides]
+        inputs = zip(*(each.inputs for each in versions), strict=True)
         # AUC's estimator averages over its columns. Averaging the probabilities would score an ensemble.
-        joined = [np.hstack(arrays) if versions[0].estimator is Auc else np.mean(arrays, axis=0) for arrays in inputs]
-        measures.append(replace(versions[0], inputs=tuple(joined)))
-    return replace(sides[0], measures=measures)
+        joined = [np.hstack(arrays) if measure.estimator is Auc else np.mean(arrays, axis=0) for arrays in inputs]
+        return replace(measure, inputs=tuple(joined), counted=np.all([each.counted for each in versions], axis=0))
+
+    return replace(
+        sides[0], measures=[averaged(each) if each.metric in metrics else each for each in sides[0].measures]
+    )
 
 
-def _scores_by_seed(sides: Sequence[Side], record: Record, settings: Settings) -> np.ndarray:
-    """A row for each seed: the overall score, then that of each compared group."""
-    cases, patients = sides[0].cases, number_patients(sides[0].ids)
-    groups = group_rows(cases, record["attribute"], settings) if record["groups"] else {}
-    subsets = [np.ones(len(cases), dtype=bool), *(groups[name] for name in record["groups"])]
-
-    def score(measure: Measure, rows: np.ndarray) -> float:
-        estimator = measure.tested.on(rows, patients)
-        return np.nan if isinstance(estimator, str) else estimator.observed[0]
-
-    key = (record["metric"], record["class_name"])
-    measures = [measure for side in sides for measure in side.measures if (measure.metric, measure.class_name) == key]
-    return np.array([[score(measure, rows) for rows in subsets] for measure in measures])
+def _scores_by_seed(mean: Side, sides: Sequence[Side], record: Record) -> np.ndarray:
+    """A row for each seed: the overall score, then that of each group that was compared on `mean`."""
+    tested = _like(record, mean).tested
+    groups = mean.groups(record["attribute"], tested)
+    subsets = [tested.counted, *(tested.counted & groups[name] for name in record["groups"])]
+    return np.array([[_like(record, side).value(rows) for rows in subsets] for side in sides])
 
 
 def _widen_fairness(record: Record, groups: list[np.ndarray]) -> None:

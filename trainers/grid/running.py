@@ -1,22 +1,20 @@
 """Train and audit a grid's cells, one after another in this process."""
 
-import json
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from transformers.trainer_utils import get_last_checkpoint
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import discard, json_text, lock_folder, write_file
 from fairdomain_hf.reports.wording import printable
 from fairdomain_hf.trainers.grid.cells import DONE, LAUNCH_FILE, Cell
-from fairdomain_hf.trainers.grid.identity import run_identity, run_name
+from fairdomain_hf.trainers.grid.identity import run_name
 from fairdomain_hf.trainers.grid.isolation import isolated, quick_collections
 from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
-from fairdomain_hf.trainers.runs.recipe import read_recipe_file
+from fairdomain_hf.trainers.runs.recipe import read_recipe
 from fairdomain_hf.trainers.runs.run import Run
 
 
@@ -31,6 +29,13 @@ def shard_of(cells: list[Cell], number: int, count: int) -> list[list[Cell]]:
     return sorted(dealt, key=lambda sharing: seeds.index(sharing[0].seed))
 
 
+def list_runs(runs: list[list[Cell]]) -> None:
+    for sharing in runs:
+        states = ", ".join(dict.fromkeys(cell.state for cell in sharing))
+        rows = "; ".join(dict.fromkeys(printable(cell.row.name) for cell in sharing))
+        print(f"  {states:8} {sharing[0].folder.name:36} {rows}")
+
+
 @quick_collections()
 def run_cells(runs: list[list[Cell]]) -> None:
     """Finish whatever is not finished. A failure is recorded and stops only the cells that it concerns."""
@@ -39,7 +44,7 @@ def run_cells(runs: list[list[Cell]]) -> None:
             continue
         first, began = sharing[0], time.monotonic()
         print(f"[{position}/{len(runs)}] {printable(first.row.name)}, seed {first.seed}: {first.folder}", flush=True)
-        with _locked(first.log.with_suffix(".lock")):
+        with _locked(first):
             problems = _finish(sharing)
         outcome = "".join(f"  Failed: {printable(problem)}\n" for problem in problems) + f"  See {first.log}"
         print(outcome if problems else f"  Done in {time.monotonic() - began:.0f} s.", flush=True)
@@ -54,44 +59,57 @@ def _finish(sharing: list[Cell]) -> list[str]:
         with cell.log.open("a", encoding="utf-8") as log, redirect_stdout(log), isolated():
             try:
                 if not cell.is_trained:
-                    _train(cell)
+                    _make_model(cell)
                 cell.audit.write(cell.folder)
                 continue
             except Exception as error:
                 traceback.print_exc(file=log)
                 problems.append(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
         for failed in [cell] if cell.is_trained else waiting[position:]:
-            failed.failure.write_text(problems[-1] + "\n", "utf-8")
+            write_file(failed.failure, problems[-1] + "\n")
         if not cell.is_trained:
             break
     return problems
 
 
+def _make_model(cell: Cell) -> None:
+    if cell.start and not cell.start.is_trained:  # it fell to another shard, or failed
+        with _locked(cell.start), isolated():
+            _train(cell.start)
+    if cell.start:
+        _adapt(cell, cell.start)
+    else:
+        _train(cell)
+
+
 def _train(cell: Cell) -> None:
-    options = cell.options | {"seed": cell.seed, "output_dir": cell.folder}
-    if (recipe := cell.folder / RECIPE_FILE).exists():
+    if cell.is_trained:
+        return
+    options, resumed_at = cell.options | {"output_dir": cell.folder}, 0
+    if is_begun := (recipe := cell.folder / RECIPE_FILE).exists():
         # A grid with other attributes may have begun this run. What it trains on must not follow from them.
-        saved = read_recipe_file(recipe)
+        saved = read_recipe(recipe)
         options |= {name: saved.get(name) for name in ("attributes", "dafn", "objective_attributes")}
+        resumed_at = int((get_last_checkpoint(cell.folder) or "0").rpartition("-")[2])
     run = Run.prepare(**options)
-    if run_name(run_identity(run.resolved), cell.seed) != cell.folder.name:
+    if not is_begun and run_name(run.resolved) != cell.folder.name:
         raise InputError("Its data or its files have changed since the grid began. Run the command again.")
-    if cell.folder.is_dir() and (checkpoint := get_last_checkpoint(cell.folder)):
-        (cell.folder / LAUNCH_FILE).write_text(json.dumps({"resumed_at": int(checkpoint.rpartition("-")[2])}))
+    began = time.process_time()
     run.fit()
+    write_file(cell.folder / LAUNCH_FILE, json_text({"resumed_at": resumed_at, "cpu": time.process_time() - began}))
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system drops the lock when its holder is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        print("  Another process has this cell. Waiting for it.", flush=True)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+def _adapt(cell: Cell, start: Cell) -> None:
+    from fairdomain_hf.trainers.runs.adapt.command import adapt
+
+    discard(cell.folder)  # what a killed adaptation left
+    wall, cpu = time.monotonic(), time.process_time()
+    adapt(start.folder, start.resolved["data"], cell.folder, **cell.options)
+    spent = {"wall": time.monotonic() - wall, "cpu": time.process_time() - cpu}
+    write_file(cell.folder / LAUNCH_FILE, json_text(spent))
+
+
+def _locked(cell: Cell) -> AbstractContextManager[None]:
+    """The run and its audits together. `Run` and `adapt` lock the cell's own folder, so this lies beside the log."""
+    waiting = "  Another process has this cell. Waiting for it."
+    return lock_folder(cell.log.with_suffix(".locks"), on_wait=lambda: print(waiting, flush=True))

@@ -1,7 +1,5 @@
 """Reading a grid: what wins over what, and what is refused."""
 
-import json
-
 import pytest
 
 from fairdomain_hf.errors import InputError
@@ -9,38 +7,53 @@ from fairdomain_hf.trainers.grid.definition import read_grid
 
 BUDGET = "budget: {max_steps: 10, per_device_train_batch_size: 6, image_size: 64}\n"
 ROWS = "rows:\n  ERM:\n"
+ALIASES = "notes:\n  - &n0 [a, a]\n" + "".join(f"  - &n{i + 1} [*n{i}, *n{i}, *n{i}]\n" for i in range(30))
 
 
 def read(folder, text, preset=None, **given):
     (folder / "grid.yaml").write_text(text)
-    return read_grid(folder / "grid.yaml", preset, given)
+    return read_grid(folder / "grid.yaml", preset, given)[0]
 
 
 def test_a_row_wins_over_flags_those_over_settings_and_those_over_the_recipe(tmp_path):
     (tmp_path / "recipe.yaml").write_text(
-        "a: recipe\nb: recipe\nc: recipe\nd: recipe\nfia: recipe\nseed: 7\nattributes: age\n"
-        "max_steps: 999\nnum_train_epochs: 5\ngradient_accumulation_steps: 4\nrecord: {format_version: 1}\n"
+        "data: recipe\nmodel: recipe\nbackbone: recipe\nprompts: recipe\nfia: recipe\nseed: 7\nattributes: age\n"
+        "max_steps: 999\nnum_train_epochs: 5\ngradient_accumulation_steps: 4\n"
     )
-    text = "settings: {b: grid, c: grid, d: grid, fia: null}\nrows:\n  One: {recipe: recipe.yaml, d: row}\n"
-    (row,) = read(tmp_path, BUDGET + text, c="flag", d="flag", image_size=32).rows
-    budget = {"max_steps": "10", "per_device_train_batch_size": "6", "image_size": "32"}
-    assert row.training == {"": {"a": "recipe", "b": "grid", "c": "flag", "d": "row"} | budget}
+    text = "settings: {model: grid, backbone: grid, prompts: grid, fia: null}\n"
+    text += "rows:\n  One: {recipe: recipe.yaml, prompts: row}\n"
+    (row,) = read(tmp_path, BUDGET + text, backbone="flag", prompts="flag", image_size=32).rows
+    budget = {"max_steps": 10, "per_device_train_batch_size": 6, "image_size": 32}
+    assert row.training == {"": {"data": "recipe", "model": "grid", "backbone": "flag", "prompts": "row"} | budget}
 
 
-def test_values_stay_as_typed_and_json_keeps_its_numbers(tmp_path):
+def test_each_value_is_typed_by_its_setting(tmp_path):
     text = (
         "rows:\n  No:\n    save-strategy: no\n    positive_label: 010\n    fia: [race, age]\n"
         "    bins: {age: [40, 60]}\n"
         "    lr_scheduler_kwargs: {power: 0.9, lr_end: 1e-7, flag: True, name: basic, sizes: [8, 16]}\n"
     )
     (row,) = read(tmp_path, BUDGET + text).rows
-    flags = row.training[""]
+    options = row.training[""]
     assert row.name == "No"
-    assert [flags[name] for name in ("save_strategy", "positive_label", "fia", "bins")] == [
-        *("no", "010", "race,age", "age=40,60")
+    assert [options[name] for name in ("save_strategy", "positive_label", "fia", "bins")] == [
+        *("no", "010", ["race", "age"], {"age": [40, 60]})
     ]
     kwargs = {"power": 0.9, "lr_end": 1e-7, "flag": True, "name": "basic", "sizes": [8, 16]}
-    assert json.loads(flags["lr_scheduler_kwargs"]) == kwargs
+    assert options["lr_scheduler_kwargs"] == kwargs
+
+
+def test_parts_and_rows_are_chosen_by_name_and_an_adapted_row_brings_its_start(tmp_path):
+    (path := tmp_path / "grid.yaml").write_text(
+        BUDGET + "rows:\n  A:\n  B, b:\n  C: {adapts: 'B, b', labels: 5}\n"
+        "parts:\n  one: {settings: {data: first}}\n  two: {attributes: age}\n  three: {rows: {D: null}}\n"
+    )
+    two, one = read_grid(path, given={"parts": "two,one,three", "rows": "C,A"})
+    assert (one.rows[0].training[""]["data"], two.attributes) == ("first", ["age"])
+    assert [(row.name, row.baselines) for row in one.rows] == [("B, b", ["A"]), ("C", ["B, b"]), ("A", [])]
+    assert [(row.name, row.baselines) for row in read_grid(path, given={"rows": "B, b"})[0].rows] == [("B, b", [])]
+    with pytest.raises(InputError, match=r"--parts names 'four'\. The parts are: one; two; three"):
+        read_grid(path, given={"parts": "one,four"})
 
 
 def test_inputs_and_the_attribute_are_filled_in_and_a_users_dollar_stays(tmp_path):
@@ -50,7 +63,7 @@ def test_inputs_and_the_attribute_are_filled_in_and_a_users_dollar_stays(tmp_pat
     )
     (row,) = read(tmp_path, BUDGET + text, scans="C:/$data", backbone="$HOME").rows
     assert [row.training[name]["environments"] for name in ("race", "gender")] == ["race*label", "gender*label"]
-    assert [row.training["race"][name] for name in ("data", "target", "backbone")] == ["C:/$data", "new", "$HOME"]
+    assert [row.training["race"][name] for name in ("data", "target", "backbone")] == ["C:/$data", ["new"], "$HOME"]
     with pytest.raises(InputError, match=r"this grid needs --scans, the scans\.$"):
         read(tmp_path, BUDGET + text)
 
@@ -60,7 +73,7 @@ def test_a_grid_extends_a_shipped_one_and_keeps_its_preset(tmp_path):
     grid = read(tmp_path, text, data="scans")
     flags = grid.rows[0].training["race"]
     assert [row.name for row in grid.rows] == ["Mine"]
-    assert [flags[name] for name in ("method", "max_steps", "image_size")] == ["cbst", "40000", "256"]
+    assert [flags[name] for name in ("method", "max_steps", "image_size")] == ["cbst", 40000, 256]
     small = read(tmp_path, text, "small")
     assert small.name == "grid-small"
     assert small.rows[0].training["race"]["data"].startswith("simulated")
@@ -75,7 +88,7 @@ def test_the_first_row_is_the_baseline_unless_a_row_names_others(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_grid_saved_on_windows_is_read(tmp_path, encoding):
     (tmp_path / "grid.yaml").write_text(BUDGET + "rows:\n  Müller:\n", encoding, newline="\r\n")
-    assert read_grid(tmp_path / "grid.yaml").rows[0].name == "Müller"
+    assert read_grid(tmp_path / "grid.yaml")[0].rows[0].name == "Müller"
 
 
 @pytest.mark.parametrize(
@@ -103,9 +116,13 @@ def test_a_grid_saved_on_windows_is_read(tmp_path, encoding):
         (BUDGET + "rows:\n  A: {fia: $attribute}\n", "uses $attribute"),
         (BUDGET + "rows:\n  A: {baseline: B}\n", "has the baseline 'B', which is no row"),
         (BUDGET + "rows:\n  A: {recipe: daformer}\n", "fairdomain-seg-daformer"),
+        (BUDGET + "rows:\n  A: {adapts: B}\n  B:\n", "Name a row above it"),
+        (BUDGET + ROWS + "parts: {../up: null}\n", "names a folder"),
+        (ALIASES, "with its aliases written out"),
         ("extends: grid.yaml\n", "extends itself"),
         ("rows:\n\tA: {}\n", "line 2"),
     ],
+    ids=lambda value: value[-30:],
 )
 def test_a_bad_grid_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(InputError, match=r"^grid\.yaml: ") as refusal:

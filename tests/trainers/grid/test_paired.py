@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import ttest_rel
 from sklearn.metrics import roc_auc_score
 
-from fairdomain_hf.scoring.auditing import sides_of
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.trainers.grid.paired import paired_changes
+from fairdomain_hf.scoring.sides import sides_of
+from fairdomain_hf.trainers.grid.paired import Audited, paired_changes
 
 SETTINGS = Settings(["race"], resamples=100)
 PATIENTS = 200
@@ -17,11 +17,14 @@ IS_BLACK = np.arange(PATIENTS) < 60
 
 def side(**columns):
     ids, race = [f"p{index}" for index in range(PATIENTS)], np.where(IS_BLACK, "black", "white")
-    return sides_of(pd.DataFrame({"patient_id": ids, "race": race, **columns}), SETTINGS)["all"]
+    cases = pd.DataFrame({"patient_id": ids, "race": race, **columns})
+    return Audited(sides_of(cases, SETTINGS)["all"], SETTINGS)
 
 
 def dice_change(before, after):
-    (change,) = paired_changes(*([side(dice=each) for each in seeds] for seeds in (before, after)), "race", SETTINGS)
+    (change,) = paired_changes(
+        *([side(dice=each) for each in seeds] for seeds in (before, after)), "race", ["dice"], 100
+    )
     return change
 
 
@@ -52,7 +55,7 @@ def test_auc_is_the_mean_of_the_seeds_and_not_that_of_their_ensemble():
     labels = rng.integers(2, size=PATIENTS)
     scores = labels + rng.normal(0, 2, (2, 3, PATIENTS))
     sides = [[side(label=labels.astype(str), score=score) for score in seeds] for seeds in scores]
-    (change,) = paired_changes(*sides, "race", SETTINGS)
+    (change,) = paired_changes(*sides, "race", ["auc"], 100)
     expected = [np.mean([roc_auc_score(labels, score) for score in seeds]) for seeds in scores]
     assert [change["overall"]["before"], change["overall"]["after"]] == pytest.approx(expected)
 
@@ -91,3 +94,18 @@ def test_equal_methods_are_rarely_told_apart_though_each_seed_has_its_own_luck()
         change = dice_change(seeds(base), seeds(base))
         alarms += np.array([change[part]["verdict"] != "inconclusive" for part in ("overall", "worst", "gap")])
     assert (alarms <= 9).all()  # a true rate of 5% gives more about 3 times in 100
+
+
+def test_no_saved_figure_gives_back_the_one_patient_of_a_third_group():
+    rng = np.random.default_rng(0)
+    race = np.where(IS_BLACK, "black", "white").astype(object)
+    race[-1] = "asian"
+    before, after = ([difficulty(rng) - 0.2 * IS_BLACK for _ in range(2)] for _ in range(2))
+    rows = ([side(dice=each, race=race) for each in seeds] for seeds in (before, after))
+    (change,) = paired_changes(*rows, "race", ["dice"], 100)
+    scores = np.mean(after, axis=0)
+    # The true groups' means, with the overall one, would leave the last patient's score.
+    saved = [change[part]["after"] for part in ("overall", "worst", "best")]
+    assert saved[0] == pytest.approx(scores.mean())
+    assert 200 * saved[0] - 60 * saved[1] - 139 * saved[2] != pytest.approx(scores[-1], abs=1e-3)
+    assert "asian" not in str(change)

@@ -1,5 +1,6 @@
 """Cells train once, resume, fail alone, and are never served under other settings."""
 
+import json
 import os
 import statistics
 import weakref
@@ -51,7 +52,8 @@ def folders(grid, **given):
 
 def test_shards_train_each_distinct_run_once_and_the_tables_hold_the_audits_scores(tmp_path, fits):
     rows = {"Blind": ERM | {"domain": ["source", "target"]}, "FIA": ERM | {"fia": "$attribute"}}
-    grid, out = write_grid(tmp_path, rows, attributes=["gender", "age"], seeds=[0, 1]), tmp_path / "out"
+    out, settings = tmp_path / "out", {"data": "simulated:patients=100,size=32"}  # enough to disclose an AUC
+    grid = write_grid(tmp_path, rows, attributes=["gender", "age"], seeds=[0, 1], settings=settings)
     assert command(grid, out, "--shard", "2/2") == 0
     assert len(fits) == 3
     assert "1 (1 not run)" in (out / "tiny" / "tables.md").read_text()
@@ -78,7 +80,7 @@ def test_shards_train_each_distinct_run_once_and_the_tables_hold_the_audits_scor
         assert str(tmp_path) not in path.read_text() and "sim_0" not in path.read_text()
 
     # Another grid with another attribute audits the blind runs anew, and trains nothing.
-    other = write_grid(tmp_path, {"Blind": ERM}, "other", attributes=["race"])
+    other = write_grid(tmp_path, {"Blind": ERM}, "other", attributes=["race"], settings=settings)
     assert command(other, out) == 0
     assert len(fits) == 6
     assert read_audit(out / cells_of(out / "other")[0]["audit"])["settings"]["attributes"] == ["race"]
@@ -151,6 +153,23 @@ def test_a_failed_audit_is_tried_again_without_training_and_changed_settings_get
     assert {path: path.stat().st_mtime_ns for path in fits[0][0].rglob("*")} == old
 
 
+def test_a_shard_that_holds_only_an_adapted_row_trains_its_start_and_parts_share_a_page(tmp_path, fits):
+    rows = {"ERM": ERM, "Adapted": {"adapts": "ERM", "labels": 20}}
+    changes = {"adapt": {"max_steps": 1}, "parts": {"one": {}, "two": {"attributes": []}}}
+    grid = write_grid(tmp_path, rows, tables=[{"columns": ["overall", "adapted", "cpu_minutes"]}], **changes)
+    out = tmp_path / "out"
+    assert command(grid, out, "--parts", "one", "--shard", "2/2") == 0
+    start, adapted = cells_of(out / "tiny" / "one")
+    assert (start["state"], adapted["state"]) == ("not run", "done")
+    decision = json.loads(((out / adapted["audit"]).parent / "adaptation.json").read_text())["decision"]
+    scores = read_csv(out / "tiny" / "one" / "scores.csv").set_index("figure")["mean"]
+    assert scores["adapted"] == (decision == "adapted") and scores["cpu_minutes"] > 0
+    assert command(grid, out, "--parts", "two", "--rows", "ERM") == 0
+    assert [folder for folder, _ in fits] == [(out / start["audit"]).parent]
+    page = (out / "tiny" / "tables.md").read_text()
+    assert page.index("## one") < page.index("| Adapted | 1 |") < page.index("## two")
+
+
 def test_a_cell_is_known_by_its_resolved_settings(tmp_path):
     (recipe := tmp_path / "recipe.yaml").write_text("method: irm\npenalty_weight: 2\nmax_steps: 999\n")
     rows = {
@@ -216,8 +235,8 @@ def test_a_target_without_rows_in_the_scored_split_leaves_the_source_to_be_shown
 
 
 def test_data_that_changes_while_a_grid_runs_fails_its_cell(tmp_path, fits, monkeypatch):
-    identity = running.run_identity
-    monkeypatch.setattr(running, "run_identity", lambda resolved: identity(resolved) | {"data_fingerprint": "other"})
+    name = running.run_name
+    monkeypatch.setattr(running, "run_name", lambda recipe: name(recipe | {"record": {"data_fingerprint": "other"}}))
     assert command(write_grid(tmp_path, {"ERM": ERM}), tmp_path / "out") == 1
     assert fits == []
 
@@ -239,13 +258,14 @@ def test_an_edited_method_gets_a_new_cell(tmp_path, registry, capsys):
     ("last", "changes", "message"),
     [
         ({"penalty_wieght": 2} | IRM, {}, "row 'Last': --penalty-wieght is no setting of --method irm"),
-        ({"learning_rate": "fast"}, {}, "row 'Last': argument --learning_rate/--learning-rate: invalid float"),
+        ({"learning_rate": "fast"}, {}, "row 'Last': --learning-rate takes a number"),
         (IRM | {"environments": "gender*label"}, {}, "must be a multiple of 4, not 6"),
         ({"model": "daformer", "model_config": None}, {}, "some rows segment and some classify"),
         ({"full_determinism": True}, {}, "rows cannot differ in it"),
         ({"evaluate": {"splt": "test"}}, {}, "Did you mean --split?"),
-        ({"evaluate": {"resamples": "many"}}, {}, "in `evaluate`, argument --resamples"),
+        ({"evaluate": {"resamples": "many"}}, {}, "--resamples takes a whole number"),
         ({"evaluate": {"label_map": {"cat": "dog"}}}, {}, "--label-map names 'cat'"),
+        ({"adapts": "First", "lables": 5}, {}, "Did you mean --labels?"),
         ({"protocol": "dafn-off"}, {}, "is for a model that has DAFN"),
         ({"protocol": "dafn"}, {}, "there is no protocol 'dafn'"),
         ({"domain": "oct"}, {}, "oct"),

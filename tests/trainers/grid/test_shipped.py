@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,7 @@ import pytest
 from fairdomain_hf.cli import benchmark as cli
 from fairdomain_hf.cli import main
 from fairdomain_hf.models import MODELS
-from fairdomain_hf.settings import as_flag_text
-from fairdomain_hf.trainers import METHODS, read_flags
+from fairdomain_hf.trainers import METHODS
 from fairdomain_hf.trainers.grid import Outcome, shipped_grids
 from fairdomain_hf.trainers.grid.cells import plan_cells
 from fairdomain_hf.trainers.grid.definition import read_grid
@@ -38,8 +39,9 @@ DISTINCT_RUNS = {
     "fairvlm-table-14": 4,
     "fairvlm-table-15": 6,
     "fairvlm-table-16": 10,
-    "simulated-classification": 7,
-    "simulated-segmentation": 12,
+    "real-shifts": 21 + 14,  # with one cohort for every set, the other parts repeat those of `skin` and `malignancy`
+    "simulated-classification": 8,
+    "simulated-segmentation": 13,
 }
 
 
@@ -49,37 +51,53 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("name", shipped_grids())
 def test_every_row_of_a_full_grid_has_valid_flags_and_the_one_budget(name):
-    grid, budgets = read_grid(name, given={"data": "scans", **INPUTS.get(name, {})}), set()
-    for row in grid.rows:
-        words = [f"--{flag}={text}" for flag, text in row.training[grid.attributes[0]].items()]
-        recipe, _, arguments, _ = split_options(read_flags(words, attributes="race"))
-        budgets.add((arguments["max_steps"], arguments["per_device_train_batch_size"], recipe.image_size))
-        assert "num_train_epochs" not in arguments
-    assert len(budgets) == 1
+    for grid in read_grid(name, given={"data": "scans", **INPUTS.get(name, {})}):
+        budgets = set()
+        for row in (row for row in grid.rows if not row.adapts):
+            recipe, _, arguments, _ = split_options({"attributes": "race"} | next(iter(row.training.values())))
+            budgets.add((arguments["max_steps"], arguments["per_device_train_batch_size"], recipe.image_size))
+            assert "num_train_epochs" not in arguments
+            if name.startswith("fair"):  # whatever the defaults become, the papers' grids keep the papers' choices
+                assert recipe.model in ("transunet", "daformer", "classifier", "cdtrans", "samed", "lvit")
+                assert recipe.pad is False
+                assert recipe.fia_full_attention or not recipe.fia
+        assert len(budgets) == 1
 
 
 @pytest.mark.parametrize("name", sorted(set(shipped_grids()) - SAME_ROWS))
 def test_a_small_preset_resolves_to_its_distinct_runs(name, tmp_path, monkeypatch):
     """With stand-ins for the downloads and for the rewording, which take most of the time."""
     monkeypatch.setattr(fairvlm, "counterfactuals", lambda prompts, _: [[] for _ in prompts])
-    grid = read_grid(name, "small")
-    for flags in (flags for row in grid.rows for flags in row.training.values()):
-        model = flags.get("model", "daformer")
-        flags["model_config"] = as_flag_text("model_config", TINY_CONFIGS[model])
-        flags |= {"text_encoder": text_encoder(), "text_length": "8"} if MODELS[model].prompted else {}
-    _, cells = plan_cells(grid, tmp_path)
+    grids = read_grid(name, "small")
+    for options in (each for grid in grids for row in grid.rows if not row.adapts for each in row.training.values()):
+        model = options.get("model", "fpn")
+        options["model_config"] = TINY_CONFIGS[model]
+        options |= {"text_encoder": text_encoder(), "text_length": 8} if MODELS[model].prompted else {}
+    cells = [cell for _, own in plan_cells(grids, tmp_path) for cell in own]
     assert len({cell.folder for cell in cells}) == DISTINCT_RUNS[name]
     assert all(cell.audit.simulated for cell in cells)
 
 
-@pytest.mark.parametrize("task", ["segmentation", "classification"])
-def test_the_simulated_grids_have_every_method_that_suits_their_task(task):
+@pytest.mark.parametrize(("task", "part"), [("segmentation", "skin"), ("classification", "malignancy")])
+def test_the_simulated_and_the_real_grids_have_every_method_that_suits_their_task(task, part):
     suited = {
         name
         for name, method in METHODS.items()
         if any(model.task == task and not method.check_model(model) for model in MODELS.values())
     }
-    assert {row.training["race"]["method"] for row in read_grid(f"simulated-{task}").rows} == suited
+    for (grid,) in (read_grid(f"simulated-{task}"), read_grid("real-shifts", given={"data": "sets", "parts": part})):
+        assert {each.get("method", "erm") for row in grid.rows for each in row.training.values()} == suited
+
+
+@pytest.mark.parametrize(
+    "words", ["benchmark --help", "prompts --help", "benchmark simulated-segmentation --output-dir out --mehtod erm"]
+)
+def test_help_and_a_refused_flag_import_no_torch(words):
+    ended = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "fairdomain_hf", *words.split()], capture_output=True, text=True
+    )
+    assert "usage:" in ended.stdout or "Did you mean --method?" in ended.stderr
+    assert not re.search(r"\| +(torch|transformers)$", ended.stderr, re.MULTILINE)
 
 
 def test_rows_can_show_one_prompted_model_under_other_prompts_variants_and_data(tmp_path):
@@ -89,6 +107,7 @@ def test_rows_can_show_one_prompted_model_under_other_prompts_variants_and_data(
         "Summaries": {"evaluate": {"columns": "text=summary"}},
         "Elsewhere": {"evaluate": {"data": f"{DATA},seed=1", "label_map": "rim=rim+cup,cup=rim+cup"}, "baseline": None},
     }
+    rows["Elsewhere"]["evaluate"] |= {"same_patients": False}
     settings = {"model": "lvit", "model_config": TINY_CONFIGS["lvit"], "text_encoder": text_encoder(), "dafn": "gender"}
     grid = write_grid(tmp_path, rows, settings=settings | {"source": "slo"})
     assert command(grid, tmp_path / "out") == 0
@@ -117,19 +136,19 @@ def test_the_guide_works_from_start_to_end(tmp_path, monkeypatch, capsys):
         *(("Confident", "ERM"), ("Confident-FIA", "ERM"), ("Confident-FIA", "Confident"))
     ]
     Path("more.yaml").write_text(extension)
-    mine, papers = (read_grid(name, given={"data": "x"}).rows for name in ("more.yaml", "fairdomain-table-2"))
+    mine, papers = (read_grid(name, given={"data": "x"})[0].rows for name in ("more.yaml", "fairdomain-table-2"))
     assert mine[0].training in [row.training for row in papers]
 
 
 def test_the_manuals_commands_and_grid_are_accepted(tmp_path, monkeypatch):
     def read_only(grid, output_dir, preset, shard, dry_run, tables_only, **given):
-        assert read_grid(grid, preset, given).rows
+        assert read_grid(grid, preset, given)[0].rows
         return Outcome(output_dir, [], [])
 
     monkeypatch.setattr(cli, "benchmark", read_only)
     shell = "".join(blocks(GUIDE, "bash") + blocks(DOCS / "reference" / "benchmark.md", "bash"))
-    commands = re.findall(r"fairdomain (benchmark fair[^&\n]*)", shell)
-    assert [main(shlex.split(words)) for words in commands] == [0] * 7
+    commands = re.findall(r"fairdomain (benchmark (?:fair|real)[^&\n]*)", shell)
+    assert [main(shlex.split(words)) for words in commands] == [0] * 5
     (tmp_path / "grid.yaml").write_text(blocks(DOCS / "reference" / "benchmark.md", "yaml")[0])
     grid = read_grid(tmp_path / "grid.yaml", given={"data": DATA, "image_size": 32, "seeds": [0]})
-    assert len({cell.folder for cell in plan_cells(grid, tmp_path)[1]}) == 4
+    assert len({cell.folder for cell in plan_cells(grid, tmp_path)[0][1]}) == 4

@@ -15,25 +15,25 @@ rows:
     data: $mosmed
   SAMed+FairVLM, FairSeg to MosMedData+:
     recipe: fairvlm-samed
-    evaluate: {data: $mosmed, label_map: $label_map}
+    evaluate: {data: $mosmed, label_map: $label_map, same_patients: false}
     baseline: SAMed, MosMedData+ to MosMedData+
   SAMed, QaTa-COV19 to QaTa-COV19:
     {<<: *own_data, recipe: fairvlm-samed, data: $qata}
   SAMed+FairVLM, FairSeg to QaTa-COV19:
     recipe: fairvlm-samed
-    evaluate: {data: $qata, label_map: $label_map}
+    evaluate: {data: $qata, label_map: $label_map, same_patients: false}
     baseline: SAMed, QaTa-COV19 to QaTa-COV19
   LViT, MosMedData+ to MosMedData+:
     {<<: *own_data, recipe: fairvlm-lvit, data: $mosmed}
   LViT+FairVLM, FairSeg to MosMedData+:
     recipe: fairvlm-lvit
-    evaluate: {data: $mosmed, label_map: $label_map}
+    evaluate: {data: $mosmed, label_map: $label_map, same_patients: false}
     baseline: LViT, MosMedData+ to MosMedData+
   LViT, QaTa-COV19 to QaTa-COV19:
     {<<: *own_data, recipe: fairvlm-lvit, data: $qata}
   LViT+FairVLM, FairSeg to QaTa-COV19:
     recipe: fairvlm-lvit
-    evaluate: {data: $qata, label_map: $label_map}
+    evaluate: {data: $qata, label_map: $label_map, same_patients: false}
     baseline: LViT, QaTa-COV19 to QaTa-COV19
 tables:
   - metrics: [dice, iou]

@@ -13,6 +13,7 @@ budget:
   image_size: 64
 settings:
   data: $data
+  model: daformer
 rows:
   erm: {method: erm, domain: [source, target]}
   daformer: {method: daformer}

@@ -1,0 +1,135 @@
+"""A finished cell is found again after any change of the library, and never after a change of the user's code."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from fairdomain_hf.trainers import METHODS
+from fairdomain_hf.trainers.grid import revisions
+from fairdomain_hf.trainers.objectives import OBJECTIVES
+from tests.trainers.grid.grids import cells_of, command, read_csv, write_grid
+
+FORMAT_1 = Path(__file__).parents[2] / "fixtures" / "grids-format-1"
+
+
+@pytest.fixture(autouse=True)
+def own_modules(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setitem(METHODS, "mine", METHODS["erm"])  # so that it is taken out again
+    yield
+    forget_helpers()
+
+
+def forget_helpers():
+    for name in [name for name in sys.modules if name.startswith("my_")]:
+        del sys.modules[name]
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(FORMAT_1, tmp_path / "old")
+
+
+def run(old, name, *flags):
+    return command(old / f"{name}.yaml", old, "--method-file", str(old / "mine.py"), *flags)
+
+
+@pytest.mark.parametrize(("name", "count"), [("classifiers", 2), ("segmenters", 1)])
+def test_the_cells_of_an_earlier_release_are_finished_and_reported(old, name, count):
+    stored = {path: path.read_bytes() for path in old.glob("cells/**/*.*")}
+    assert run(old, name) == 0
+    assert {path: path.read_bytes() for path in old.glob("cells/**/*.*")} == stored
+    cells = cells_of(old / name)
+    assert [cell["state"] for cell in cells] == ["done"] * count
+    audit = yaml.safe_load((old / cells[0]["audit"] / "audit.json").read_text())
+    first = next(each for each in audit["results"] if each["domain"] == "slo")
+    scores = read_csv(old / name / "scores.csv").query("domain == 'slo' and figure == 'overall'")
+    assert scores["mean"].iloc[0] == pytest.approx(first["overall"], abs=1e-6)
+
+
+def test_a_grid_of_an_earlier_release_keeps_its_defaults_for_a_new_row_and_seed(old):
+    grid = old / "segmenters.yaml"
+    grid.write_text(grid.read_text().replace("  model: daformer\n", "  model: null\n") + "  ERM: {method: erm}\n")
+    assert run(old, "segmenters", "--seeds", "0,1") == 0
+    folders = [(old / cell["audit"]).parent for cell in cells_of(old / "segmenters")]
+    recipes = [yaml.safe_load((folder / "recipe.yaml").read_text()) for folder in folders]
+    assert folders[0].name in {path.name for path in (FORMAT_1 / "cells").iterdir()}
+    assert [(each["model"], each["pad"], each["fia_full_attention"]) for each in recipes[1:]] == [
+        ("daformer", False, True)
+    ] * 3
+    assert "An earlier release began these cells" in (old / "segmenters" / "tables.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "flags", [["--learning-rate", "0.1"], ["--pad", "true"], ["--data", "simulated:patients=99,size=32"]]
+)
+def test_an_earlier_cell_does_not_stand_in_for_other_settings(old, flags, capsys):
+    assert run(old, "classifiers", "--dry-run", "--rows", "ERM", *flags) == 0
+    assert "of which 0 finished" in capsys.readouterr().out
+
+
+def test_an_earlier_cell_does_not_stand_in_for_edited_code_or_a_new_revision(old, capsys, monkeypatch):
+    monkeypatch.setitem(revisions.REVISIONS, "FairTrainer", ["2"])
+    (old / "mine.py").write_text((old / "mine.py").read_text().replace("pass", "weight = 2"))
+    revisions.revision_of.cache_clear()
+    assert run(old, "classifiers", "--dry-run") == 0
+    revisions.revision_of.cache_clear()
+    assert "of which 0 finished" in capsys.readouterr().out
+
+
+def test_every_shipped_method_and_objective_declares_a_revision():
+    shipped = [registry[name] for registry in (METHODS, OBJECTIVES) for name in registry]
+    assert {kind.__name__ for kind in shipped} <= revisions.REVISIONS.keys()
+
+
+@pytest.mark.parametrize(
+    ("imports", "edited"),
+    [
+        ("import my_helper", "my_helper.py"),
+        ("from my_helper import WEIGHT", "my_helper.py"),
+        ("import my_helper", "my_deeper.py"),
+        ("def later():\n    import my_helper", "my_deeper.py"),
+        ("import importlib\nhelper = importlib.import_module('my_helper')", "my_helper.py"),
+        ("from my_package import outer", "my_package/inner.py"),
+        ("def later():\n    from my_package.outer import WEIGHT", "my_package/inner.py"),
+    ],
+)
+def test_an_edit_to_a_file_that_a_method_imports_changes_its_revision(tmp_path, imports, edited):
+    from fairdomain_hf.cli.benchmark import _add_methods
+
+    (tmp_path / "my_package").mkdir()
+    files = {
+        "mine.py": f"from fairdomain_hf.trainers import METHODS, FairTrainer\n{imports}\n"
+        "class Mine(FairTrainer):\n    pass\nMETHODS['mine'] = Mine\n",
+        "my_helper.py": "import json, my_deeper\nWEIGHT = 1\n",
+        "my_deeper.py": "import my_helper\n",
+        "my_package/outer.py": "from .inner import WEIGHT\n",
+        "my_package/inner.py": "WEIGHT = 1\n",
+        "my_unused.py": "",
+    }
+    found = []
+    for changed in (None, "my_unused.py", edited):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text + "OTHER = 2\n" * (name == changed))
+        forget_helpers()
+        _add_methods(tmp_path / "mine.py")
+        found.append(revisions.revision_of(METHODS["mine"]))
+    assert found[0] == found[1] != found[2]
+
+
+def test_a_run_that_may_train_on_the_attributes_is_not_shared_between_them(tmp_path, capsys):
+    class Mine(METHODS["erm"]):
+        pass
+
+    METHODS["mine"] = Mine
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "worst_score"}
+    grid = write_grid(tmp_path, {"ERM": {}, "Mine": {"method": "mine"}, "Best": best})
+    listed = []
+    for attribute in ("gender", "age"):
+        assert command(grid, tmp_path / "out", "--dry-run", "--attributes", attribute) == 0
+        listed.append(capsys.readouterr().out.splitlines()[-3:])
+    assert [one == other for one, other in zip(*listed, strict=True)] == [True, False, False]
