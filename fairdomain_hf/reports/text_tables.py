@@ -128,7 +128,8 @@ def seriousness(result: Record) -> tuple[float, float, bool]:
 
 
 def adjusted_tables(report: Record) -> Iterator[Table]:
-    rows, reasons = [], {}
+    rows: list[list[str]] = []
+    reasons: dict[str, None] = {}
     for result in map(basis, report["results"]):
         for adjusted in filter(None, [result["adjusted"], *result["explanations"]]):
             if adjusted["gap"] is None:

@@ -132,7 +132,7 @@ def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
 
 
 def p_value(value: float) -> str:
-    return ("p < 0.001" if value < 0.001 else f"p = {value:.2g}").replace(" ", "\N{NO-BREAK SPACE}")
+    return ("p < 0.001" if value < 0.001 else f"p = {value:.3g}").replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def counted(count: int | None, noun: str, plural: str | None = None) -> str:

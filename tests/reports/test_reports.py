@@ -16,7 +16,7 @@ from PIL import Image
 import fairdomain_hf
 from fairdomain_hf.cli import main
 from fairdomain_hf.reports import print_audit, save_audit
-from fairdomain_hf.scoring import score_masks
+from fairdomain_hf.scoring import read_audit, score_masks
 from tests.scoring.cohorts import CLASSES, classified, disc, measured, pick
 
 
@@ -153,6 +153,15 @@ def test_a_training_runs_table_fits_100_columns_unbroken(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 100
     assert [line.count("]") for line in lines if "asian (50)" in line] == [2, 2]
+
+
+def test_a_stored_audit_of_format_1_gets_todays_pages(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures" / "format-1" / "run"
+    again = run(stored / "audit" / "cases.csv", tmp_path / "again", "--attributes", "gender")
+    old = read_audit(stored)["results"][0]
+    assert again["results"][0]["groups"]["male"]["value"] == pytest.approx(old["groups"]["male"]["value"])
+    assert main(["compare", str(stored), str(tmp_path / "again"), "--output-dir", str(tmp_path / "both")]) == 0
+    assert "no clear difference" in (tmp_path / "both" / "comparison.html").read_text("utf-8")
 
 
 def test_users_files_are_never_replaced(tmp_path, capsys):

@@ -189,6 +189,13 @@ def test_a_lone_patient_joins_the_largest_group_unnamed_and_the_finding_stays(tm
     assert audit.to_dict(withhold=False)["results"][0]["groups"]["lone"]["value"] == pytest.approx(0.1)
 
 
+def test_the_true_groups_p_value_is_saved_with_one_digit_and_never_smaller():
+    frame = measured({"a": 0.8, "b": 0.77, "lone": 0.1}, n={"a": 99, "b": 50, "lone": 1}, spread=0.05)
+    audit = fairdomain_hf.audit(frame, "race", resamples=100)
+    true, saved = (audit.to_dict(withhold)["results"][0]["p_value"] for withhold in (False, True))
+    assert true < saved == float(f"{saved:.0e}") < 2 * true
+
+
 def test_small_groups_that_hide_one_another_cost_the_large_ones_nothing():
     frame = measured({"a": 0.8, "b": 0.7, "c": 0.1, "d": 0.4}, n={"a": 50, "b": 50, "c": 3, "d": 3})
     result = fairdomain_hf.audit(frame, "race", resamples=100).to_dict()["results"][0]

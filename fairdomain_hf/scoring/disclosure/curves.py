@@ -27,7 +27,7 @@ def curves_of(domain: str, safe: SafeSide, values: list[str]) -> Iterator[Record
     """For each class and attribute, the curves of the largest groups. Where there are none, those of all cases."""
     everyone = {"Everyone": np.ones(len(safe.side.cases), dtype=bool)}
     for measure in (each.tested for each in safe.side.measures if _is_drawn(each, values)):
-        subject = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
+        subject: Record = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
         order = np.argsort(measure.inputs[-1].ravel())
         records = [
             subject | {"attribute": attribute, "groups": _groups(safe, measure, order, _largest(shown))}
@@ -98,7 +98,7 @@ def _classifier(
 
 def _dots(values: np.ndarray, patients: np.ndarray, weights: np.ndarray) -> list[float]:
     """The means of equal parts of sorted values, to about a hundredth of their size."""
-    count = min(_DOTS, np.count_nonzero(np.bincount(patients)) // MIN_PATIENTS)
+    count = min(_DOTS, len(np.flatnonzero(np.bincount(patients))) // MIN_PATIENTS)
     means = _means(values, weights, _cuts(_quantiles(weights, count), patients, MIN_PATIENTS))
     return sorted(means.round(2 - math.ceil(math.log10(np.abs(means).max() or 1))).tolist())
 

@@ -1,11 +1,14 @@
 """Make a record that was scored on safe groups say so: name the pools, list what is withheld, and hide small counts."""
 
+from decimal import ROUND_UP, Context
+
 import numpy as np
 
 from fairdomain_hf.scoring.adjusting import make_alike
 from fairdomain_hf.scoring.disclosure.grouping import WITHHELD, SafeSide, Shown, is_broad, saved_name
 from fairdomain_hf.scoring.disclosure.ledger import Ledger, has_few, is_few
 from fairdomain_hf.scoring.estimators import Mean
+from fairdomain_hf.scoring.intervals import ALPHA
 from fairdomain_hf.scoring.parts import Record
 from fairdomain_hf.scoring.sides import group_codes
 
@@ -94,11 +97,11 @@ def _keep_verdict(record: Record, true: Record) -> None:
 
 
 def _p_value(rescored: float | None, true: float | None) -> float | None:
-    """The true groups' p-value would give their gap away, so it is cut to one digit. That keeps its side of 0.05."""
+    """The true groups' p-value would give their gap away, so it is rounded up to one digit, on its side of 0.05."""
     if true is None or true == rescored:
         return true
-    digits, _, exponent = f"{true:.12e}".partition("e")
-    return float(f"{digits[0]}e{exponent}")
+    rounded = float(Context(prec=1, rounding=ROUND_UP).create_decimal(repr(float(true))))
+    return 0.999 * ALPHA if true < ALPHA <= rounded else rounded
 
 
 def _rename(record: Record, shown: Shown) -> None:

@@ -151,7 +151,7 @@ def safe_side(side: Side, attributes: Sequence[str], ledgers: Ledgers, counts_la
                 _sort_groups(found, side, name, np.where(family.known | each.counted, codes[name], base[name]))
             shown[name, each.metric, each.class_name, each.leaves_out_empty] = found
         if "prevalence" in measure.context and measure.estimator is Auc and not (unsafe & family.known).any():
-            label_blocks += [np.where(family.known, each, -1) for each in (REMAINDER, *counted.values())]
+            label_blocks += [np.where(family.known, each, -1) for each in [np.array(REMAINDER), *counted.values()]]
     regrouped = {
         (name, each.measure): each.groups
         for (name, *_), each in shown.items()

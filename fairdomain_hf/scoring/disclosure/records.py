@@ -12,6 +12,7 @@ from fairdomain_hf.scoring.disclosure.curves import curves_of
 from fairdomain_hf.scoring.disclosure.editing import edit_change, edit_findings, edit_result, hide_counts
 from fairdomain_hf.scoring.disclosure.grouping import PREDICTIVE, Ledgers, SafeSide, safe_side
 from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, Ledger
+from fairdomain_hf.scoring.measures import Measure
 from fairdomain_hf.scoring.parts import Record
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.sides import Side
@@ -97,7 +98,7 @@ class SavedSets:
 
     def __init__(self, audit: "Audit") -> None:
         self.index, self.safe = audit.cases.index, _safe_sides(audit)
-        self.ledgers: dict[object, Ledger] = {}
+        self.ledgers: dict[Measure, Ledger] = {}
 
     def admit(self, rows: np.ndarray, class_name: str | None = None) -> bool:
         """Whether a mean over these of the audit's cases is safe beside the audit and all that was admitted before."""
