@@ -35,7 +35,9 @@ def reading(where: object) -> Iterator[None]:
             f"{where} is not a PNG, JPEG, TIFF, BMP, DICOM, NIfTI or NRRD file. Export it again."
         ) from None
     except Exception as error:  # Decoders signal damage with every kind of exception.
-        raise InputError(f"{where} cannot be read ({error}). Export or copy it again.") from error
+        raise InputError(
+            f"{where} cannot be read ({str(error) or type(error).__name__}). Export or copy it again."
+        ) from error
 
 
 def optional_module(name: str, where: object, package: str = "") -> ModuleType:

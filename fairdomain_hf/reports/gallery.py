@@ -37,9 +37,8 @@ class _Case:
     masks: list[np.ndarray]
 
     def pictures(self) -> list[str]:
-        pixels, size = self.image, self.masks[0].shape[::-1]
-        if isinstance(path := pixels, Path):
-            pixels = None
+        pixels, size = self.image if isinstance(self.image, np.ndarray) else None, self.masks[0].shape[::-1]
+        if isinstance(path := self.image, Path):
             with suppress(InputError):  # A damaged image is no reason to lose the audit.
                 pixels = read_image(path) if self.slice_index is None else read_volume(path)[self.slice_index]
         picture = Image.new("L", size) if pixels is None else Image.fromarray(pixels).resize(size)

@@ -72,11 +72,10 @@ class Codings:
             return cls(reference, reference, False, regions)
         return cls(reference, _in_classes_of(reference, prediction, where), True, regions)
 
-    def reference_indices(self, mask: StoredMask, runs: Runs | None = None) -> np.ndarray:
-        runs = runs or Runs.of(mask.values)
+    def reference_indices(self, mask: StoredMask, runs: Runs) -> np.ndarray:
         if not self.stated:
             self._references.add(mask.values, mask.geometry.path, runs.distinct())
-        return self.reference.to_indices(runs, mask.geometry.path)
+        return _indices(self.reference, mask, runs, "--mask-values")
 
     def prediction_indices(self, mask: StoredMask) -> np.ndarray:
         runs, coding = Runs.of(mask.values), self.prediction
@@ -87,7 +86,7 @@ class Codings:
             if binary and found in ([0, 1], [0, 255], [1], [255]) and found[-1] not in coding.indices:
                 coding = MaskCoding(coding.class_names, {0: 0, found[-1]: 1})
         flag = _FLAG if self.stated else f"--mask-values, or with {_FLAG} if the predictions are coded otherwise"
-        return coding.to_indices(runs, mask.geometry.path, flag)
+        return _indices(coding, mask, runs, flag)
 
     def watch(self, reference: np.ndarray, prediction: np.ndarray, dices: Sequence[float]) -> None:
         """Note whether a case's classes fit each other's places, and not their own."""
@@ -126,8 +125,14 @@ class Codings:
             return
         raise InputError(
             f"{where}: the predictions {sign}. Say how they are coded, even if it is like the references, "
-            f"as in {_FLAG} 0=background,1={names[1]}."
+            f"as in {_FLAG} {','.join(f'{index}={name}' for index, name in enumerate(names[:4]))}."
         )
+
+
+def _indices(coding: MaskCoding, mask: StoredMask, runs: Runs, flag: str) -> np.ndarray:
+    if mask.values.dtype == np.uint8 and all(coding.indices.get(value) == value for value in runs.distinct()):
+        return mask.values  # A volume is worth not copying.
+    return coding.to_indices(runs, mask.geometry.path, flag)
 
 
 def read_dataset_json(path: Path) -> tuple[MaskCoding, Regions]:

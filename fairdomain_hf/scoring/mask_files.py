@@ -213,12 +213,14 @@ class _PairScorer:
             self.codings.watch(reference, prediction, [scores[f"dice:{each}"] for each in names[1:]])
             return ScoredPair(name, image, reference, prediction, scores, names)
         scores, painted = {}, np.zeros(IGNORE + 1, dtype=np.uint8)
+        runs = Runs.of(reference), Runs.of(prediction)
         for number, (region, indices) in enumerate(regions.items(), 1):
             member = np.zeros(IGNORE + 1, dtype=np.uint8)
             member[indices], member[IGNORE], painted[indices], painted[IGNORE] = 1, IGNORE, number, IGNORE
-            pair = (runs.holding(member[runs.values]).array() for runs in map(Runs.of, (reference, prediction)))
-            scores |= score_masks(*pair, [names[0], region], spacing, nsd_tolerance=self.nsd_tolerance)
-        return ScoredPair(name, image, painted[reference], painted[prediction], scores, [names[0], *regions])
+            truth, guess = (each.holding(member[each.values]).array() for each in runs)
+            scores |= score_masks(truth, guess, [names[0], region], spacing, nsd_tolerance=self.nsd_tolerance)
+        truth, guess = (each.holding(painted[each.values]).array() for each in runs)
+        return ScoredPair(name, image, truth, guess, scores, [names[0], *regions])
 
 
 def _spacing_on(grid: Geometry, *masks: Geometry) -> Spacing:

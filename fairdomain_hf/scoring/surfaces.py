@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-First, Second = TypeVar("First"), TypeVar("Second")
+First = TypeVar("First")
+Second = TypeVar("Second")
 
 _QUANTILE = 0.95
 # An oblique scan's step of 1 mm is often stored as 1.0000001, and is still within a tolerance of 1.
