@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
+from reports import keep
 
 import fairdomain_hf
 from fairdomain_hf.scoring import score_masks
@@ -83,10 +84,10 @@ def against_monai() -> dict:
     }
 
 
-def command(frame: pd.DataFrame, folder: Path) -> dict:
+def command(frame: pd.DataFrame, folder: Path, attributes: str = "race") -> dict:
     """The whole `fairdomain audit`, from start-up to the saved report."""
     frame.to_csv(folder / "table.csv", index=False)
-    arguments = ["audit", folder / "table.csv", "--attributes", "race", "--output-dir", folder / "audit"]
+    arguments = ["audit", folder / "table.csv", "--attributes", attributes, "--output-dir", folder / "audit"]
     done = subprocess.run([sys.executable, "-c", MEASURED_COMMAND, *arguments], check=True, capture_output=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -101,9 +102,8 @@ def main() -> None:
         for n in (100, 1000):
             masks = predictions(n)[["patient_id", "race"]].assign(mask_file_name="0.png", prediction_file_name="6.png")
             results[f"command_{n}_mask_pairs"] = command(masks, folder)
-    text = json.dumps(results, indent=1)
-    print(text)
-    (Path(__file__).parent / "results" / "audit_speed.json").write_text(text + "\n")
+    print(json.dumps(results, indent=1))
+    keep(results, Path(__file__).parent / "results" / "audit_speed.json")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""False alarms and coverage of an audit from 25 planned labels a group, on simulated cohorts of 2,000 cases.
+"""False alarms and coverage of an audit from a few planned labels a group, on simulated cohorts of 2,000 cases.
 
 python benchmarks/few_labels.py [--cohorts 1000]
 """
@@ -20,8 +20,13 @@ from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.weighting import Sample
 
 OUTPUT = Path(__file__).parent / "results" / "few_labels.json"
-CASES, SHARES, LABELS = 2000, (0.15, 0.25, 0.6), 75
-SCENARIOS = [("good", 0.0), ("useless", 0.0), ("misleading", 0.0), ("misleading", 0.1)]
+CASES, SHARES = 2000, (0.15, 0.25, 0.6)
+LABELS = {"dice": 25, "auc": 25, "sensitivity": 60, "specificity": 60}  # a group. A rate is tested on 20 of one class
+CONFIDENCES = [("good", 0.0), ("useless", 0.0), ("misleading", 0.0), ("misleading", 0.1)]
+SCENARIOS = [
+    *((metric, *each) for metric in ("dice", "auc") for each in CONFIDENCES),
+    *((metric, "good", 0.0) for metric in ("sensitivity", "specificity")),
+]
 
 
 def segmented(group: np.ndarray, kind: str, gap: float, rng: np.random.Generator) -> tuple[dict, np.ndarray]:
@@ -54,7 +59,7 @@ def cohort(metric: str, kind: str, gap: float, seed: int) -> dict:
     columns, truth = (segmented if metric == "dice" else classified)(group, kind, gap, rng)
     (name, outcomes), (_, guide) = columns.items()
     priority = doubt(guide) if metric == "dice" else rarity(likely_positive(guide, group)[:, None])
-    chance, order = chances_for(LABELS, np.ones(CASES), priority, [group]), np.lexsort((guide, group))
+    chance, order = chances_for(3 * LABELS[metric], np.ones(CASES), priority, [group]), np.lexsort((guide, group))
     chosen = np.zeros(CASES, dtype=bool)
     chosen[order] = draw(chance[order], rng)
     frame = pd.DataFrame({"patient_id": range(CASES), "group": GROUPS[group], **columns, "label_chance": chance})
@@ -62,8 +67,12 @@ def cohort(metric: str, kind: str, gap: float, seed: int) -> dict:
     sample = Sample(chosen, chance, guide)
     if metric == "dice":
         measure = Measure(metric, None, Mean, (outcomes,), chosen, bounds=None, sample=sample)
-    else:
+    elif metric == "auc":
         measure = Measure(metric, None, Auc, (outcomes[:, None] == 1, guide[:, None]), chosen, sample=sample)
+    else:
+        sign, right = 1 if metric == "sensitivity" else -1, 1.0 * ((guide >= 0.5) == outcomes)
+        measure = Measure(metric, None, Mean, (right,), chosen & (2 * outcomes - 1 == sign), sample=sample)
+        truth = special.ndtr(special.ndtri(truth) / np.sqrt(2) - sign * 0.85 / 1.5)
     result = lean_result(frame, measure, Settings(["group"], seed=seed)).record()
     if seed % 500 == 0:
         assert result["gap_interval"] == public_result(frame, metric, seed=seed)["gap_interval"]
@@ -76,11 +85,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cohorts", type=int, default=1000)
     cohorts, rows = parser.parse_args().cohorts, []
-    for metric in ("dice", "auc"):
-        for kind, gap in SCENARIOS:
-            found = rates([cohort(metric, kind, gap, seed) for seed in range(cohorts)])
-            rows.append({"metric": metric, "confidence": kind, "gap": gap, **found})
-            print(json.dumps(rows[-1]), flush=True)
+    for metric, kind, gap in SCENARIOS:
+        found = rates([cohort(metric, kind, gap, seed) for seed in range(cohorts)])
+        rows.append({"metric": metric, "labels": LABELS[metric], "confidence": kind, "gap": gap, **found})
+        print(json.dumps(rows[-1]), flush=True)
     keep({"cohorts": cohorts, "scenarios": rows}, OUTPUT)
 
 

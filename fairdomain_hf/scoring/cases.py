@@ -76,7 +76,7 @@ def prepare_cases(frame: pd.DataFrame, settings: Settings, skip_missing: bool) -
     blank = cases[outcomes].isna()
     if "label" in outcomes:
         blank["label"] = read_labels(cases).isna()
-    labelled = ~blank.all(axis=1).to_numpy()
+    labelled = labelled_rows(cases, settings)
     domains = read_domains(cases).to_numpy()
     if len(set(domains)) > MAX_GROUPS:
         raise InputError(f"{locate(cases)}: there are {len(set(domains))} domains, and the most is {MAX_GROUPS}.")
@@ -101,6 +101,18 @@ def prepare_cases(frame: pd.DataFrame, settings: Settings, skip_missing: bool) -
         missing[column] &= cases.get(":".join(["reference_pixels", *column.split(":", 1)[1:]]), np.nan) != 0
     cases, missing_notes = _complete(cases, missing, skip_missing)
     return cases, notes + missing_notes + _patient_notes(cases)
+
+
+def labelled_rows(cases: pd.DataFrame, settings: Settings) -> np.ndarray:
+    """The cases that have a label, a value or a reference mask, even if that is empty and gives no score."""
+    if settings.values:
+        return cases[settings.values].notna().any(axis=1).to_numpy(dtype=bool)
+    findings = list(columns_by_class(cases, "label").values())
+    labelled = cases[[*columns_named(cases, *MASK_METRICS), *findings]].notna().any(axis=1)
+    labelled |= cases[columns_named(cases, "reference_pixels")].eq(0).any(axis=1)
+    if "label" in cases.columns and columns_named(cases, "score") and not findings:
+        labelled |= read_labels(cases).notna()
+    return labelled.to_numpy(dtype=bool)
 
 
 def _typed(frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, list[str], list[str], list[str]]:

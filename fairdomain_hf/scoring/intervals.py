@@ -41,11 +41,10 @@ def score_interval(score: Resampled, scale: Scale, student: bool = False) -> tup
     """
     position, information = scale.position(score.values[0]), scale.information(score)[0]
     critical = max(critical_value(score, scale), NORMAL_CRITICAL + student * _STUDENT_EXCESS / max(score.size - 2, 1))
-
-    def accepted(candidate: np.ndarray) -> np.ndarray:
-        return (candidate - position) ** 2 * information <= critical**2 * scale.spread(candidate)
-
-    low, high = scale.low + scale.span * _reach(accepted, np.full(2, position), np.array([0.0, 1.0]))
+    shrink = 0 if scale.steady else critical**2 / information
+    reach = np.sqrt(critical**2 * scale.spread(position) / information + shrink**2 / 4)
+    ends = (position + shrink / 2 + np.array([-reach, reach])) / (1 + shrink)
+    low, high = scale.low + scale.span * ends.clip(0, 1)
     return min(float(low), float(score.values[0])), max(float(high), float(score.values[0]))
 
 
@@ -85,7 +84,7 @@ def gap_test(scores: Sequence[Resampled], scale: Scale, seed: int) -> GapTest:
     def accepted(difference: np.ndarray) -> np.ndarray:
         return statistic(difference) <= critical
 
-    low, high = (_reach(accepted, observed, np.full_like(observed, end)) for end in (-1.0, 1.0))
+    low, high = _reach(accepted, observed, np.array([-1.0, 1.0])).T
     at_least = max(low.max(), -high.min(), _SMALLEST_VARIANCE) if largest > critical else 0.0
     least_precise = int(variance.argmax())
     best_contrast = pair_errors[(first == least_precise) | (second == least_precise)].min()
@@ -130,7 +129,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def _reach(accepted: Callable[[np.ndarray], np.ndarray], inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
     """The last accepted point on the way from `inside` to `outside`, by bisection."""
-    for _ in range(40):
+    for _ in range(30):
         middle = (inside + outside) / 2
         holds = accepted(middle)
         inside, outside = np.where(holds, middle, inside), np.where(holds, outside, middle)

@@ -15,6 +15,8 @@ from fairdomain_hf.scoring.weighting import Sample
 
 IN_OWN_UNITS = ("hd95", "volume_error")  # lower is better, and the usual margin means nothing
 FOLLOWS_PREVALENCE = "it follows prevalence, so a gap in it is no sign of unfairness"
+# How much of one failure is allowed for. A positive with a low score is a whole error in a rate, but not in AUC.
+_UNSEEN_ERRORS = {Mean: 0.5, Auc: 0.1}
 _HEALTHY = ("no finding", "no findings", "no_finding", "none", "normal", "healthy")
 
 
@@ -53,6 +55,11 @@ class Measure:
         weights[labelled] = sample.weights
         value, influences, size = self.weighted(weights, patients)
         errors, variance = sample.errors(influences[labelled], patients[rows])
+        if self.bounds == (0, 1):
+            kinds = [*self.inputs[0].T, *~self.inputs[0].T] if self.estimator is Auc else [counted]
+            unseen = sum(sample.unseen((kind & counted)[labelled]) for kind in kinds) / ((len(kinds) + 1) // 2) ** 2
+            variance += unseen * max(value, 1 - value) ** 2 * _UNSEEN_ERRORS[self.estimator]
+            size = size if self.estimator is Auc else (size**-2 + unseen) ** -0.5
         return Linear(patients[labelled], value, errors, size, variance)
 
     def why_undefined(self, rows: np.ndarray) -> str | None:

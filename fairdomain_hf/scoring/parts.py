@@ -56,7 +56,9 @@ class Part:
     @property
     def reason(self) -> str | None:
         """Why it is not tested."""
-        return self.score if isinstance(self.score, str) else too_small(*self.counts)
+        if isinstance(self.score, str):
+            return self.score
+        return too_small(*self.counts, kind="patients" if self.measure.sample is None else "labelled patients")
 
     @property
     def value(self) -> float | None:

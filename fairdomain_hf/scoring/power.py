@@ -13,14 +13,16 @@ USUAL_SPREAD = 0.1  # the standard deviation of Dice that is assumed before any 
 USUAL_AUC = 0.8
 
 
-def too_small(n_patients: float, n_positive: float | None = None, n_negative: float | None = None) -> str | None:
+def too_small(
+    n_patients: float, n_positive: float | None = None, n_negative: float | None = None, *, kind: str = "patients"
+) -> str | None:
     """Why a group of this size is not tested. The counts of each class matter for AUC."""
     if n_patients < MIN_PATIENTS_TESTED:
-        return f"under {MIN_PATIENTS_TESTED} patients"
+        return f"under {MIN_PATIENTS_TESTED} {kind}"
     if n_positive is not None:
         negative = n_patients - n_positive if n_negative is None else n_negative
         if min(n_positive, negative) < MIN_OF_EACH_CLASS:
-            return f"under {MIN_OF_EACH_CLASS} {'positive' if n_positive <= negative else 'negative'} patients"
+            return f"under {MIN_OF_EACH_CLASS} {'positive' if n_positive <= negative else 'negative'} {kind}"
     return None
 
 

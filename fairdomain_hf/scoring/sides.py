@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.scoring.cases import MASK_METRICS, columns_named, number_patients, patient_ids
+from fairdomain_hf.scoring.cases import labelled_rows, number_patients, patient_ids
 from fairdomain_hf.scoring.chances import CHANCE
 from fairdomain_hf.scoring.classes import Classification
 from fairdomain_hf.scoring.measures import Measure, measures_of, signals_of
@@ -16,7 +16,6 @@ from fairdomain_hf.scoring.weighting import Sample
 from fairdomain_hf.tables.cells import per_value
 from fairdomain_hf.tables.domains import domain_key, read_domains
 from fairdomain_hf.tables.groups import Bins, age_in_years, assign_groups, band_names, edges_of
-from fairdomain_hf.tables.labels import read_labels
 
 Groups = dict[str, np.ndarray]  # which cases lie in each group. Those in none are unknown
 
@@ -77,14 +76,6 @@ class Side:
 def group_codes(groups: Groups, n_cases: int) -> np.ndarray:
     """A number for each case's group, 0 for unknown."""
     return sum((code * rows for code, rows in enumerate(groups.values(), 1)), np.zeros(n_cases, dtype=int))
-
-
-def labelled_rows(cases: pd.DataFrame, settings: Settings) -> np.ndarray:
-    numbers = settings.values or columns_named(cases, *MASK_METRICS, "reference_pixels")
-    findings = [] if settings.values else [column for column in cases.columns if column.startswith("label:")]
-    labelled = cases[[*numbers, *findings]].notna().any(axis=1).to_numpy(dtype=bool)
-    has_label = "label" in cases.columns and not settings.values and not findings and columns_named(cases, "score")
-    return labelled | read_labels(cases).notna().to_numpy() if has_label else labelled
 
 
 def sides_of(cases: pd.DataFrame, settings: Settings, covariates: pd.DataFrame | None = None) -> dict[str, Side]:

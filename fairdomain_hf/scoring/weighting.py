@@ -80,6 +80,14 @@ class Sample:
             return 1 / self.chance[self.labelled]
         return 1 + np.maximum(fit.calibrated(self._features[~self.labelled].sum(axis=0)), _LEAST_SHARE * fit.weights)
 
+    def unseen(self, kind: np.ndarray) -> float:
+        """The squared share of one more case of a kind, beyond what the labelled ones of that kind let one expect.
+
+        Positives with a low score are rare and had a low chance. A sample often holds none, and looks too precise.
+        """
+        usual, own = (weights @ weights / weights.sum() for weights in (self.weights, self.weights[kind]))
+        return float(max(usual**2 - own**2, 0) / self.weights[kind].sum() ** 2)
+
     def errors(self, influences: np.ndarray, patients: np.ndarray) -> tuple[np.ndarray, float]:
         """Each labelled case's part in a score's error, and the variance that the unlabelled patients add."""
         if (fit := self._regression) is None:

@@ -1,4 +1,4 @@
-"""Planned labels: the draw, the worklist's way back, and the estimates. benchmarks/few_labels.py has the error rates."""
+"""The draw, the worklist's way back, and the estimates. benchmarks/few_labels.py measures their error rates."""
 
 import shutil
 
