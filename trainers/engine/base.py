@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,8 +16,7 @@ from datasets import Dataset
 from torch import Tensor, nn
 from transformers import TrainingArguments, set_seed
 
-from fairdomain_hf.data import describe
-from fairdomain_hf.data.selecting import is_labelled, metadata, refuse_absent_attributes
+from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.inference.familiarity import remember_images
@@ -24,7 +24,6 @@ from fairdomain_hf.models import CLASSIFICATION, MODELS, MULTI_LABEL, SEGMENTATI
 from fairdomain_hf.models.lora import add_peft, has_lora
 from fairdomain_hf.models.losses import dice_loss, soft_dice
 from fairdomain_hf.models.precision import use_channels_last
-from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.flags import parse_bins, parse_names
 from fairdomain_hf.trainers.engine import inputs
 from fairdomain_hf.trainers.engine.augment import random_affine, warp
@@ -40,15 +39,6 @@ from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 SOURCE_STREAM, TARGET_STREAM = 0, 1
 
 Names = str | Sequence[str] | None
-
-
-def _settings(settings_class: Any, given: Any) -> Any:
-    """A copy, since a trainer fills in what was left as None."""
-    if given is None or isinstance(given, Mapping):
-        return settings_from(settings_class, given or {})
-    if not isinstance(given, settings_class):
-        raise InputError(f"This takes {settings_class.__name__} or a dict of them, not {type(given).__name__}.")
-    return replace(given)
 
 
 class FairTrainer(EvaluatingTrainer):
@@ -130,7 +120,7 @@ class FairTrainer(EvaluatingTrainer):
         args = copy.copy(args or TrainingArguments("trainer_output"))
         # `Trainer` would upload the whole folder, to a public repository.
         self._pushes, args.push_to_hub = args.push_to_hub, False
-        self.settings: Any = _settings(self.settings_class, settings)
+        self.settings: Any = inputs.own_settings(self.settings_class, settings)
         self.attributes = parse_names(attributes)
         if model_init:
             set_seed(args.seed)
@@ -138,12 +128,14 @@ class FairTrainer(EvaluatingTrainer):
         model, processor, source = inputs.trainable(model, processing_class, train_dataset)
         objective = objective or self.settings.default_objective or OFF
         self.check_parts(model.task, type(model), objective, environments)
-        self.bins = parse_bins(bins) | processor.bins
-        self._check_source(source, model.task.label_column)
+        self.bins = parse_bins(bins)
+        cuts = self.bins | processor.bins  # a trained model goes on with its own groups
+        inputs.check_source(source, model.task.label_column, self.attributes)
         target = self._target_rows(model, processor, target_dataset)
         seen = pd.concat([metadata(rows) for rows in (source, target) if rows is not None], ignore_index=True)
-        model = self._with_parts(model, seen, parse_names(fia), parse_names(dafn), peft_config)
-        self.processor = model.own_processor = inputs.processor_for(model, processor, seen, self.bins)
+        groups_of = partial(inputs.groups_to_read, seen, bins=cuts)
+        model = self._with_parts(model, groups_of, parse_names(fia), parse_names(dafn), peft_config)
+        self.processor = model.own_processor = inputs.processor_for(model, processor, seen, cuts)
         self.source = inputs.labelled_pool(source, model, self.processor)
         self.target: Any = None if target is None else Pool(target, self.processor)
         if model.task.has_masks:
@@ -152,10 +144,12 @@ class FairTrainer(EvaluatingTrainer):
         self.environments: Any = inputs.environments_for(environments, self.min_environments, source, self.bins)
         share = len(self.environments) if self.environments else 1
         self.batch_size = args.per_device_train_batch_size = share * math.ceil(args.per_device_train_batch_size / share)
-        datasets = {"train_dataset": source, "eval_dataset": eval_dataset}
         if isinstance(eval_dataset, Dataset):
-            datasets["eval_dataset"] = inputs.rows_for(model, self.processor, eval_dataset, "validation")
-        super().__init__(model, args, len(source), processing_class=self.processor, **datasets, **trainer_options)
+            eval_dataset = inputs.rows_for(model, self.processor, eval_dataset, "validation")
+            if args.load_best_model_at_end:
+                inputs.refuse_shared_patients(source, eval_dataset)
+        trainer_options |= {"train_dataset": source, "eval_dataset": eval_dataset, "processing_class": self.processor}
+        super().__init__(model, args, len(source), **trainer_options)
         self.refuse_unknown_metric()
         self.groups: TrainingGroups | None = None
         self.objective_settings: Any = None
@@ -191,11 +185,6 @@ class FairTrainer(EvaluatingTrainer):
         if environments and not cls.min_environments:
             raise InputError("This method uses no environments. Leave --environments out.")
 
-    def _check_source(self, source: Dataset, label: str) -> None:
-        if label not in source.column_names or not is_labelled(source, label).all():
-            raise InputError(f"Every row of the train_dataset needs a {label}. Give the others as the target_dataset.")
-        refuse_absent_attributes(self.attributes, describe(source).attributes, "The train_dataset")
-
     def _target_rows(self, model: FairModel, processor: Any, target: Dataset | None) -> Dataset | None:
         """Without any label, and only if the method may see them."""
         if self.adapts and target is None and self.needs_target:
@@ -205,17 +194,13 @@ class FairTrainer(EvaluatingTrainer):
         unlabelled = inputs.without_labels(target) if isinstance(target, Dataset) else target
         return inputs.without_labels(inputs.rows_for(model, processor, unlabelled, "train"))
 
-    def _with_parts(
-        self, model: FairModel, seen: pd.DataFrame, fia: list[str], dafn: list[str], peft: Any
-    ) -> FairModel:
+    def _with_parts(self, model: FairModel, groups_of: Any, fia: list[str], dafn: list[str], peft: Any) -> FairModel:
         if self.needs_features:
             model.require_features(type(self).__name__)
         if not dafn and self.settings.dafn_by_default and not model.config.dafn_groups:
             dafn = self.attributes
         model = inputs.suited_to_method(model, self.model_defaults)
-        model = inputs.reading_attributes(
-            model, fia, [] if dafn == [OFF] else dafn, lambda name: inputs.groups_to_read(seen, name, self.bins)
-        )
+        model = inputs.reading_attributes(model, fia, [] if dafn == [OFF] else dafn, groups_of)
         if peft is not None:
             add_peft(model, peft)
         if type(model) in MODELS.values():  # another's code may take a view that this layout forbids
@@ -236,7 +221,10 @@ class FairTrainer(EvaluatingTrainer):
 
     def _add_objective(self, name: str, settings: Any, attributes: list[str]) -> None:
         """Let a fairness objective over the source's groups take the place of the mean supervised loss."""
-        objective, self.objective_settings = OBJECTIVES[name], _settings(OBJECTIVES.settings_class(name), settings)
+        objective, self.objective_settings = (
+            OBJECTIVES[name],
+            inputs.own_settings(OBJECTIVES.settings_class(name), settings),
+        )
         if not attributes:
             raise InputError(f"--objective {name} compares groups. Name them with --attributes.")
         if self.args.gradient_accumulation_steps > 1 and not objective.accumulates:

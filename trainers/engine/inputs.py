@@ -1,6 +1,7 @@
 """Any model as a `FairModel`, any dataset as our rows, and the two in agreement."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -10,7 +11,7 @@ from datasets import Dataset
 
 from fairdomain_hf import data as loading
 from fairdomain_hf.data.facts import stored_facts
-from fairdomain_hf.data.selecting import groups_by_file, metadata
+from fairdomain_hf.data.selecting import groups_by_file, is_labelled, metadata, refuse_absent_attributes
 from fairdomain_hf.data.sides import names_a_side, swapped_by_mirroring
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
@@ -20,8 +21,10 @@ from fairdomain_hf.models.foreign.stock import StockModel
 from fairdomain_hf.models.processor import RARE_GROUPS
 from fairdomain_hf.models.templates import default_template
 from fairdomain_hf.scoring.disclosure import nameable_groups
+from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.groups import Bins, columns_of, is_signed
 from fairdomain_hf.tables.labels import label_name
+from fairdomain_hf.tables.patients import patient_key
 from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.environments import APPEARANCE, DOMAINS, MAX_ENVIRONMENTS, Environments
 
@@ -29,19 +32,42 @@ LABEL_COLUMNS = ("mask", "label")
 MIRRORED_MASKS = 200
 
 
+def own_settings(settings_class: Any, given: Any) -> Any:
+    """A copy, since a trainer fills in what was left as None."""
+    if given is None or isinstance(given, Mapping):
+        return settings_from(settings_class, given or {})
+    if not isinstance(given, settings_class):
+        raise InputError(f"This takes {settings_class.__name__} or a dict of them, not {type(given).__name__}.")
+    return replace(given)
+
+
 def rows_for(model: FairModel, processor: FairProcessor, data: Any, split: str, own_names: bool = False) -> Dataset:
     """A dataset as our rows, in order. Whole numbers in a plain one are the model's classes, unless `own_names`."""
     if not isinstance(data, Dataset):
         raise InputError(f"A trainer takes a datasets.Dataset with an `image` column, not a {type(data).__name__}.")
-    classes = None if own_names else model.config.class_names
-    return loading.as_rows(
-        data, task=model.task.name, split=split, classes=classes, grey_scaling=processor.grey_scaling
-    )[split]
+    options = {"classes": None if own_names else model.config.class_names, "grey_scaling": processor.grey_scaling}
+    return loading.as_rows(data, task=model.task.name, split=split, **options)[split]
 
 
 def without_labels(rows: Dataset, but: str | None = None) -> Dataset:
     unwanted = [name for name in LABEL_COLUMNS if name != but and name in rows.column_names]
     return rows.remove_columns(unwanted) if unwanted else rows
+
+
+def check_source(source: Dataset, label: str, attributes: list[str]) -> None:
+    if label not in source.column_names or not is_labelled(source, label).all():
+        raise InputError(f"Every row of the train_dataset needs a {label}. Give the others as the target_dataset.")
+    refuse_absent_attributes(attributes, loading.describe(source).attributes, "The train_dataset")
+
+
+def refuse_shared_patients(source: Dataset, validation: Dataset) -> None:
+    if all(loading.describe(rows).has_patient_ids for rows in (source, validation)):
+        trained, scored = (set(map(patient_key, metadata(rows)["patient_id"])) for rows in (source, validation))
+        if shared := trained & scored:
+            raise InputError(
+                f"{len(shared)} patients are in the train_dataset and in the eval_dataset, which would choose the "
+                "checkpoint that knows them by heart. Divide the rows by patient_id."
+            )
 
 
 def labelled_pool(rows: Dataset, model: FairModel, processor: FairProcessor) -> Pool:

@@ -30,7 +30,6 @@ from fairdomain_hf.models import (
 from fairdomain_hf.models.fia import UNKNOWN
 from fairdomain_hf.models.lora import add_lora
 from fairdomain_hf.settings import flag_of
-from fairdomain_hf.tables.groups import Bins
 from fairdomain_hf.tables.labels import label_classes
 from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.inputs import (
@@ -110,9 +109,8 @@ def make_processor(recipe: Recipe, roles: Roles, start: Start) -> FairProcessor:
     changes: dict[str, Any] = {"pad": recipe.pad}
     if recipe.window or recipe.grey_scaling:
         changes["grey_scaling"] = roles.facts.grey_scaling
-    changes |= {
-        name: [value] * 3 for name in ("image_mean", "image_std") if (value := getattr(recipe, name)) is not None
-    }
+    for name in ("image_mean", "image_std"):
+        changes[name] = None if (value := getattr(recipe, name)) is None else [value] * 3
     processor = processor.replace(**{name: value for name, value in changes.items() if value is not None})
     set_up_text(processor, recipe, roles, start.model_class.prompted)
     recipe.image_size, recipe.pad = processor.image_size, processor.pad
@@ -169,13 +167,11 @@ def source_classes(roles: Roles, processor: FairProcessor, task: Task) -> list[s
     return classes
 
 
-def make_model(
-    recipe: Recipe, roles: Roles, start: Start, processor: FairProcessor, classes: list[str], bins: Bins
-) -> FairModel:
+def make_model(recipe: Recipe, roles: Roles, start: Start, processor: FairProcessor, classes: list[str]) -> FairModel:
     seen, wishes = roles.seen(), METHODS[recipe.method].model_defaults
 
     def groups_of(attribute: str) -> list[str]:
-        return groups_to_read(seen, attribute, bins, recipe.pool_rare_groups)
+        return groups_to_read(seen, attribute, recipe.cuts() | processor.bins, recipe.pool_rare_groups)
 
     if start.model is None:
         read = {"fia_groups": recipe.fia or [], "dafn_groups": recipe.dafn_attributes}

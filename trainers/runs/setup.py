@@ -56,7 +56,6 @@ class Setup:
         self._start = start = starting_point(recipe, processor)
         self.method.check_parts(start.task, start.model_class, recipe.objective or OFF, recipe.environments)
         self._origin = {} if isinstance(recipe.model, str) else {"model_fingerprint": _fingerprint(start.model)}
-        self._bins = recipe.cuts() | (start.processor.bins if start.processor else {})
         self.loader_options = loader_keywords(recipe) | {"task": start.task.name}
         if start.processor and not (recipe.window or recipe.grey_scaling):
             self.loader_options["grey_scaling"] = start.processor.grey_scaling
@@ -76,11 +75,13 @@ class Setup:
         processor = make_processor(self.recipe, rows, self._start)
         classes = source_classes(rows, processor, self._start.task)
         set_seed(self._launch.seed)
-        return make_model(self.recipe, rows, self._start, processor, classes, self._bins), processor
+        return make_model(self.recipe, rows, self._start, processor, classes), processor
 
     def make_arguments(self, rows: Roles, model: FairModel) -> TrainingArguments:
         """Those that were given, with defaults that suit the rows and the model."""
-        environments = environments_for(self.recipe.environments, self.method.min_environments, rows.source, self._bins)
+        environments = environments_for(
+            self.recipe.environments, self.method.min_environments, rows.source, self.recipe.cuts()
+        )
         self._arguments = complete_arguments(
             self.method.argument_defaults | self._arguments,
             model,
@@ -97,9 +98,8 @@ class Setup:
     @property
     def fairness_options(self) -> dict[str, Any]:
         """The trainer's keywords for the attributes, the objective and the environments."""
-        names = ("attributes", "objective", "objective_attributes", "environments", "dafn")
-        own = {"bins": self._bins, "objective_settings": self._objective_settings}
-        return {name: getattr(self.recipe, name) for name in names} | own
+        names = ("attributes", "objective", "objective_attributes", "environments", "dafn", "bins")
+        return {name: getattr(self.recipe, name) for name in names} | {"objective_settings": self._objective_settings}
 
     def resolve(self, rows: Roles, trainer: FairTrainer) -> dict[str, Any]:
         """What `recipe.yaml` will hold."""

@@ -259,6 +259,13 @@ def test_what_cannot_work_is_refused_when_the_trainer_is_built(tmp_path, method,
         method(model(), arguments(tmp_path), **{"train_dataset": boxes(4)} | options)
 
 
+def test_training_patients_may_not_choose_the_checkpoint(tmp_path):
+    rows = {"train_dataset": boxes(4, patient_id=[1, 2, 3, 4]), "eval_dataset": boxes(4, 1, patient_id=[4, 5, 6, 7])}
+    args = arguments(tmp_path, load_best_model_at_end=True, eval_strategy="epoch", save_strategy="epoch")
+    with pytest.raises(InputError, match="1 patients are in"):
+        FairTrainer(linear(), args, **rows)
+
+
 def test_a_metric_that_evaluate_will_not_give_is_refused_at_once(tmp_path):
     with pytest.raises(InputError, match="score/sex=f, score/sex=m"):
         stopping(tmp_path, "score/sex=female")

@@ -193,7 +193,7 @@ def test_an_unlabelled_target_is_adapted_to_and_a_new_group_is_passed_as_unknown
         "old": "all",
         "new": "none",
     }
-    assert "training never saw their sex" in report
+    assert "does not know their sex" in report
     assert {result["domain"] for result in run.audit.to_dict()["results"]} == {"old"}
 
 
