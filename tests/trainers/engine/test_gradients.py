@@ -113,6 +113,7 @@ def test_cuda_graphs_refuse_accumulation(tmp_path, graphs):
 
 
 ENCODERS = {"daformer": {"backbone_config": MIT, "head_width": 8}, "classifier": {"backbone_config": SWIN}}
+ENCODERS["fpn"] = ENCODERS["daformer"]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -224,8 +224,6 @@ def test_torch_compile_takes_the_networks_alone_and_changes_no_weight(tmp_path, 
     compiled = trained(tmp_path / "compiled", **settings, torch_compile_backend="eager").trainer
     torch.compiler.reset()
     # In four steps there is one graph of the teacher and one of the student, and neither holds a loss.
-    assert [("scaled_dot_product_attention" in calls, "cross_entropy" in calls) for calls in graphs] == [
-        (True, False)
-    ] * 2
+    assert [("conv2d" in calls, "cross_entropy" in calls) for calls in graphs] == [(True, False)] * 2
     assert "forward" not in vars(compiled.network)
     assert not differing(state_of(compiled.model), state_of(trained(tmp_path / "plain", **settings).trainer.model))
