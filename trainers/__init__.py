@@ -17,7 +17,7 @@ _PARTS = {
     "Run": "runs.run",
     "Sample": "engine.batches",
     "Setup": "runs.setup",
-    "adapt": "runs.adapt",
+    "adapt": "runs.adapt.command",
     "read_flags": "runs.flags",
     "train": "runs.run",
 }

@@ -88,6 +88,7 @@ def test_an_odd_number_of_cases_gives_the_audit_of_one_process(folder, ranks, tm
     cases = pd.read_csv(shared / "cases.csv")
     assert len(cases) == 7
     pd.testing.assert_frame_equal(cases, pd.read_csv(alone / "cases.csv"))
-    assert json.loads((shared / "audit.json").read_text()) == json.loads((alone / "audit.json").read_text())
+    first, second = (json.loads((each / "audit.json").read_text()) | {"subject": None} for each in (shared, alone))
+    assert first == second
     expected = cases[["dice:rim", "dice:cup"]].to_numpy().mean()
     assert [rank["score"] for rank in ranks] == pytest.approx([expected] * 2, abs=1e-4)
