@@ -1,9 +1,8 @@
 """Write an audit or a comparison to a folder."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
 
-from fairdomain_hf.files import check_folder, json_text, write_folder  # noqa: F401
+from fairdomain_hf.files import json_text, write_folder
 from fairdomain_hf.reports.change_findings import comparison_findings, comparison_headlines
 from fairdomain_hf.reports.change_tables import comparison_tables
 from fairdomain_hf.reports.findings import summary_of
@@ -45,7 +44,3 @@ def save_comparison(comparison: Comparison, folder: str | Path) -> None:
         (stage / "comparison.html").write_text(comparison_page(record), "utf-8")
         (stage / "comparison.md").write_text(to_markdown(tables, notes), "utf-8")
         (stage / "comparison.tex").write_text(to_latex(tables, notes), "utf-8")
-
-
-def staged(folder: Path, names: tuple[str, ...]) -> AbstractContextManager[Path]:
-    return write_folder(folder, replace=names)
