@@ -211,13 +211,15 @@ def _distance(own: Geometry, onto: Geometry, turn: Turn) -> float:
 
 
 def _differ_only_by_defaults(own: Geometry, onto: Geometry, turn: Turn) -> bool:
-    """Whether one of two parallel grids merely lacks its origin, which is then 0, or its steps, which are then 1."""
+    """Whether a mask on a parallel grid merely lacks its origin, which is then 0, or its steps, which are then 1."""
     assert own.affine is not None and onto.affine is not None
-    origins = own.affine[:3, 3], onto.affine[:3, 3]
+    origin, wanted = own.affine[:3, 3], onto.affine[:3, 3]
+    # ITK keeps only the first two coordinates of a single slice.
+    origins = [wanted, 0 * wanted] if own.is_volume else [wanted, 0 * wanted, wanted * [1, 1, 0]]
     long = np.array(onto.sides) > 1
-    steps = lengths(own.affine)[list(turn.axes)][long], lengths(onto.affine)[long]
-    return (np.allclose(*origins, atol=1e-3) or not all(origin.any() for origin in origins)) and (
-        np.allclose(*steps, rtol=1e-3) or any(np.allclose(each, 1) for each in steps)
+    steps = lengths(own.affine)[list(turn.axes)][long]
+    return any(np.allclose(origin, each, atol=1e-3) for each in origins) and (
+        np.allclose(steps, lengths(onto.affine)[long], rtol=1e-3) or np.allclose(steps, 1)
     )
 
 

@@ -169,9 +169,14 @@ class _PairScorer:
             spacing = _spacing_on(grid or reference.geometry, reference.geometry, prediction.geometry)
         except InputError:
             # Two masks that fit each other can be scored without knowing which way round they lie on the image.
-            if grid is None or reference.geometry.has_voxels != prediction.geometry.has_voxels:
+            own, other = reference.geometry, prediction.geometry
+            if (
+                grid is None
+                or own.has_voxels != other.has_voxels
+                or (grid.is_placed and other.is_placed > own.is_placed)
+            ):
                 raise
-            spacing = _spacing_on(reference.geometry, prediction.geometry)
+            spacing = _spacing_on(own, other)
             if grid.spacing and (spacing is None or set(spacing) == {1}) and stated is None:
                 if len(set(grid.spacing)) > 1:
                     raise
@@ -191,7 +196,7 @@ class _PairScorer:
 
     def _laid(self, reference: StoredMask, prediction: StoredMask, grid: Geometry) -> tuple[np.ndarray, np.ndarray]:
         own, other = reference.geometry, prediction.geometry
-        if own.has_voxels and other.has_voxels and (own.is_placed or not grid.is_placed):
+        if own.has_voxels and other.has_voxels and (not grid.is_placed or (own.is_placed and not other.is_placed)):
             guess = lay(own.stored(lay(prediction.values, other, own)), own, grid)
         elif self.ours and not other.has_voxels and other.shape == grid.shape:
             guess = other.shown(prediction.values)

@@ -158,6 +158,9 @@ def test_grids_that_differ(tmp_path):
     for affine in (shifted, coarse, mirrored, OBLIQUE):
         with pytest.raises(InputError, match=r"geometry differs|more than one orientation"):
             read_mask(nifti(tmp_path / "m.nii", MASK, affine), onto=grid)
+    at_zero = read_geometry(nifti(tmp_path / "zero.nii", MASK, np.diag([0.5, 0.75, 3, 1])))
+    with pytest.raises(InputError, match="geometry differs"):
+        read_mask(grid.path, onto=at_zero)
     with pytest.raises(InputError, match=r"m\.nii is 14 x 12 x 5, but .*a\.nii is 14 x 12 x 6"):
         read_mask(nifti(tmp_path / "m.nii", MASK[..., 1:], AFFINE), onto=grid)
 

@@ -167,6 +167,18 @@ def test_the_images_spacing_beats_a_placeholder(tmp_path, placeholder):
     assert scored(tmp_path, "r.nii", "p.nii")["hd95:class_1"] == 3
 
 
+@pytest.mark.parametrize("placeholder", [np.eye(4), np.diag([0.5, 0.75, 3, 1])])
+def test_the_image_places_a_reference_that_lacks_its_geometry(tmp_path, placeholder):
+    nifti(tmp_path / "a.nii", organs(), AFFINE)
+    nifti(tmp_path / "r.nii", organs(), placeholder)
+    nifti(tmp_path / "p.nii", *reoriented(organs(shift=1), AFFINE, ORIENTATIONS[21]))
+    found = scored(tmp_path, "r.nii", "p.nii", {"file_name": "a.nii"})
+    assert (found["dice:class_1"], found["hd95:class_1"]) == (0.8, 0.5)
+    nifti(tmp_path / "p.nii", organs(), AFFINE + np.eye(4, k=3) * 9)
+    with pytest.raises(InputError, match="geometry differs"):
+        scored(tmp_path, "r.nii", "p.nii", {"file_name": "a.nii"})
+
+
 def test_two_masks_for_one_image_are_refused(tmp_path):
     table = pd.DataFrame({"file_name": "a.png", "mask_file_name": ["l.png", "r.png"], "prediction_file_name": "p.png"})
     with pytest.raises(InputError, match=r"a\.png has two masks"):
