@@ -69,6 +69,9 @@ def change_findings(changes: list[Record], opening: str, overall: bool = True) -
     """The first metric overall and any other leading one that fell, losses first; then the groups and the gaps."""
     scored = [members[0] for _, members in group_by(leading(changes), "metric", "class_name")]
     scored = [*filter(_fell, scored), *(each for each in _first_metric(scored) if not _fell(each))]
+    if len(scored) > MAX_MOVES:  # of many classes, only their mean and those that moved
+        moved = [each for each in scored if each["overall"] and each["overall"]["verdict"] != "inconclusive"]
+        scored = [*moved, *(each for each in scored[:1] if not moved)]
     moves = [f"{metric_name(each)} {move}" for each in scored if (move := _move(each))]
     lines = [f"{opening}, {'; '.join(moves[:MAX_MOVES])}."] if moves and overall else []
     if losers := [name for each in _first_metric(changes) for name in _losing_groups(each)]:

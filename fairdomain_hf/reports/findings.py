@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 from fairdomain_hf.reports.change_findings import change_findings
 from fairdomain_hf.reports.wording import (
@@ -274,11 +275,17 @@ def _overall(report: Record) -> Iterator[str]:
     """A model can treat all groups alike and still be poor. Where domains are compared, their findings say this."""
     for shared, results in group_by([] if report["changes"] else leading(report["results"]), "domain"):
         scored = [basis(first) for _, (first, *_) in group_by(results, "metric", "class_name")]
-        scores = [
-            f"{metric_name(each)} {_writer(each)(each['overall'])}" for each in scored if each["overall"] is not None
-        ]
-        if 0 < len(scores) <= MAX_FINDINGS:
-            yield _sentence(shared["domain"], f"over all patients, the model scores {listed(scores)}.")
+        scored = [each for each in scored if each["overall"] is not None]
+        if len(scored) > MAX_FINDINGS and report["task"] != "values":
+            own = sorted((each for each in scored if each["metric"] == scored[0]["metric"]), key=itemgetter("overall"))
+            scores = f"from {_score(own[0])} to {_score(own[-1])}"
+        else:
+            scores = listed(map(_score, scored)) if scored else ""
+        yield from [_sentence(shared["domain"], f"over all patients, the model scores {scores}.")] * bool(scores)
+
+
+def _score(result: Record) -> str:
+    return f"{metric_name(result)} {_writer(result)(result['overall'])}"
 
 
 def _next_steps(report: Record) -> Iterator[str]:

@@ -10,6 +10,7 @@ from fairdomain_hf.reports.change_findings import comparison_findings, compariso
 from fairdomain_hf.reports.change_tables import change_tables
 from fairdomain_hf.reports.findings import explanation, summary_of
 from fairdomain_hf.reports.plots import Axis
+from fairdomain_hf.reports.ranking import worst_first
 from fairdomain_hf.reports.wording import leading
 from fairdomain_hf.scoring.findings import basis
 from fairdomain_hf.scoring.results import Record
@@ -36,9 +37,8 @@ def templates() -> Environment:
 def report_page(report: Record) -> str:
     summary, everything = summary_of(report), summary_of(report, full=True)
     many = text_tables.has_many_classes(report)
-    by_class = [each for each in report["results"] if many and each["class_name"]]
     results = [each for each in report["results"] if not (many and each["class_name"])]
-    first = leading(results)
+    first = [each for each in results if each["metric"] == "called_healthy"] or leading(results)
     first_metrics = {each["metric"] for each in first}
     return (
         templates()
@@ -54,7 +54,7 @@ def report_page(report: Record) -> str:
             first=_sections(first),
             others=_sections([each for each in results if each["metric"] not in first_metrics]),
             curves=_curves([each for each in report["curves"] if not (many and each["class_name"])]),
-            classes=list(_classes(report, by_class)),
+            classes=list(_chapters(report)) if many else [],
             decisions=[] if many else list(text_tables.decision_tables(report)),
             cohorts=list(_cohorts(results)),
         )
@@ -123,20 +123,15 @@ def _curves(curves: list[Record]) -> list[Record]:
     return found
 
 
-def _classes(report: Record, results: list[Record]) -> Iterator[Record]:
-    """Where there are many classes or findings, each has a chapter. The worst comes first."""
-    degraded = {each["class_name"] for each in report["headline"]["degraded"]}
-    chapters = [(shared["class_name"], members) for shared, members in group_by(results, "class_name")]
-    chapters.sort(key=lambda each: (each[0] not in degraded, min(map(text_tables.seriousness, each[1]))))
-    for name, members in chapters:
+def _chapters(report: Record) -> Iterator[Record]:
+    """Where there are many classes or findings, each has a chapter."""
+    for subject in (each for each in worst_first(report) if each.results[0]["class_name"]):
         yield {
-            "name": name,
-            "degraded": name in degraded,
-            "worst": min(members, key=text_tables.seriousness),
-            "sections": _sections([each for each in members if each["metric"] not in ("ppv", "npv")]),
-            "curves": _curves([each for each in report["curves"] if each["class_name"] == name]),
-            "decisions": list(text_tables.decision_tables(report | {"results": members})),
-            "cohorts": list(_cohorts(members)),
+            "subject": subject,
+            "sections": _sections([each for each in subject.results if each["metric"] not in ("ppv", "npv")]),
+            "curves": _curves([each for each in report["curves"] if each["class_name"] == subject.name]),
+            "decisions": list(text_tables.decision_tables(report | {"results": subject.results})),
+            "cohorts": list(_cohorts(subject.results)),
         }
 
 

@@ -32,7 +32,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[float]:
-        rough = (self.high - self.low) / 5.5
+        rough = (self.high - self.low) / 5
         unit = 10.0 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
         return [

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from fairdomain_hf.reports.change_tables import change_tables
 from fairdomain_hf.reports.findings import covariate_names
 from fairdomain_hf.reports.markup import Table
+from fairdomain_hf.reports.ranking import Subject, worst_first
 from fairdomain_hf.reports.wording import (
     NO_VALUE,
     count_cell,
     counted,
     domain_size,
     domain_title,
+    is_confirmed,
     leading,
     metric_name,
     metric_of,
@@ -27,6 +29,8 @@ from fairdomain_hf.scoring.summaries import group_by
 METRICS_PER_TABLE = 4
 BRIEF_GROUPS, BRIEF_CLASSES = 8, 15
 LEGEND = "[ ]: 95% interval. ?: may be chance, given the number of tests."
+_CALIBRATION = ("calibration_error", "calibration_bias")
+_CONFUSION = {"tp": "Found", "fn": "Missed", "fp": "False alarms", "tn": "Cleared"}
 POOLED = "Scored together with a few other patients, whose own scores could otherwise be worked out."
 _SCALED = (
     "Equity-scaled: the overall score, lowered for the differences between groups. Chance alone lowers it too, so "
@@ -82,49 +86,33 @@ def score_tables(report: Record, kind: str = "results") -> Iterator[Table]:
 
 
 def class_tables(report: Record, most: int | None = None) -> Iterator[Table]:
-    """A row for each class or finding, worst first, if there are too many for a column each."""
+    """A row for each class or finding, if there are too many for a column each. Their mean AUC comes first."""
     if not has_many_classes(report):
         return
-    degraded = {(each["domain"], subject_of(each)) for each in report["headline"]["degraded"]}
-    rows = [
-        (key in degraded, members[0], min(members, key=seriousness))
-        for key, members in by_subject(map(basis, report["results"]), "domain").items()
+    subjects = [
+        each
+        for each in worst_first(report, "domain")
+        if each.results[0]["class_name"]
+        or each.results[0]["metric"] not in _CALIBRATION
+        or is_confirmed(each.surest_gap)
     ]
-    rows.sort(key=lambda row: (not row[0], seriousness(row[2])))
-    several = len(report["domains"]) > 1
-    cells = [
-        [
-            subject_of(first) + f" on {first['domain']}" * several,
+    means = [each for each in subjects if (each.results[0]["metric"], each.results[0]["class_name"]) == ("auc", None)]
+    rest = [each for each in subjects if each not in means]
+
+    def row(subject: Subject) -> list[str]:
+        first = basis(subject.results[0])
+        return [
+            subject.name + f" on {first['domain']}" * (len(report["domains"]) > 1),
             f"{metric_of(first).name} " * bool(first["class_name"])
             + with_interval(first["overall"], first["overall_interval"]),
-            _worst_group(worst),
-            "degraded" if is_degraded else verdict_name(worst),
+            _worst_group(basis(subject.surest_gap)),
+            "degraded" if subject.is_degraded else verdict_name(subject.surest_gap),
         ]
-        for is_degraded, first, worst in rows[:most]
-    ]
-    footnotes = [f"The other {len(rows) - len(cells)} rows are less serious."] * (len(rows) > len(cells))
+
+    sections = [list(map(row, each)) for each in (means, rest[:most]) if each]
+    footnotes = [f"The other {len(rest) - most} rows are less serious."] if most and len(rest) > most else []
     noun = "Finding" if report["task"] == "multi-label" else "Class"
-    yield Table(f"By {noun.lower()}, worst first", [noun, "Overall", "Surest gap", "Verdict"], [cells], footnotes)
-
-
-def subject_of(result: Record) -> str:
-    return result["class_name"] or metric_of(result).name
-
-
-def by_subject(results: Iterable[Record], *keys: str) -> dict[tuple[str, ...], list[Record]]:
-    """The results of each class, or of each metric that has no class."""
-    found: dict[tuple[str, ...], list[Record]] = {}
-    for result in results:
-        found.setdefault((*(result[key] for key in keys), subject_of(result)), []).append(result)
-    return found
-
-
-def seriousness(result: Record) -> tuple[float, float, bool]:
-    """Sorts the surest gap first."""
-    tested = result["p_value"] is not None
-    is_doubtful = result["verdict"] == "inconclusive"
-    rank = result["p_adjusted"] if result["verdict"] == "disparity" else 2 if is_doubtful else 3 if tested else 4
-    return rank, result["p_value"] if tested else 1, result["metric"] not in ("auc", "dice")
+    yield Table(f"By {noun.lower()}, worst first", [noun, "Overall", "Surest gap", "Verdict"], sections, footnotes)
 
 
 def adjusted_tables(report: Record) -> Iterator[Table]:
@@ -176,9 +164,6 @@ def decision_tables(report: Record) -> Iterator[Table]:
             )
         title = "Cases at the threshold" + f": {where}" * bool(where)
         yield Table(title, ["Group", *_CONFUSION.values(), "PPV", "NPV"], [rows], footnotes)
-
-
-_CONFUSION = {"tp": "Found", "fn": "Missed", "fp": "False alarms", "tn": "Cleared"}
 
 
 def domain_change_tables(report: Record) -> Iterator[Table]:

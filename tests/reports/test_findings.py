@@ -172,11 +172,12 @@ def test_every_kind_of_finding_has_words_also_without_its_figures(value):
 
 def test_many_findings_are_one_short_table_with_the_worst_first(tmp_path, capsys):
     frame = many_findings(14)
+    frame["score:f5"] = (frame["score:f5"] + np.random.default_rng(1).random(len(frame))) / 2  # poor, but for everyone
     audit = audited(frame, "sex")
     print_audit(audit)
     lines = capsys.readouterr().out.splitlines()
     rows = [line.split()[0] for line in lines if re.match(r"f\d+ ", line)]
-    assert (len(rows), rows[0]) == (14, "f1")
+    assert (len(rows), rows[:2]) == (14, ["f1", "f5"])
     assert len(lines) < 45
     assert max(map(len, lines)) <= 100
 
