@@ -45,7 +45,7 @@ _MEANINGS = {
     "rpg": "RPG: the gap as a share of the highest score.",
     "prompt_std": "Prompt STD: the standard deviation of the overall score over the prompt and its rewordings.",
     "srcp_yield": "SRCP yield: the share of prompts that got all their counterfactuals.",
-    "adapted": "Adapted: the share of seeds in which `adapt` changed the model.",
+    "adapted": "Adapted: the share of seeds in which the model was changed and not kept.",
 }
 _INTERVALS = (
     "Changes are in the scores averaged over the seeds that both rows finished. The 95% intervals, in brackets, are "
@@ -76,7 +76,7 @@ def _score_table(results: GridResults, layout: Layout, attribute: str, summary: 
     }
     classes = list(dict.fromkeys(each["class_name"] for each in found.values() if each["metric"])) or [CLASS_MEAN]
     classes = [name for name in classes if (name == CLASS_MEAN) == (layout.classes == "mean")] or [CLASS_MEAN]
-    has_classes = classes not in ([""], [CLASS_MEAN])
+    has_classes = classes not in ([""], [CLASS_MEAN], ["class_1"])
     groups = list(dict.fromkeys(each["group"] for each in found.values() if each["group"]))
     small = {each["group"] for each in found.values() if each["group"] and each["patients"] < MIN_PATIENTS_TESTED}
     columns = [
@@ -85,6 +85,7 @@ def _score_table(results: GridResults, layout: Layout, attribute: str, summary: 
         for metric in ([""] if figure in OF_A_RUN else layout.metrics)
         for group in (groups if figure == "groups" else [""])
         if attribute or figure in ("overall", "prompt_std", *OF_A_RUN)
+        if figure != "adapted" or any(each["figure"] == figure for each in found.values())
     ]
 
     def cells(line: Line, class_name: str) -> Iterator[str]:

@@ -131,7 +131,11 @@ class _Planner:
             with tempfile.TemporaryDirectory() as nowhere, isolated():
                 setup = Setup(**{"attributes": attributes or None} | options, output_dir=nowhere)
                 known = describe(self.datasets.load(setup.recipe.data, setup.loader_options)).attributes
-                options = {"attributes": [name for name in attributes if name in known] or None} | options
+                usual = {
+                    "attributes": [name for name in attributes if name in known] or None,
+                    "model": setup.recipe.model,
+                }
+                options = usual | options
                 self._resolved[key] = options, _untrained(Run.prepare(**options, output_dir=nowhere))
         return self._resolved[key]
 

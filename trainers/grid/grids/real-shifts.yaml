@@ -9,6 +9,7 @@ budget:
   per_device_train_batch_size: 9  # a multiple of the three environments
   image_size: 128
 settings:
+  model: fpn
   backbone: microsoft/resnet-18
   source: $source
   target: $target
