@@ -38,6 +38,8 @@ def main(argv: list[str]) -> None:
     print(*map(printable, result.notes), sep="\n")
     worklist, asked = folder / WORKLIST_FILE, result.worklist.columns[-1]
     what = "1 or 0 under each finding" if ":" in asked else f"each case's {asked}"
+    if asked == "label" and "prediction" in result.table.columns:
+        what += f" ({', '.join(sorted(set(result.table['prediction']))[:10])}, or another of the model's classes)"
     flags = "".join(f" --bins {each}" for each in options.get("bins", []))
     flags += f" --attributes '{options['attributes']}'" if "attributes" in options else ""
     print(printable(f"Fill in {what} in {worklist}, then run: fairdomain audit {worklist}{flags}"))

@@ -123,7 +123,7 @@ def _typed(frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, list[
     scores = [] if settings.values or (masks and not has_labels) else columns_named(frame, "score")
     signals = {column: _signal(frame, column) for column in signal_columns(frame) if column not in outcomes}
     signals = {column: values for column, values in signals.items() if values is not None}
-    if not outcomes and not scores and (has_labels or not signals):
+    if not outcomes and not scores and (not signals or (has_labels and "prediction_file_name" not in frame.columns)):
         raise InputError(
             f"{locate(frame)} has nothing to score. It needs label and score, or mask_file_name and "
             f"prediction_file_name, or --values COLUMN. Its columns are: {', '.join(frame.columns)}. "

@@ -7,7 +7,6 @@ from statistics import NormalDist
 from fairdomain_hf.scoring.intervals import ALPHA, NORMAL_CRITICAL, holm
 from fairdomain_hf.scoring.measures import IN_OWN_UNITS
 from fairdomain_hf.scoring.parts import Record
-from fairdomain_hf.scoring.power import MIN_PATIENTS_SHOWN
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.summaries import group_by
 
@@ -152,7 +151,7 @@ def _floors(by_attribute: list[Record], settings: Settings) -> Iterator[Record]:
     groups = [(result, name, group) for result in by_attribute for name, group in result["groups"].items()]
     for result, name, score in [(first, None, _overall(first)), *groups]:
         misses = score["value"] is None or _shortfall(result, score["value"], floor) > 1e-12
-        if misses and score["value"] is not None and score["n_scored_patients"] >= MIN_PATIENTS_SHOWN:
+        if misses and score["interval"]:  # a score of a few patients, or an AUC of a few positives, has none
             yield _finding("floor", result, score, floor, group=name)
         else:
             unchecked |= misses

@@ -15,7 +15,7 @@ from fairdomain_hf.tables.cells import per_value
 from fairdomain_hf.tables.groups import columns_of, group_key
 from fairdomain_hf.tables.patients import patient_key
 
-_CURE = "Audit both on the same cases, with a file_name or a patient_id for each."
+_CURE = "Audit both on the same cases, with a file_name or a patient_id for each (--columns file_name=NAME)."
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def match(runs: list[Run], settings: Settings) -> tuple[tuple[Side, Side], list[
     sides = []
     for index, (run, frame, rows) in enumerate(zip(runs, frames, kept, strict=True)):
         side = side_of(frame[rows], replace(run.settings, bins=settings.bins), run.classification, run.side.table)
-        patients = ids[index][rows] if ids else pd.Series(None, index=side.cases.index, dtype=object)
+        patients = ids[index][rows] if ids else run.side.ids.map(f"{index} {{}}".format, na_action="ignore")
         sides.append(replace(side, ids=patients))
     counts = [int((rows & run.side.labelled).sum()) for run, rows in zip(runs, lost, strict=True)]
     return (sides[0], sides[1]), counts, ids is not None

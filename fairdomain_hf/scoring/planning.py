@@ -11,8 +11,16 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import failure_explained
-from fairdomain_hf.scoring import cases as reading
-from fairdomain_hf.scoring.chances import CHANCE, CHOSEN
+from fairdomain_hf.scoring.cases import (
+    check_attributes,
+    columns_named,
+    has_findings,
+    identified,
+    number_patients,
+    patient_ids,
+    rows_of_split,
+)
+from fairdomain_hf.scoring.chances import CHANCE, CHOSEN, read_chosen
 from fairdomain_hf.scoring.classes import Classification
 from fairdomain_hf.scoring.drawing import chances_for, doubt, draw, likely_positive, rarity
 from fairdomain_hf.scoring.power import USUAL_AUC, USUAL_SPREAD, auc_variance, detectable, rounded_up, too_small
@@ -23,7 +31,7 @@ from fairdomain_hf.tables.cells import MISSING, locate, per_value, plain_text, r
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.flags import parse_bins, parse_names
 from fairdomain_hf.tables.groups import Bins, assign_groups
-from fairdomain_hf.tables.labels import label_column, label_name
+from fairdomain_hf.tables.labels import columns_by_class, label_column
 from fairdomain_hf.tables.rows import write_table
 
 
@@ -78,14 +86,23 @@ class _Patients:
     priority: np.ndarray
     positive: np.ndarray | None  # for a classifier, their chance of having each class
     groups: pd.DataFrame  # their `domain`, and their group under each attribute
+    order: list[np.ndarray]  # to sort them by, the last first. Like costs lie together, which holds the budget
     spread: float
+    earlier: np.ndarray | float = 0  # their chance in a plan that this one adds to
 
     def chances(self, budget: float) -> np.ndarray:
         partitions = []
         for attribute in self.groups.columns[1:] if self.groups.shape[1] > 1 else ["domain"]:
             codes = self.groups.groupby(["domain", attribute], dropna=False).ngroup().to_numpy()
             partitions.append(np.where(self.groups[attribute].isna(), -1 - codes, codes))
-        return chances_for(budget, self.costs, self.priority, partitions)
+        return np.maximum(chances_for(budget, self.costs, self.priority, partitions), self.earlier)
+
+    def draw(self, chances: np.ndarray, taken: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Those `taken` before, and further ones, so that each has had its chance over both draws."""
+        further = np.where(taken, 1, (chances - self.earlier) / np.maximum(1 - self.earlier, 1e-12))
+        in_order, drawn = np.lexsort((rng.random(len(chances)), *self.order)), taken.copy()
+        drawn[in_order] = draw(further[in_order], rng)
+        return drawn
 
     def detectable_gap(self, chances: np.ndarray) -> float | None:
         gaps = []
@@ -132,92 +149,100 @@ def plan(
     """
     if labels is None and gap is None:
         raise InputError("Say how many cases can be labelled with --labels, or what gap is to be found with --gap.")
-    if (
-        (labels is not None and (labels < 1 or labels % 1))
-        or not 0 < (1 if gap is None else gap) <= 1
-        or not 0 < spread <= 1
-    ):
-        raise InputError("--labels is a whole number from 1. --gap and --spread are fractions above 0, such as 0.05.")
+    if labels is not None and (labels < 1 or labels % 1):
+        raise InputError(f"--labels is {labels}. It must be a whole number from 1.")
+    if not all(0 < each <= 1 for each in (gap, spread) if each is not None):
+        raise InputError("--gap and --spread are fractions above 0, such as 0.05.")
     label = None if positive_label is None else str(positive_label)
     settings = Settings(parse_names(attributes), parse_bins(bins), seed=seed, positive_label=label)
-    given = open_table(frame, columns).drop(columns=[CHANCE, CHOSEN, CASE], errors="ignore")
-    table, notes = reading.identified(given)
-    given = given.set_axis(table.index)  # a frame's own index may repeat
-    if split is not None:
-        given, table = (each[reading.rows_of_split(table, split)] for each in (given, table))
+    given = open_table(frame, columns)
+    table, notes = identified(given)
+    rows = np.ones(len(table), dtype=bool) if split is None else rows_of_split(table, split)
+    given, table = given.set_axis(table.index)[rows], table[rows]  # a frame's own index may repeat
     if table.empty:
         raise InputError(f"{locate(table)} has no rows to choose from.")
-    reading.check_attributes(table, settings)
-    waiting, waiting_notes = _unlabelled(table)
-    owner = reading.number_patients(reading.patient_ids(table)[waiting])
-    patients, order, asked = _patients(table, waiting, owner, settings, spread, notes)
+    check_attributes(table, settings)
+    asked = _asked(table)
+    labelled, earlier, was_chosen = _so_far(table, asked, notes)
+    waiting = ~labelled | (earlier > 0)
+    owner = number_patients(patient_ids(table)[waiting])
+    patients = _patients(table[waiting], owner, asked, settings, spread, notes)
+    patients = replace(patients, earlier=np.bincount(owner, earlier[waiting]) / patients.costs)
     needed = None if gap is None else _labels_for(gap, patients)
-    chances = patients.chances(labels or needed or 0)
-    rng, drawn = np.random.default_rng(seed), np.zeros(len(chances), dtype=bool)
-    cells = patients.groups.groupby(list(patients.groups), dropna=False).ngroup().to_numpy()
-    in_order = np.lexsort((rng.random(len(cells)), *order, cells))
-    drawn[in_order] = draw(chances[in_order], rng)
+    chances = patients.chances(labels + (labelled & waiting).sum() if labels else needed or 0)
+    rng = np.random.default_rng(seed)
+    drawn = patients.draw(chances, np.bincount(owner, was_chosen[waiting]) > 0, rng)
 
     chosen, chance = np.zeros(len(table), dtype=bool), np.ones(len(table))
     chosen[waiting], chance[waiting] = drawn[owner], chances[owner]
-    mark = hashlib.sha256(chosen.tobytes() + chance.tobytes()).hexdigest()[:6]
-    shuffled = rng.permutation(np.flatnonzero(chosen))
-    planned = given.assign(**{CHOSEN: chosen, CHANCE: chance})
-    shown = [name for name in (*SHOWN, "id", "case_id", "image_id") if name in given.columns]
-    worklist = planned.iloc[shuffled][shown].assign(**dict.fromkeys(asked, ""))
-    worklist.insert(0, CASE, [f"plan-{mark}-{number}" for number in range(1, len(shuffled) + 1)])
-    if not shown:
-        worklist.insert(1, "row", planned.index[shuffled])
+    planned = given.drop(columns=CASE, errors="ignore").assign(**{CHOSEN: chosen, CHANCE: chance})
+    worklist = _worklist(planned, rng.permutation(np.flatnonzero(chosen & ~labelled)), asked)
+    if not drawn.any():
+        raise InputError(f"A patient has {patients.costs.mean():.0f} cases, and is labelled whole. Raise --labels.")
     result = Plan(planned, worklist, _counts(patients.groups, drawn), patients.detectable_gap(chances), needed, [])
-    return replace(result, notes=[*notes, *waiting_notes, *_outlook(result, patients, int(drawn.sum()), gap)])
+    return replace(result, notes=[*notes, *_outlook(result, patients, gap)])
 
 
-def _unlabelled(table: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-    labelled = np.zeros(len(table), dtype=bool)
-    for column in reading.columns_named(table, "label", "mask_file_name", "dice"):
+def _asked(table: pd.DataFrame) -> list[str]:
+    """The columns that the labeller fills in."""
+    if not columns_named(table, "score"):
+        return ["mask_file_name"]
+    return list(map(label_column, columns_by_class(table, "score"))) if has_findings(table) else ["label"]
+
+
+def _so_far(table: pd.DataFrame, asked: list[str], notes: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which cases have a label and, if an earlier plan was begun, their chances in it and which it chose."""
+    labelled, earlier = np.zeros(len(table), dtype=bool), np.zeros(len(table))
+    for column in columns_named(table, *(("mask_file_name", "dice") if asked == ["mask_file_name"] else ("label",))):
         labelled |= ~per_value(table[column], plain_text).isin(MISSING).to_numpy()
     if labelled.all():
-        return labelled, ["Every case has a label already. The plan is drawn as if none had."]
-    return ~labelled, [f"{labelled.sum()} cases have a label already, and count for themselves."] * bool(labelled.any())
+        notes.append("Every case has a label already. The plan is drawn as if none had.")
+        return ~labelled, earlier, ~labelled
+    chosen = read_chosen(table) if {CHOSEN, CHANCE} <= set(table.columns) else np.zeros(len(table), dtype=bool)
+    if (chosen & labelled).any():
+        notes.append(f"This adds to an earlier plan, and its {(chosen & labelled).sum()} labels are used too.")
+        chance = np.nan_to_num(read_numbers(table, CHANCE)).clip(0, 1)
+        return labelled & (chosen | (chance == 1)), np.where(chosen | (chance < 1), chance, 0), chosen
+    if labelled.any():
+        notes.append(f"{labelled.sum()} cases have a label already, and count for themselves.")
+    return labelled, earlier, chosen & labelled
 
 
 def _patients(
-    table: pd.DataFrame, waiting: np.ndarray, owner: np.ndarray, settings: Settings, spread: float, notes: list[str]
-) -> tuple[_Patients, list[np.ndarray], list[str]]:
-    """The patients, the keys to sort them by, and the columns that the labeller fills in."""
+    table: pd.DataFrame, owner: np.ndarray, asked: list[str], settings: Settings, spread: float, notes: list[str]
+) -> _Patients:
     costs, first = np.bincount(owner), np.unique(owner, return_index=True)[1]
 
-    def means(columns: list[str]) -> pd.DataFrame:
-        numbers = pd.DataFrame({name: read_numbers(table, name)[waiting] for name in columns}, index=owner)
-        return numbers.groupby(level=0).mean()
+    def means(stem: str) -> pd.DataFrame:
+        numbers = {name: read_numbers(table, name) for name in columns_named(table, stem)}
+        return pd.DataFrame(numbers, index=owner).groupby(level=0).mean()
 
-    groups = {"domain": read_domains(table)} | {
-        name: assign_groups(table, name, settings.bins) for name in settings.attributes
-    }
-    members = pd.DataFrame({name: each.to_numpy()[waiting][first] for name, each in groups.items()}, dtype=object)
-    scores = means(reading.columns_named(table, "score")).dropna(axis=1, how="all")
-    if scores.columns.empty:
-        confidence = means(reading.columns_named(table, "confidence")).mean(axis=1).to_numpy(dtype=float)
+    named = {name: assign_groups(table, name, settings.bins) for name in settings.attributes}
+    groups = pd.DataFrame({"domain": read_domains(table)} | named, dtype=object).iloc[first].reset_index(drop=True)
+    cells = groups.groupby(list(groups), dropna=False).ngroup().to_numpy()
+    if asked == ["mask_file_name"]:
+        confidence = means("confidence").mean(axis=1).to_numpy(dtype=float)
         if np.isnan(confidence).all():
             notes.append("There is no confidence or score, so the cases of each group are drawn at random.")
-        return _Patients(costs, doubt(confidence), None, members, spread), [confidence], ["mask_file_name"]
-    several = reading.has_findings(table)
-    names = [label_name(reading.class_of(name)) or "" for name in scores.columns]
-    asked = [label_column(name) for name in names] if several else ["label"]
-    blank = (
-        dict.fromkeys(asked, np.nan)
-        if several
-        else {
-            "label": per_value(table.get("label", pd.Series([""] * len(table))), plain_text).to_numpy()[waiting][first]
-        }
-    )
-    classification = Classification.of(scores.assign(**blank), settings)
+        return _Patients(costs, doubt(confidence), None, groups, [confidence, costs, cells], spread)
+    scores = means("score").assign(**dict.fromkeys(asked, np.nan))
+    classification = Classification.of(scores, settings)
     assert classification is not None
     values = classification.scores(scores)[0]
-    cells = members.groupby(list(members), dropna=False).ngroup().to_numpy()
+    if np.isnan(values).all(axis=0).any():
+        raise InputError(f"{locate(table)}: a score column is empty. Plan from the model's predictions.")
     positive = np.column_stack([likely_positive(column, cells) for column in values.T])
     likeliest = (positive / positive.mean(axis=0)).argmax(axis=1)
-    return _Patients(costs, rarity(positive), positive, members, spread), [values.max(axis=1), likeliest], asked
+    return _Patients(costs, rarity(positive), positive, groups, [values.max(axis=1), likeliest, costs, cells], spread)
+
+
+def _worklist(planned: pd.DataFrame, rows: np.ndarray, asked: list[str]) -> pd.DataFrame:
+    shown = [name for name in (*SHOWN, "id", "case_id", "image_id") if name in planned.columns]
+    worklist = planned.iloc[rows][shown] if shown else pd.DataFrame({"row": planned.index[rows]}, planned.index[rows])
+    # The mark keeps one plan's labels from being read into another.
+    mark = hashlib.sha256(planned[CHANCE].to_numpy().tobytes() + rows.tobytes()).hexdigest()[:6]
+    keys = [f"plan-{mark}-{number}" for number in range(1, len(rows) + 1)]
+    return worklist.assign(**{CASE: keys}, **dict.fromkeys(asked, ""))[[CASE, *worklist.columns, *asked]]
 
 
 def _labels_for(gap: float, patients: _Patients) -> int:
@@ -240,9 +265,9 @@ def _counts(groups: pd.DataFrame, drawn: np.ndarray) -> pd.DataFrame:
     return counts.reset_index().rename(columns={"(group)": "group"})
 
 
-def _outlook(result: Plan, patients: _Patients, n_drawn: int, gap: float | None) -> list[str]:
+def _outlook(result: Plan, patients: _Patients, gap: float | None) -> list[str]:
     total, metric = int(patients.costs.sum()), "Dice" if patients.positive is None else "AUC"
-    notes = [f"Label {result.labels:,} of the {total:,} cases, from {n_drawn:,} patients."]
+    notes = [f"Label {result.labels:,} of the {total:,} cases."]
     if patients.positive is None:
         assumed = f"if Dice varies by {patients.spread:g} among cases of one confidence (--spread)"
     else:
@@ -257,5 +282,5 @@ def _outlook(result: Plan, patients: _Patients, n_drawn: int, gap: float | None)
         notes.append(f"That is too few to test the groups. It takes about {_labels_for(1, patients):,} labels.")
     if result.labels_needed is not None:
         beyond = ", which is more than the table holds" * (result.labels_needed > total)
-        notes.append(f"A gap of {gap:g} needs about {result.labels_needed:,} labels{beyond}.")
+        notes.append(f"A gap of {gap:g} needs about {result.labels_needed:,} labels in all{beyond}.")
     return notes

@@ -159,3 +159,14 @@ def test_both_scores_are_given_where_they_cannot_be_tested():
         pytest.approx(0.6),
         pytest.approx(0.7),
     )
+
+
+def test_an_audit_of_format_1_is_compared_with_a_new_one_as_it_was_meant(tmp_path):
+    frame = measured(BASELINE).rename(columns={"dice": "survival_time"})
+    frame.to_csv(tmp_path / "cases.csv", index=False)
+    settings = {"attributes": ["race"], "values": ["survival_time"], "lower_is_better": [], "higher_is_better": []}
+    results = [{"metric": "survival_time", "higher_is_better": False}]
+    (tmp_path / "audit.json").write_text(json.dumps({"format_version": 1, "settings": settings, "results": results}))
+    longer = frame.assign(survival_time=frame["survival_time"] + 0.1)
+    new = audited(longer, values="survival_time", lower_is_better="survival_time")
+    assert fairdomain_hf.compare(tmp_path, new, resamples=100).changes[0]["overall"]["verdict"] == "worse"

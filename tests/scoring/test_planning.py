@@ -113,6 +113,22 @@ def test_labels_beyond_the_plan_do_not_bias_it():
     assert result(table.assign(dice=dice), "age")["overall"] == pytest.approx(dice.mean())
 
 
+def test_a_second_plan_adds_to_the_first_and_keeps_its_labels_at_work():
+    frame, dice = segmented()
+    first = labelled(frame, dice)
+    second = fairdomain_hf.plan(first, "age", labels=60, seed=1)
+    at_once = fairdomain_hf.plan(frame, "age", labels=120).table
+    assert second.table["label_chance"].tolist() == pytest.approx(at_once["label_chance"].tolist())
+    assert (second.labels, second.table["to_label"].sum()) == (pytest.approx(60, abs=4), second.labels + 60)
+    assert first.loc[second.worklist.index, "dice"].isna().all()
+
+
+def test_the_budget_holds_when_patients_differ_in_their_number_of_images():
+    frame = segmented()[0]
+    frame = frame.loc[frame.index.repeat(1 + frame.index % 3)]
+    assert all(abs(fairdomain_hf.plan(frame, "age", labels=100, seed=seed).labels - 100) <= 3 for seed in range(5))
+
+
 def test_a_comparison_honours_the_chances_from_saved_audits(tmp_path):
     frame, dice = segmented()
     table, mended = labelled(frame, dice), np.maximum(dice, 0.7)
