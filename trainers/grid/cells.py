@@ -3,7 +3,7 @@
 import json
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairdomain_hf.data import describe
@@ -154,7 +154,7 @@ def _adapting(start: Cell, row: Row, audit: Scoring, attributes: list[str]) -> C
     inherited = {name: start.resolved.get(name) for name in ("source", "target", "bins", *loader_keywords(None))}
     inherited |= {"attributes": attributes or None, "use_cpu": start.options.get("use_cpu")}
     options = inherited | row.training[start.attribute] | {"seed": start.seed}
-    name = adaptation_name(start.folder, asdict(settings_from(AdaptSettings, options)))
+    name = adaptation_name(start.folder, settings_from(AdaptSettings, options))
     return replace(start, row=row, options=options, audit=audit, folder=start.folder.with_name(name), start=start)
 
 

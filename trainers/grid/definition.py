@@ -17,7 +17,7 @@ from fairdomain_hf.trainers.runs.recipe import all_setting_names, recipe_options
 
 REQUIRED_BUDGET = ("max_steps", "per_device_train_batch_size", "image_size")
 BUDGET = (*REQUIRED_BUDGET, "gradient_accumulation_steps")
-MAX_SEEDS = 100
+MAX_SEEDS, MAX_CELLS = 100, 20_000
 _SET_BY_THE_GRID = {
     "num_train_epochs": "An epoch's length depends on the data; set max_steps in the budget",
     "seed": "List the seeds under `seeds`, or give --seeds",
@@ -130,6 +130,8 @@ def _grid(path: Path, part: str, preset: str | None, documents: dict[str, Docume
             raise InputError(f"seeds must list 1 to {MAX_SEEDS} different numbers, such as [0, 1, 2].")
         if not document.get("rows"):
             raise InputError("there are no rows. Write `rows:` and under it lines such as `ERM: {method: erm}`.")
+        if len(parts) * len(document["rows"]) * max(len(attributes), 1) * len(seeds) > MAX_CELLS:
+            raise InputError(f"parts by rows by attributes by seeds come to over {MAX_CELLS:,} cells. Split the grid.")
         shared = _shared_settings(document, given)
         rows = [_row(name, document, shared, given, inputs, attributes) for name in document["rows"]]
         figures = _listed(document.get("figures", FIGURES))

@@ -17,7 +17,7 @@ from fairdomain_hf.trainers.grid.revisions import REVISIONS, digest, is_ours, re
 from fairdomain_hf.trainers.methods.registry import METHODS
 from fairdomain_hf.trainers.objectives import OBJECTIVES
 from fairdomain_hf.trainers.runs.folder import NOT_COMPARED, RECIPE_FILE, differences
-from fairdomain_hf.trainers.runs.recipe import RECORD, Recipe, read_recipe
+from fairdomain_hf.trainers.runs.recipe import RECORD, Recipe, chosen_parts, read_recipe
 
 # Settings that may name a folder of weights. The data and the counterfactual prompts have fingerprints of their own.
 _WEIGHTS = ("model", "backbone", "text_encoder")
@@ -55,9 +55,11 @@ def _also_deciding(recipe: Mapping[str, Any]) -> Iterator[str]:
         yield "attributes"
 
 
-def adaptation_name(start: Path, options: Options) -> str:
-    compared = {name: value for name, value in options.items() if name not in (*NOT_COMPARED, "use_cpu")}
-    return f"adapt-seed{options['seed']}-{digest([start.name, compared, REVISIONS['adapt']])}"
+def adaptation_name(start: Path, settings: Any) -> str:
+    """The defaults belong to the revision, so that a new setting orphans no cell."""
+    usual, ignored = asdict(type(settings)()), (*NOT_COMPARED, "use_cpu")
+    own = {name: value for name, value in asdict(settings).items() if name not in ignored and value != usual[name]}
+    return f"adapt-seed{settings.seed}-{digest([start.name, own, REVISIONS['adapt']])}"
 
 
 def audit_name(settings: Any, given: Collection[str], data_fingerprint: str) -> str:
@@ -95,7 +97,8 @@ class StoredRuns:
         self.folder, self._recipes = folder, {}
         for path in sorted(folder.glob(f"*/{RECIPE_FILE}")):
             with suppress(InputError):  # of a method that is not loaded now, or of a later release
-                self._recipes[path.parent] = read_recipe(path)
+                if RECORD in (recipe := read_recipe(path)):
+                    self._recipes[path.parent] = recipe
         self.seeds = {recipe["seed"] for recipe in self._recipes.values()}
 
     def find(self, resolved: Options) -> Path | None:
@@ -112,7 +115,10 @@ class StoredRuns:
         """For the runs that an earlier release may have begun from `options`, the defaults that it had."""
         found = []
         for stored in self._recipes.values():
-            former = dict(stored[RECORD]["formerly"])
+            today = {
+                entry.name: entry.default for part in (Recipe, *chosen_parts(stored).values()) for entry in fields(part)
+            }
+            former = {name: value for name, value in stored[RECORD]["formerly"].items() if value != today[name]}
             if "given" not in stored[RECORD]:
                 former |= {name: value for name, value in _FORMAT_1_DEFAULTS.items() if stored.get(name) == value}
             former = {name: value for name, value in former.items() if name not in options}

@@ -118,6 +118,7 @@ def test_a_grid_saved_on_windows_is_read(tmp_path, encoding):
         (BUDGET + "rows:\n  A: {recipe: daformer}\n", "fairdomain-seg-daformer"),
         (BUDGET + "rows:\n  A: {adapts: B}\n  B:\n", "Name a row above it"),
         (BUDGET + ROWS + "parts: {../up: null}\n", "names a folder"),
+        (BUDGET + ROWS + f"seeds: {list(range(100))}\nattributes: {list(range(201))}\n", "over 20,000 cells"),
         (ALIASES, "with its aliases written out"),
         ("extends: grid.yaml\n", "extends itself"),
         ("rows:\n\tA: {}\n", "line 2"),
