@@ -25,14 +25,14 @@ from fairdomain_hf.tables.patients import patient_key, read_patients
 from fairdomain_hf.tables.rows import read_table
 
 SEEN_FILE, FORMAT_VERSION = "seen.json", 1
+Rows = Iterable[Dataset | None]
+_USES = ["held out", "selected", "trained"]  # of an image that had several, the last counts
 _TRAITS = ["sex", "gender", "race", "age"]
 _SIDE, _LEVELS_APART, _MIN_CONTRAST = 16, 3, 32
 _OTHERS = "If these are other people under the same names, add --same-patients false."
 
 
-def record_seen(
-    folder: Path, trained: Iterable[Dataset | None], selected: Iterable[Dataset | None] = (), earlier: Any = None
-) -> None:
+def record_seen(folder: Path, trained: Rows, selected: Rows = (), earlier: Any = None, held_out: Rows = ()) -> None:
     """Write a run's record.
 
     Args:
@@ -40,11 +40,13 @@ def record_seen(
         trained: the rows that reached a gradient, with or without their labels.
         selected: the rows that only chose a checkpoint.
         earlier: the model that the run began with. What its own run saw is recorded too.
+        held_out: rows that played no part, which are then never taken for a training image that they resemble.
     """
     parts = [_record_of(run_of(earlier))]
-    for was_trained, datasets in ((True, trained), (False, selected)):
-        parts += [_signed(Cases(rows)).assign(trained=was_trained) for rows in datasets if rows is not None]
+    for use, datasets in zip(_USES, (held_out, selected, trained), strict=True):
+        parts += [_signed(Cases(rows)).assign(use=use) for rows in datasets if rows is not None]
     cases = pd.concat([part for part in parts if part is not None]).fillna("").drop_duplicates()
+    cases = cases.sort_values("use", key=lambda uses: uses.map(_USES.index), kind="stable")
     record = {"format_version": FORMAT_VERSION, "cases": cases.to_dict("list")}
     write_file(Path(folder) / SEEN_FILE, json_text(record), private=True)
 
@@ -67,15 +69,14 @@ def unseen_cases(
         return np.ones(len(cases), bool), []
     if (record := _record_of(run)) is None:
         return _by_its_audit(run, cases.frame, splits, same_patients)
-    record = record[record["trained"]] if split == "validation" else record
+    learned = record["use"].isin(_USES[2:] if split == "validation" else _USES[1:]).to_numpy()
     signed = _signed(cases)
-    copy_of = _copies(signed, record)
-    copied = copy_of >= 0
-    named = (signed["patient_id"] != "") & signed["patient_id"].isin(record["patient_id"])
-    same_ids = (named & copied & (signed["patient_id"] == record["patient_id"].to_numpy()[copy_of])).any()
+    copy_of, ids = _copies(signed, record), signed["patient_id"]
+    copied, named = (copy_of >= 0) & learned[copy_of], (ids != "") & ids.isin(record["patient_id"][learned])
+    same_ids = ((copy_of >= 0) & (ids != "") & (ids == record["patient_id"].to_numpy()[copy_of])).any()
     seen = cases.frame["patient_id"].isin(cases.frame["patient_id"][copied]).to_numpy(copy=True)
     for domain, part in signed[named & ~seen].groupby("domain"):
-        same = _same_people(str(domain), part, record, same_ids) if same_patients is None else same_patients
+        same = _same_people(str(domain), part, record[learned], same_ids) if same_patients is None else same_patients
         seen[part.index] = same
     note = (
         f"Of the cases, {count_text(int(seen.sum()))} are left out, since the run learned from those images or from "
@@ -89,11 +90,13 @@ def _record_of(run: Path | None) -> pd.DataFrame | None:
         return None
     try:
         record = pd.DataFrame(read_stored(path, FORMAT_VERSION)["cases"])
-        return record[["patient_id", "domain", *_TRAITS, "digest", "thumbnail", "trained"]]
+        if len(record) and record["thumbnail"].str.fullmatch(f"[0-9a-f]{{{2 * _SIDE**2}}}").all():
+            return record[["patient_id", "domain", *_TRAITS, "digest", "thumbnail", "use"]]
     except InputError:
         raise
-    except (KeyError, ValueError):
-        raise InputError(f"{path} is damaged. Delete it and repeat the run's train command, which writes it.") from None
+    except (KeyError, ValueError, AttributeError):
+        pass
+    raise InputError(f"{path} is damaged. Delete it and repeat the run's train command, which writes it.")
 
 
 def _signed(cases: Cases) -> pd.DataFrame:

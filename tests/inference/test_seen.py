@@ -3,13 +3,17 @@
 import shutil
 import stat
 
+import numpy as np
 import pytest
+from datasets import Dataset
 from PIL import Image
 from transformers import AutoModel
 
 from fairdomain_hf import InputError
+from fairdomain_hf.data import as_rows
 from fairdomain_hf.inference import evaluate_model
-from fairdomain_hf.inference.seen import SEEN_FILE, record_seen
+from fairdomain_hf.inference.cases import Cases
+from fairdomain_hf.inference.seen import SEEN_FILE, record_seen, unseen_cases
 from fairdomain_hf.tables.rows import read_table, write_table
 from tests.trainers.tiny import trained
 
@@ -71,15 +75,17 @@ def test_renamed_resized_jpeg_copies_are_known_and_so_are_their_patients_other_i
 
 def test_a_reused_id_is_told_from_the_same_patient_or_asked_about(run, tmp_path):
     folder, rows = run
-    new = rows[rows["domain"] == "slo"].assign(split="test")
+    slo = rows[rows["domain"] == "slo"]
+    new = slo[slo["split"] == "train"].assign(split="test")  # images that the run never met, under ids that it did
     others = new.assign(gender=new["gender"].map({"female": "male", "male": "female"}))
     assert scored(folder, others, tmp_path)[0] == set(new["file_name"])
     with pytest.raises(InputError, match=r"ids are also in this data.*--same-patients true"):
         scored(folder, new, tmp_path)
     assert scored(folder, new, tmp_path, same_patients=False)[0] == set(new["file_name"])
     for table, flags in ((new, {"same_patients": True}), (new.assign(domain="En-Face"), {})):
-        spelled = table.assign(patient_id=table["patient_id"] + ".0")
-        assert scored(folder, spelled, tmp_path, **flags)[0] == held_out(rows) & set(new["file_name"])
+        with pytest.raises(InputError, match="12 are left out"):
+            scored(folder, table.assign(patient_id=table["patient_id"] + ".0"), tmp_path, **flags)
+    assert scored(folder, slo.assign(split="test"), tmp_path)[0] == held_out(slo)
 
 
 def test_training_images_are_scored_only_on_purpose(run, tmp_path):
@@ -105,3 +111,17 @@ def test_a_stored_run_without_a_record_is_held_to_its_own_audit(run, tmp_path):
     assert scored(stored, rows, tmp_path, split="all")[0] == held_out(rows)
     (stored / "audit/cases.csv").unlink()
     assert "could not be kept out" in scored(stored, rows, tmp_path)[1]
+
+
+def test_a_held_out_image_is_not_taken_for_a_training_one_that_it_resembles(tmp_path):
+    picture = np.tile(np.arange(0, 256, 8, dtype=np.uint8), (32, 1))
+    train, test = (
+        as_rows(Dataset.from_dict({"image": [Image.fromarray(each)]}), split="test")["test"]
+        for each in (picture, picture + 1)
+    )
+    for held_out, unseen in (([], False), ([test], True)):
+        record_seen(tmp_path, [train], held_out=held_out)
+        assert list(unseen_cases(tmp_path, Cases(test), {}, "test", None)[0]) == [unseen]
+    (tmp_path / SEEN_FILE).write_text('{"format_version": 1, "cases": {"thumbnail": ["x"]}}')
+    with pytest.raises(InputError, match="is damaged"):
+        unseen_cases(tmp_path, Cases(test), {}, "test", None)

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 def record_run(run: "Run") -> None:
     """Write `seen.json` if the run lacks it. Call it in the main process."""
     if not (run.folder / SEEN_FILE).exists():
-        selected = [run.roles.validation] if run.trainer.args.load_best_model_at_end else []
-        record_seen(run.folder, [run.roles.source, run.roles.target], selected, _earlier(run))
+        roles = run.roles
+        selected = [roles.validation] if run.trainer.args.load_best_model_at_end else []
+        record_seen(run.folder, [roles.source, roles.target], selected, _earlier(run), held_out=[roles.audited])
 
 
 def audit_run(run: "Run") -> Any:

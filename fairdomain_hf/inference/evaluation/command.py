@@ -9,7 +9,7 @@ from typing import Any
 from datasets import Dataset, DatasetDict
 
 from fairdomain_hf.data import DatasetFacts, as_rows, describe
-from fairdomain_hf.data.options import loader_keywords
+from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_folder
 from fairdomain_hf.inference.auditing import save_with_gallery, subject
@@ -20,7 +20,7 @@ from fairdomain_hf.inference.model_inputs import input_notes, told_frame, trunca
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.scorer import AGREEMENT, Batching, Scorer
 from fairdomain_hf.inference.seen import run_of
-from fairdomain_hf.inference.settings import EvaluationSettings, refuse_model_folder
+from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings, refuse_model_folder
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.reports import print_audit, save_audit
 from fairdomain_hf.reports.protocols import SUMMARY_FILES, print_protocols, save_protocols
@@ -63,7 +63,8 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     predictor = Predictor.load(model, settings.device, processor, settings.window)
     processor, where = predictor.processor, str(data) if isinstance(data, str | Path) else "The data"
     protocols = protocols_for(predictor, settings.protocols)
-    loaded = _load(data, settings, predictor)
+    split = "test" if settings.split == EVERY_SPLIT else settings.split
+    loaded = rows_for_model(data, settings, predictor, split, named_classes=not settings.label_map)
     settings = _with_model_defaults(settings, processor, describe(loaded))
     plan = plan_evaluation(settings, loaded, predictor.model.task, predictor.class_names, where, run_of(model))
     plan = replace(plan, options={**plan.options, **subject(model, data)})
@@ -99,26 +100,29 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     return Evaluation(result, {name: outcome.audit for name, outcome in outcomes.items()}, summary)
 
 
-def _load(data: Any, settings: EvaluationSettings, predictor: Predictor) -> DatasetDict:
-    """Grey levels are scaled as in training. Where two labels do not say which is positive, the model does."""
+def rows_for_model(
+    data: Any, options: LoaderOptions, predictor: Predictor, split: str, named_classes: bool = True
+) -> DatasetDict:
+    """Data, with or without labels, as a model is to read it. Grey levels are scaled as they were in its training.
+
+    Args:
+        split: where the rows of a lone `Dataset` go, unless it has a column `split`.
+        named_classes: whether plain numbers in memory are indices of the model's classes.
+    """
     scaling, names = predictor.processor.grey_scaling, predictor.class_names
-    if settings.grey_scaling not in (None, scaling):
+    if options.grey_scaling not in (None, scaling):
         raise InputError(f"The model was trained with the grey scaling {scaling}. Leave --grey-scaling out.")
-    options = loader_keywords(settings) | {
-        "task": predictor.model.task.name,
-        "grey_scaling": scaling,
-        "labelled": False,
-    }
-    if isinstance(data, Dataset | Mapping) and not settings.label_map and not settings.mask_values:
-        options["classes"] = names
+    keywords = loader_keywords(options) | {"task": predictor.model.task.name, "grey_scaling": scaling}
+    if isinstance(data, Dataset | Mapping) and named_classes and not options.mask_values:
+        keywords["classes"] = names
     if isinstance(data, Dataset) and "split" not in data.column_names:
-        options["split"] = "test" if settings.split == "all" else settings.split
+        keywords["split"] = split
     try:
-        return as_rows(data, **options)
-    except UnclearPositiveError as error:
+        return as_rows(data, labelled=False, **keywords)
+    except UnclearPositiveError as error:  # The model knows which of two labels is the positive one.
         if label_name(names[-1]) not in error.labels:
             raise
-        return as_rows(data, **options | {"positive_label": names[-1]})
+        return as_rows(data, labelled=False, **keywords | {"positive_label": names[-1]})
 
 
 def _with_model_defaults(settings: EvaluationSettings, processor: FairProcessor, facts: DatasetFacts) -> Any:
