@@ -1,6 +1,7 @@
 """The `fairdomain` command. Each subcommand is a module with `main(argv)`, imported only when it is called."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -83,6 +84,8 @@ def _stopping_cleanly() -> Iterator[None]:
     stops = [number for number in stops if in_main and signal.getsignal(number) == signal.SIG_DFL]
     for number in stops:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no reason to fail.
+        sys.stdout.reconfigure(errors="replace")
     output, errors = _Output(sys.stdout), _Output(sys.stderr)
     try:
         with redirect_stdout(output), redirect_stderr(errors):

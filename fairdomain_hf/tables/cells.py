@@ -41,7 +41,7 @@ def read_numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(frame[column]):
         numbers = frame[column].to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
-        cells = (plain_text(cell).replace("\u2212", "-") for cell in frame[column].tolist())
+        cells = (plain_text(cell) for cell in frame[column].tolist())
         filled = {position: cell for position, cell in enumerate(cells) if cell not in MISSING}
         percent = all(cell.endswith("%") for cell in filled.values())
         filled = {position: cell.rstrip("% ") if percent else cell for position, cell in filled.items()}
@@ -96,7 +96,7 @@ def cell_text(value: object) -> str:
 
 def plain_text(value: object) -> str:
     """A cell in the form in which names are matched: lower case, single spaces, one Unicode spelling."""
-    return " ".join(unicodedata.normalize("NFKC", cell_text(value)).lower().split())
+    return " ".join(unicodedata.normalize("NFKC", cell_text(value)).replace("\u2212", "-").lower().split())
 
 
 def unclear_thousands(cells: Iterable[str]) -> set[str]:

@@ -22,7 +22,7 @@ _UNTOLD = (
     r"|(patient |pt )?(unable|(prefers?|preferred|chose|chooses?|would rather|rather|do(es)?|did) not( wish| want)?)"
     r" (to )?(obtain|answer|say|disclose|state|specify|respond|provide|report|collect|determine|acquire|know)"
     r"|no (data|answer|response|information|info|entry|value)|(data |value )?(missing|unavailable)|withheld|blank"
-    r"|asked but unknown|unk|unkn|asku|nask|don'?t know|n\.a|n\.d|nat|<na>|#value!|#ref!|#null!|\\n|[?.*-]+"
+    r"|asked but unknown|unk|unkn|asku|nask|don'?t know|n\.a|n\.d|nat|<na>|#(value|ref|null|num|div/0)!|#name\?|\\n|[?.*-]+"
 )
 # The ways in which records say that a value was not taken down or was refused, alone or as in `declined/unknown`.
 _NOT_RECORDED = re.compile(rf"[(\[]?({_UNTOLD})(( ?[/,;-] ?| or )({_UNTOLD}))*[)\]]?")
@@ -173,7 +173,7 @@ def _check_years(ages: pd.Series) -> None:
 
 def _spelling(value: object) -> str:
     # A column of codes with a gap in it is saved as floats: 1.0 is the group 1.
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain_text(value).removesuffix(".").replace("\u2212", "-"))
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain_text(value).removesuffix("."))
 
 
 def _number(name: str) -> float | None:
