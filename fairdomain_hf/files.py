@@ -300,14 +300,3 @@ def _flush(path: Path) -> None:
 
 # Old names, until their callers have moved.
 write_whole = write_file
-
-
-def written_whole(folder: Path) -> Any:
-    return write_folder(folder, replace=True)
-
-
-@contextmanager
-def scratch_folder(target: Path, inside: Path) -> Iterator[Path]:
-    with failure_explained(target), _scratch(inside / "files") as scratch:
-        scratch.mkdir(mode=0o700)
-        yield scratch

@@ -3,9 +3,11 @@
 import argparse
 import io
 import os
+import re
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
@@ -42,12 +44,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     command = parser.parse_args(words[:1]).command
     try:
-        with _stopping_cleanly():
-            import_module(f"{__name__}.{command}").main([with_dashes(word) for word in words[1:]])
+        with _stopping_cleanly(), _plain_output():
+            import_module(f"{__name__}.{command}").main(_for_argparse(words[1:]))
     except InputError as error:
         print(f"fairdomain {command}: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+def _for_argparse(words: list[str]) -> list[str]:
+    """It would take the value in `--window -600,1500` for a flag."""
+    joined: list[str] = []
+    for word in map(with_dashes, words):
+        if re.match(r"-\d.*[,=]", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 class _Output:
@@ -84,13 +97,23 @@ def _stopping_cleanly() -> Iterator[None]:
     stops = [number for number in stops if in_main and signal.getsignal(number) == signal.SIG_DFL]
     for number in stops:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no reason to fail.
-        sys.stdout.reconfigure(errors="replace")
-    output, errors = _Output(sys.stdout), _Output(sys.stderr)
     try:
-        with redirect_stdout(output), redirect_stderr(errors):
+        yield
+    finally:
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def _plain_output() -> Iterator[None]:
+    """Warnings show no source code, and neither a closed pipe nor a letter that the terminal lacks is an error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    output, usual = _Output(sys.stdout), warnings.formatwarning
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        with redirect_stdout(output), redirect_stderr(_Output(sys.stderr)):
             yield
     finally:
         output.flush()
-        for number in stops:
-            signal.signal(number, signal.SIG_DFL)
+        warnings.formatwarning = usual

@@ -35,9 +35,8 @@ Row = dict[str, Any]
 def build(layout: Layout) -> datasets.DatasetDict:
     """A layout's rows, from the cache if none of its files has changed."""
     files = [*layout.files(), *(file for file in (layout.options.prompts, layout.manifest) if file)]
-    folder = (
-        cache_folder() / f"rows-{stamp(files, __version__, _ROWS_VERSION, layout.content(), asdict(layout.options))}"
-    )
+    options = asdict(layout.options) | {"grey_scaling": layout.grey_scaling}  # Naming the default changes nothing.
+    folder = cache_folder() / f"rows-{stamp(files, __version__, _ROWS_VERSION, layout.content(), options)}"
     write_once(folder, lambda scratch: _write_rows(Catalogue(layout, stop_early=True), scratch), CURE)
     summary = read_json(folder / _SUMMARY)
     if repeats := summary["repeats"]:
@@ -88,7 +87,7 @@ def _write_rows(catalogue: Catalogue, folder: Path) -> None:
                     }
                     # Pixels are hashed before encoding, which may differ between versions of zlib.
                     digest.update(json.dumps([row, pixels.image_hash], sort_keys=True).encode())
-                    digest.update(b"" if pixels.mask is None else pixels.mask)
+                    digest.update(b"" if pixels.mask is None else pixels.mask.data)
                     for each in _with_pictures(row, case, pixels):
                         batch.append(each)
                         if (held := held + len(each["image"]["bytes"])) > _BATCH_BYTES:
@@ -111,9 +110,9 @@ def _with_pictures(row: Row, case: Case, pixels: Pixels) -> Iterator[Row]:
     if not case.is_volume:
         yield row | pictures(pixels.file or as_bitmap(pixels.image), pixels.mask)
         return
-    between, *within = case.spacing or [None]
+    between, within = (case.spacing[0], list(case.spacing[1:])) if case.spacing else (None, None)
     for number, image in enumerate(pixels.image):
-        place = {"spacing": within or None, "slice": number, "slices": len(pixels.image), "slice_spacing": between}
+        place = {"spacing": within, "slice": number, "slices": len(pixels.image), "slice_spacing": between}
         yield row | place | pictures(as_bitmap(image), None if pixels.mask is None else pixels.mask[number])
 
 

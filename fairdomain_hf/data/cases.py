@@ -29,6 +29,7 @@ class LoadOptions(LoaderOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.task = "classification" if self.task == MULTI_LABEL else self.task  # The table tells them apart.
+        self.columns = self.columns or None
         self.grey_scaling = self.grey_scaling and parse_scaling(self.grey_scaling)
         if self.window:
             if self.grey_scaling not in (None, window_scaling(self.window)):
@@ -67,8 +68,8 @@ class Problems(list[InputError]):
 
     def add(self, problem: str | InputError, where: str = "") -> None:
         error = InputError(problem) if isinstance(problem, str) else problem
-        if where not in str(error):
-            error.args = (f"{where}: {error}",)
+        if where:
+            error.args = (f"{where}: {str(error).removeprefix(where).lstrip(': ')}",)
         self.append(error.with_traceback(None))
 
     @contextmanager
@@ -102,6 +103,7 @@ class Layout(ABC):
     classes_declared = True  # whether the names in `coding` or `mask_classes` mean anything
     label_classes: list[str] | None = None
     multi_label = False
+    lists_masks = False  # True where that is known without looking at its cases
     has_patient_ids: bool | None = None  # None: if any case has one
     rescaled = False  # its pixels are 8-bit already, and were made so by `grey_scaling`
     other_columns: Sequence[str] = ()  # in every row, but no attributes

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from datasets import Dataset, DatasetDict
@@ -18,10 +18,9 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import SPLIT_NAMES
-from fairdomain_hf.tables.flags import parse_columns  # noqa: F401 (until callers move)
 from fairdomain_hf.tables.labels import label_name
 
-Data = str | os.PathLike[str] | Dataset | Mapping[str, Dataset] | pd.DataFrame
+Data: TypeAlias = str | os.PathLike[str] | Dataset | Mapping[str, Dataset] | pd.DataFrame
 
 
 def load_dataset(path: Data = "simulated", **options: Any) -> DatasetDict:
@@ -89,6 +88,8 @@ def task_of(data: Data | DatasetFacts, **given: Any) -> str:
             return task_of(facts)
         else:
             layout = MemoryLayout(splits, options, facts=facts)
+        if layout.lists_masks:
+            return "segmentation"
         cases = layout.cases(problems := Problems())
         masks = options.task != "classification" and any(case.read_mask for case in cases)
         labels, findings = any(case.label for case in cases), layout.multi_label

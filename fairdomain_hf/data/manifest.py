@@ -1,7 +1,8 @@
 """`fairdomain.json`: what a folder that we wrote says about itself, and its table or Parquet files cannot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from fairdomain_hf.data.cases import Layout, check_scaling
 from fairdomain_hf.errors import InputError
@@ -13,7 +14,7 @@ FORMAT_VERSION = 2
 # A reader of format 1 would misread data with any of these. Other data is still written in format 1.
 _SINCE_FORMAT_2 = ("multi_label", "volumes", "rescaled", "ignores_pixels")
 # Attributes of `Layout` that a manifest may set, and their types.
-_FIELDS = {
+_FIELDS: dict[str, Callable[[Any], object]] = {
     "simulated": bool,
     "licence": str,
     "default_source": str,
@@ -50,4 +51,4 @@ def apply_manifest(path: Path, layout: Layout) -> None:
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Copy or write the dataset again.") from None
     check_scaling(layout.options.grey_scaling, layout.grey_scaling, layout.rescaled, layout.source)
-    layout.manifest = path
+    layout.grey_scaling, layout.manifest = layout.options.grey_scaling or layout.grey_scaling, path

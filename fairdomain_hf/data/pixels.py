@@ -102,14 +102,16 @@ class PixelReader:
         return None
 
     def _read(self, case: Case) -> tuple[Pixels | None, Problems]:
-        problems, image, mask, file, values = Problems(), None, None, None, []
+        problems, image, mask, file = Problems(), None, None, None
+        values: list[int] = []
         with problems.noting(case.where):
             with reading(case.file_name):
                 plain = read_plain(case.read_file()) if case.read_file else None
             image, file = plain or (case.read_image(), None)
         if case.read_mask:
             with problems.noting(case.where):
-                runs, values = self._kept.pop(id(case), None) or _with_values(case.read_mask())
+                kept = self._kept.pop(id(case), None)
+                runs, values = kept or _with_values(case.read_mask())
                 if image is not None:
                     _check_size(runs.shape, image.shape[: 2 + case.is_volume], case.file_name)
                 if self.coding and all(self.coding.indices.get(value) == value for value in values):
@@ -119,7 +121,7 @@ class PixelReader:
         if image is None:
             return None, problems
         self._size = image.size
-        mask_hash = "" if mask is None else hashlib.sha256(mask).hexdigest()
+        mask_hash = "" if mask is None else hashlib.sha256(mask.data).hexdigest()
         return Pixels(image, mask, file, _hash(image, case.is_volume), mask_hash, values), problems
 
 
@@ -144,5 +146,5 @@ def _hash(image: np.ndarray, is_volume: bool) -> str:
         if all((part[..., 0] == part[..., channel]).all() for part in parts for channel in (1, 2)):
             image = image[..., 0]
     digest = hashlib.sha256(repr(image.shape).encode())
-    digest.update(np.ascontiguousarray(image))
+    digest.update(np.ascontiguousarray(image).data)
     return digest.hexdigest()

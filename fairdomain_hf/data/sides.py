@@ -7,6 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
+from fairdomain_hf.images.runs import values_in
+
 _SIDE_WORDS = re.compile(
     r"\b(left|right|(left|right)(most|wards?|sided|lung|eye|kidney)|lt|rt|[lr][uml]l|[lr][ul]z|sinist\w+|dext(er|ra))\b",
     re.IGNORECASE,
@@ -42,14 +44,14 @@ def swapped_by_mirroring(masks: Iterable[np.ndarray], class_names: Sequence[str]
     places: dict[int, dict[int, tuple[float, float]]] = defaultdict(dict)  # by class and mask: centre and spread
     for number, mask in enumerate(map(np.asarray, masks)):
         positions = (np.arange(mask.shape[axis]) + 0.5) / mask.shape[axis] - 0.5
-        for index in np.flatnonzero(np.bincount(mask.ravel())[1 : len(class_names)]) + 1:
+        for index in (value for value in values_in(mask) if 0 < value < len(class_names)):
             weights = np.count_nonzero(mask == index, axis=1 - axis)
             centre = np.average(positions, weights=weights)
             places[index][number] = centre, np.sqrt(np.average((positions - centre) ** 2, weights=weights))
     fewest = min(_FEWEST_MASKS, max(map(len, places.values()), default=0))
 
     def keeps_a_side(offsets: np.ndarray, least: np.ndarray) -> bool:
-        return len(offsets) >= fewest and max(np.mean(offsets > least), np.mean(offsets < -least)) >= _USUALLY
+        return len(offsets) >= fewest and max(sum(offsets > least), sum(offsets < -least)) >= _USUALLY * len(offsets)
 
     for one, other in combinations(sorted(places), 2):
         if both := sorted(places[one].keys() & places[other].keys()):

@@ -107,12 +107,3 @@ def unclear_thousands(cells: Iterable[str]) -> set[str]:
     doubtful = {cell for cell in marked if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", cell)}
     decimal_marks = {"," if "," in cell else "." for cell in marked - doubtful}
     return {cell for cell in doubtful if decimal_marks != {cell[-4]}}
-
-
-def __getattr__(name: str) -> Any:
-    """Names that moved to `labels`, until their callers have followed."""
-    if name not in ("label_name", "label_classes", "NEGATIVE_AND_POSITIVE"):
-        raise AttributeError(name)
-    from fairdomain_hf.tables import labels
-
-    return getattr(labels, name)

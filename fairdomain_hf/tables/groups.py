@@ -10,22 +10,24 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.cells import MISSING, NUMBER, UNCLEAR_THOUSANDS, per_value, plain_text, unclear_thousands
-from fairdomain_hf.tables.flags import INTERSECTION, parse_bins, parse_names  # noqa: F401 (until callers move)
+from fairdomain_hf.tables.flags import INTERSECTION
 
 DEFAULT_BINS = {"age": [60.0]}
 OLDEST_AGE = 125
 
+_TOPIC = r"(patient|pt|i|data|value|information|race|ethnicity|race and ethnicity|sex|gender|age|language)"
 _UNTOLD = (
-    r"(un|not? ?(yet |been )?)(known|recorded|reported|specified|stated|given|provided|disclosed|documented|collected"
-    r"|asked|answered|available|applicable|determined|entered|obtained|obtainable|listed|identified|indicated|sure)"
-    r"|(patient |pt )?(declined|declines|decline|refused|refuses|refusal)( to \w+| by patient| answer)?"
-    r"|(patient |pt )?(unable|(prefers?|preferred|chose|chooses?|would rather|rather|do(es)?|did) not( wish| want)?)"
+    r"(un|not? ?(yet |been )?|none )(known|recorded|reported|specified|stated|given|provided|disclosed|documented"
+    r"|collected|asked|answered|available|applicable|determined|entered|obtained|obtainable|listed|identified"
+    r"|indicated|sure|on file)|(declined|declines|decline|refused|refuses|refusal)( to \w+| by patient| answer)?"
+    r"|(unable|(prefers?|preferred|chose|chooses?|would rather|rather|do(es)?|did) not( wish| want)?)"
     r" (to )?(obtain|answer|say|disclose|state|specify|respond|provide|report|collect|determine|acquire|know)"
-    r"|no (data|answer|response|information|info|entry|value)|(data |value )?(missing|unavailable)|withheld|blank"
-    r"|asked but unknown|unk|unkn|asku|nask|don'?t know|n\.a|n\.d|nat|<na>|#(value|ref|null|num|div/0)!|#name\?|\\n|[?.*-]+"
+    r"|no (data|answer|response|information|info|entry|value)|missing|withheld|blank|invalid|asked but unknown"
+    r"|unk|unkn|asku|nask|don'?t know|n[./][adkr]|nat|<na>|#(value|ref|null|num|div/0)!|#name\?|\\n"
 )
 # The ways in which records say that a value was not taken down or was refused, alone or as in `declined/unknown`.
-_NOT_RECORDED = re.compile(rf"[(\[]?({_UNTOLD})(( ?[/,;-] ?| or )({_UNTOLD}))*[)\]]?")
+_PHRASE = rf"({_TOPIC} )?({_UNTOLD})( {_TOPIC}| \(default\))?"
+_NOT_RECORDED = re.compile(rf"[(\[]?{_PHRASE}(( ?[/,;-] ?| or ){_PHRASE}){{0,3}}[)\]]?|[?.*-]+")
 _SENTINELS = (-9, -99, -999, -9999)
 _SEXES = {
     **dict.fromkeys(("f", "female", "fem", "woman", "women", "w"), "female"),
@@ -51,6 +53,8 @@ def columns_of(attributes: Iterable[str]) -> list[str]:
 def group_name(value: object, signed: bool = False) -> str | None:
     """A value's group, or None if it is unknown. So are -1, -9 and -99, unless the column is `signed`."""
     name = _spelling(value)
+    if signed and name == "-":
+        return name
     unknown = name in MISSING or _NOT_RECORDED.fullmatch(name.replace("_", " ").replace("\u2013", "-"))
     return None if unknown or (not signed and re.fullmatch(r"-(1|9+)([.,]0+)?", name)) else name
 
@@ -68,12 +72,15 @@ def age_in_years(value: object) -> float | None:
 
 
 def is_signed(column: str, values: Iterable[object], bins: Bins | None = None) -> bool:
-    """Whether -1 is a number in a column: it is cut at or below 0, or holds other numbers below 0."""
+    """Whether -1 is a number in a column: it is cut at or below 0, or holds other numbers below 0.
+
+    Beside `+`, a `-` is a value too.
+    """
     if _is_about(column, "age"):
         return False
-    numbers = [*map(_number, map(_spelling, values))]
-    below = {number for number in numbers if number is not None and number < 0} - {-1, *_SENTINELS}
-    return bool(below) or min(edges_of(column, bins), default=1) <= 0
+    names = set(map(_spelling, values))
+    below = {number for number in map(_number, names) if number is not None and number < 0} - {-1, *_SENTINELS}
+    return bool(below) or "+" in names or min(edges_of(column, bins), default=1) <= 0
 
 
 def edges_of(column: str, bins: Bins | None) -> list[float]:

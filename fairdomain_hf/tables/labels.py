@@ -153,11 +153,10 @@ def _from_columns(frame: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
             raise InputError(f"it is {cell_text(value)!r}. Write 1, 0, -1 for uncertain, or nothing.")
         return _STATES.get(name or "", math.nan)
 
-    states = {
-        name: per_value(frame[column], state, where=lambda row, column=column: f"{locate(frame, row)}, {column}")
-        for name, column in columns.items()
-    }
-    return pd.DataFrame({name: each.to_numpy(float) for name, each in states.items()}, index=frame.index)
+    def read(column: str) -> np.ndarray:
+        return per_value(frame[column], state, where=lambda row: f"{locate(frame, row)}, {column}").to_numpy(float)
+
+    return pd.DataFrame({name: read(column) for name, column in columns.items()}, index=frame.index)
 
 
 def _from_cells(frame: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:

@@ -2,8 +2,8 @@
 
 import re
 from decimal import Decimal
-from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
@@ -15,15 +15,17 @@ _ID = r"(id|uid|uuid|no|nr|num|number|code|key|identifier)"
 # Headers are matched on their letters alone. A patient comes before a part of one, such as a study or a lesion.
 _PATIENT = re.compile(
     rf"(anon(ymi[sz]ed)?|deid|hashed|masked)?((patient|subject|participant|person|individual|donor){_ID}?"
-    rf"|(pat|pt|subj|sub){_ID}|{_ID}(patient|subject)|patientname|pid|mrn|empi|eid|rid|medicalrecordnumber|nhsnumber)"
+    rf"|(pat|pt|subj|sub){_ID}|{_ID}(patient|subject)|pid|mrn|empi|eid|rid|medicalrecordnumber|nhsnumber)"
 )
 _PARTS = ("case", "study", "exam", "accession", "lesion", "series", "scan", "volume", "slide")
-_ANSWERS = {*MISSING, "yes", "no", "y", "n", "true", "false", "0", "1", "control", "patient", "case"}  # are no ids
+_ANSWERS = {*MISSING, "yes", "no", "y", "n", "true", "false", "0", "control", "patient", "case"}  # are no ids
 _FEWEST_PARTS = 10  # A `study_id` with fewer values names a trial, and no examination.
 _SITE = re.compile(r"domain|(site|hospital|cent(er|re)|institution|clinic)(id|name|code)?")
 _TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birthyear|yearofbirth|age)")
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,2})")  # but not `3e12`, which may be hexadecimal
-_YEARS_APART = 10
+_YEARS_APART, _LONGEST_WAIT = 10, 25
+_MOST_SITES, _NUMBERINGS_TRIED = 500, 5
+_PLAIN_TRAITS = {"female", "male", "white", "black", "asian"}
 _CHANCE_MISMATCH = 0.25  # Strangers differ in sex half of the time, and two records of one patient hardly ever.
 _FEWEST_MISMATCHES = 3
 
@@ -52,7 +54,7 @@ def patient_column(frame: pd.DataFrame) -> str | None:
         return "patient_id"
     letters = {column: _letters(column) for column in frame.columns if column != "patient_id"}
     found = [column for column, name in letters.items() if _PATIENT.fullmatch(name) and _has_ids(frame[column])]
-    found = [column for column in found if not set(per_value(frame[column], plain_text)) <= _ANSWERS]
+    found = [column for column in found if len(set(per_value(frame[column], plain_text)) - _ANSWERS) > 1]
     for part in _PARTS:
         for column, name in letters.items():
             if not found and re.fullmatch(rf"{part}(instance)?{_ID}", name):
@@ -105,46 +107,49 @@ def _has_ids(column: pd.Series) -> bool:
 def _separate_numberings(frame: pd.DataFrame, ids: pd.Series, sites: pd.Series) -> dict[str, str]:
     """For each site whose ids do not mean the first site's patients, the first site with the same numbering."""
     columns = [column for column in frame.columns if _TRAITS.fullmatch(_letters(column))]
-    if not columns or sites.nunique() < 2:
+    if not columns or not 2 <= sites.nunique() <= _MOST_SITES:
         return {}
     seen = pd.DataFrame({"site": sites.to_numpy(), "id": ids.to_numpy(), "row": frame.index})
     first = (seen["id"].notna() & ~seen.duplicated(["site", "id"])).to_numpy()
     shared = first.copy()
     shared[first] = seen["id"][first].duplicated(keep=False)
     traits = {column: _trait(frame[column][shared]).to_numpy() for column in columns}
-    by_site = {site: rows.set_index("id") for site, rows in seen[shared].assign(**traits).groupby("site")}
-    apart = {pair for pair in combinations(by_site, 2) if _other_people(frame, *map(by_site.__getitem__, pair))}
-    numberings: list[list[str]] = []
-    for site in by_site:
-        alike = (group for group in numberings if all((other, site) not in apart for other in group))
-        if (group := next(alike, None)) is None:
-            numberings.append(group := [])
-        group.append(site)
-    return {site: group[0] for group in numberings[1:] for site in group}
+    numberings: dict[str, pd.DataFrame] = {}  # under its first site, the people whom its ids mean
+    prefixes = {}
+    for site, rows in seen[shared].assign(**traits).set_index("id").groupby("site"):
+        tried = list(numberings)[:_NUMBERINGS_TRIED]
+        owner = next((name for name in tried if not _other_people(frame, numberings[name], rows)), str(site))
+        numberings[owner] = rows if owner not in numberings else numberings[owner].combine_first(rows)
+        if owner != next(iter(numberings)):
+            prefixes[str(site)] = owner
+    return prefixes
 
 
 def _trait(column: pd.Series) -> pd.Series:
+    """Ages and years of birth as numbers, and all else by name."""
     name = _letters(column.name).removeprefix("patient")
     if name == "age":
         return per_value(column, age_in_years).astype(float)
-    return per_value(column, lambda value: (group := group_name(value)) and group_key(name, group))
+    if name in ("sex", "gender", "race"):
+        return per_value(column, lambda value: (group := group_name(value)) and group_key(name, group))
+    return per_value(column, cell_text).str.extract(r"((?:19|20)\d\d)")[0].astype(float)
 
 
 def _other_people(frame: pd.DataFrame, one: pd.DataFrame, other: pd.DataFrame) -> bool:
     """Whether the ids that two sites share mean other people. A few mismatches among many are slips of the pen."""
     one, other = one.align(other, join="inner", axis=0)
     for column in one.columns.drop(["site", "row"]):
-        known = one[column].notna() & other[column].notna()
-        if not known.any():
+        mine, theirs = one[column].dropna().align(other[column].dropna(), join="inner")
+        if mine.empty:
             continue
-        is_age = _letters(column).endswith("age")
-        if is_age:  # The same patients may all be years older on the new scanner.
-            older = (one[column] - other[column])[known]
-            differs = (older - older.median()).abs() > _YEARS_APART
-        else:
-            mine, theirs = one[column][known], other[column][known]
-            # Sites that share no value write the column in different codes.
-            differs = (mine != theirs) & (known.sum() < 5 or not set(mine).isdisjoint(theirs))
+        if _letters(column).endswith("age"):  # The same patients may all be years older on the new scanner.
+            older = mine - theirs
+            differs = (older - np.clip(older.median(), -_LONGEST_WAIT, _LONGEST_WAIT)).abs() > _YEARS_APART
+        elif pd.api.types.is_float_dtype(mine):
+            differs = mine != theirs
+        else:  # A value that only one site uses may be its own code for another.
+            comparable = _PLAIN_TRAITS | (set(mine) & set(theirs))
+            differs = (mine != theirs) & mine.isin(comparable) & theirs.isin(comparable)
         if differs.mean() >= _CHANCE_MISMATCH and differs.sum() >= _FEWEST_MISMATCHES:
             return True
         if differs.mean() >= _CHANCE_MISMATCH and _letters(column).endswith(("sex", "gender")):

@@ -163,8 +163,12 @@ def test_a_volume_is_a_row_for_each_slice(scans, tmp_path):
 
 
 def test_volumes_are_inspected_and_are_kept_apart_from_images(scans, tmp_path, capsys):
-    assert main(["data", "inspect", str(scans)]) == 0
-    assert "Volumes: 2" in (printed := capsys.readouterr().out) and "10 x 8 x 5 (2)" in printed
+    assert main(["data", "inspect", str(scans), "--window", "-600,1500"]) == 0
+    assert (
+        "Volumes: 2" in (printed := capsys.readouterr().out)
+        and "10 x 8 x 5 (2)" in printed
+        and "window:-600,1500" in printed
+    )
     with pytest.raises(InputError, match="not classified"):
         load_dataset(scans, task="classification", columns="label=sex")
     scans.write_text(scans.read_text() + f"{save(tmp_path / 'a.png', picture(0)).name},,test,f\n")

@@ -99,6 +99,11 @@ def test_several_findings(labels, classes):
     assert task_of(plain(label=labels)) == "multi-label"
 
 
+def test_a_finding_that_one_split_lacks_is_absent_there():
+    data = load_dataset({"train": plain(label=[["a"]] * 4).take(1), "test": plain(label=[["b"]] * 4).skip(3)})
+    assert column(data, "label") == [[1, 0], [0, 1]]
+
+
 def test_the_task_follows_from_the_data(tmp_path):
     assert task_of(make_folder(tmp_path, label=["cat", "dog"] * 2)) == "segmentation"
     assert task_of(plain(label=[Image.fromarray(mask) for mask in MASKS])) == "segmentation"

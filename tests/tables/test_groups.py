@@ -59,6 +59,7 @@ def groups(column, values, bins=None):
         *("UNABLE TO OBTAIN", "Patient declined to answer", "PATIENT_REFUSED", "Declined/Unknown", "Prefer not to say"),
         *("UNKNOWN/NOT SPECIFIED", "Not Recorded", "not stated", "Unspecified", "Chose not to disclose", "(missing)"),
         *("Unknown - Not Reported", "Asked but unknown", "UNK", "?", "--", "None", "Does not wish to disclose"),
+        *("Race and Ethnicity Unknown", "UNKNOWN (DEFAULT)", "Unknown/Invalid", "I prefer not to answer", "#DIV/0!"),
     ],
 )
 def test_ways_of_saying_that_a_value_was_not_recorded(value):
@@ -66,7 +67,7 @@ def test_ways_of_saying_that_a_value_was_not_recorded(value):
 
 
 def test_real_values_that_look_like_those():
-    values = ["none", "u", "no", "other", "not hispanic or latino", "unmarried", "uninsured"]
+    values = ["none", "u", "no", "other", "not hispanic or latino", "unmarried", "uninsured", "+", "-", "-" * 99 + "x"]
     assert groups("status", values) == values
 
 

@@ -64,11 +64,26 @@ def test_ids_that_another_site_uses_for_other_people(seed, column, trait, values
     assert people(**sites(seed, column, trait, values, same=False)) == [*range(60), *range(120)]
 
 
+@pytest.mark.parametrize(
+    "trait",
+    [
+        {"sex": ["F"] * 9 + ["M"] * 9},
+        {"age": [30] * 9 + [75] * 9},
+        {"race": ["White"] * 9 + ["Asian"] * 9},
+        {"dob": ["1950-02-01"] * 9 + ["01/02/1961"] * 9},
+    ],
+)
+def test_sites_whose_people_are_all_unlike(trait):
+    assert people(patient_id=[*range(9)] * 2, domain=["a"] * 9 + ["b"] * 9, **trait) == [*range(18)]
+
+
 def test_slips_other_codes_and_passing_years_divide_nobody():
     paired = {"patient_id": [*range(20)] * 2, "domain": ["a"] * 20 + ["b"] * 20}
     for trait in (
         {"sex": ["F", "M"] * 10 + ["male", "male"] + ["female", "male"] * 9},
         {"sex": ["F", "M"] * 10 + [0, 1] * 10},
+        {"race": ["White", "Asian"] * 10 + ["White", "Asian - Chinese"] * 10},
+        {"dob": ["1950-02-01"] * 20 + ["01/02/1950"] * 20},
         {"age": [*range(40, 60), *range(55, 75)]},
     ):
         assert people(**paired, **trait) == [*range(20)] * 2

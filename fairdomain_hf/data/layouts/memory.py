@@ -25,7 +25,7 @@ from fairdomain_hf.images import read_image, read_mask
 from fairdomain_hf.images.decoding import PILLOW_FORMATS, as_picture, decode_pillow, reading
 from fairdomain_hf.images.masks import as_mask
 from fairdomain_hf.tables.cells import MISSING, cell_text
-from fairdomain_hf.tables.labels import UnclearPositiveError, label_classes, label_column, label_name
+from fairdomain_hf.tables.labels import SEPARATOR, UnclearPositiveError, label_classes, label_column, label_name
 from fairdomain_hf.tables.rows import rename_columns
 
 SOURCE = "The dataset"
@@ -53,7 +53,7 @@ class MemoryLayout(TableLayout):
         self._cells: dict[str, dict[str, Any]] = {}  # by row: how to get at what is not text
         self._paths: list[Path] = []
         self._digest = hashlib.sha256(repr((classes, facts and replace(facts, fingerprint=""))).encode())
-        self._names = list(facts.label_classes if facts else classes or [])
+        self._names = list(facts.label_classes if facts else [] if options.task == "segmentation" else classes or [])
         self._sliced = bool(facts and facts.volumes)
         table = pd.concat([self._frame(split, rows, options) for split, rows in splits.items()]).fillna("")
         table.attrs["path"] = SOURCE
@@ -153,14 +153,13 @@ class MemoryLayout(TableLayout):
         is_flags = not isinstance(item, datasets.ClassLabel) and all(
             len(row) == width and all(_is_flag(value) for value in row) for row in given
         )
-        if is_flags:
-            self._names = self._names or [str(position) for position in range(width)]
-            states = [[None if value in _UNLABELLED else value for value in row or [None] * width] for row in values]
-        else:
-            listed = [row and {label_name(by_index.get(value, value)) for value in row} for row in values]
-            known = {*map(label_name, self._names), None}
-            self._names += sorted(map(str, set().union(*filter(None, listed)) - known))
-            states = [[None if row is None else label_name(name) in row for name in self._names] for row in listed]
+        if not is_flags:  # Each row lists its findings. The last separator marks even one as a list.
+            listed = (row if row is None else [by_index.get(value, value) for value in row] for row in values)
+            return {
+                "label": ["" if row is None else SEPARATOR.join(map(str, [*(row or ["none"]), ""])) for row in listed]
+            }
+        self._names = self._names or [str(position) for position in range(width)]
+        states = [[None if value in _UNLABELLED else value for value in row or [None] * width] for row in values]
         return {label_column(name): [cell_text(row[at]) for row in states] for at, name in enumerate(self._names)}
 
     def _case(self, where: str, number: object, row: dict[str, str], problems: Problems) -> Case:

@@ -23,7 +23,7 @@ class SimulatedLayout(Layout):
         self.cohort = Cohort.parse(source)
         super().__init__(str(self.cohort), options)
         self.label_classes = ["normal", "glaucoma"]
-        if options.columns not in (None, {}, {"text": "summary"}):
+        if options.columns not in (None, {"text": "summary"}):
             raise InputError("The simulated cohort takes only --columns text=summary, for its second style of note.")
 
     def files(self) -> list[Path]:

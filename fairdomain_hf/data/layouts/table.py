@@ -44,13 +44,14 @@ class TableLayout(Layout):
             self.table["to_label"] = [cell.lower() for cell in table["to_label"]]
         if options.task == "classification":
             self.table["mask_file_name"] = ""
+        self.lists_masks = any(self.table["mask_file_name"])
         if self.other_columns and not any(self.table["split"]):  # Its labels are too few to set some aside.
             self.table["split"], self.split_origin = "train", "worklist"
 
     def cases(self, problems: Problems) -> list[Case]:
-        nothing = [None] * len(self.table)
-        spacings: list = nothing
-        patients, findings = self.table["patient_id"].tolist(), list(nothing)
+        spacings: list[tuple[float, float] | None] = [None] * len(self.table)
+        findings: list[list[float] | None] = [None] * len(self.table)
+        patients = self.table["patient_id"].tolist()
         with problems.noting():
             spacings = read_spacings(self.table)
         with problems.noting():

@@ -8,7 +8,7 @@ from fairdomain_hf.data.simulator.anatomy import Eye, draw_eye
 from fairdomain_hf.data.simulator.imaging import MODALITIES, photograph
 from fairdomain_hf.data.simulator.notes import write_notes
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables.cells import parse_pairs
+from fairdomain_hf.tables.flags import parse_pairs
 
 # Percentages of FairDomain's segmentation cohort (Tian et al., 2024).
 SHARES = {
