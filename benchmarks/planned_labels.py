@@ -81,16 +81,18 @@ def through_the_audit(cohort: Cohort, labels: int, draws: int) -> dict:
     """The intervals of whole runs of `plan` and `audit`, beside those of as many random labels."""
     column, found = "label" if cohort.metric == "auc" else "dice", []
     for seed in range(draws):
-        table = fairdomain_hf.plan(cohort.unlabelled, ["age"], labels=labels, seed=seed).table
+        plan = fairdomain_hf.plan(cohort.unlabelled, ["age"], labels=labels, seed=seed)
+        table = plan.table
         table[column] = np.where(table["to_label"], cohort.outcome, np.nan)
         everything = cohort.unlabelled.assign(**{column: cohort.outcome * 1.0})
         tables = {"planned": table, "random": everything[cohort.at_random(labels, np.random.default_rng(seed))]}
-        found.append({})
+        found.append({"foretold_detectable": plan.detectable_gap})
         for name, each in tables.items():
             audit = fairdomain_hf.audit(each, ["age"], resamples=300)
             side = audit.sides["all"]
             result = Results(audit.settings).of("all", side, side.measures[:1])[0].record()
             found[-1][f"{name}_disparity"] = result["verdict"] == "disparity"
+            found[-1][f"{name}_detectable"] = result["detectable_gap"]
             if result["gap_interval"]:
                 found[-1][f"{name}_coverage"] = (
                     result["gap_interval"][0] <= abs(cohort.truth) <= result["gap_interval"][1]
@@ -132,9 +134,9 @@ def main() -> None:
     options, rows = parser.parse_args(), []
     for cohort in (Cohort(path, options.domain) for path in options.tables):
         about = {"metric": cohort.metric, "cases": len(cohort.old), "gap": cohort.truth}
-        for labels in (50, 80, 160) if cohort.metric == "dice" else (160,):
+        for labels in (50, 80) if cohort.metric == "dice" else (160,):
             found = about | measure(cohort, labels, options.draws)
-            found |= through_the_audit(cohort, labels, options.draws // 20) if labels == 160 else {}
+            found |= through_the_audit(cohort, labels, options.draws // 20) if labels > 50 else {}
             rows.append({key: round(value, 4) if isinstance(value, float) else value for key, value in found.items()})
             print(json.dumps(rows[-1]), flush=True)
     keep({"domain": options.domain, "draws": options.draws, "rows": rows}, OUTPUT)

@@ -1,9 +1,11 @@
 """Check a user's table and reduce it to the rows and columns that an audit reads, which are those of `cases.csv`."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.scoring.chances import CHANCE, CHOSEN, read_chances
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.tables.cells import SPLIT_NAMES, cell_text, locate, per_value, read_numbers
@@ -171,6 +173,10 @@ def _findings(frame: pd.DataFrame, settings: Settings) -> tuple[dict[str, np.nda
             f"{locate(frame)}: a case may have several findings ({', '.join(states.columns[:10])}), so each needs a "
             "column score:FINDING, named as in the labels."
         )
+    for name in (name for name in states.columns if name not in scored and not re.search(r"\d", name)):
+        # In a cell, a misspelt finding would count as absent.
+        if not columns_by_class(frame, "label") and (hint := did_you_mean(name, scored, 0.85)):
+            raise InputError(f"{locate(frame)}: a label names {name!r}, but there is no score:{name}.{hint}")
     if settings.blank_labels != "ignore":  # as -1, an ignored label is read the same way from cases.csv
         states = states.mask(states.isna() & states.notna().any(axis=1).to_numpy()[:, None], -1.0)
     notes = [

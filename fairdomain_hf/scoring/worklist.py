@@ -17,11 +17,13 @@ SHOWN = ("file_name", "patient_id")  # what the labeller is told of a case
 
 
 def is_worklist(table: pd.DataFrame) -> bool:
-    return CASE in table.columns and not {CHANCE, CHOSEN} & set(table.columns)
+    return bool({CASE, PLAN} & set(table.columns)) and not {CHANCE, CHOSEN} & set(table.columns)
 
 
 def with_plan(worklist: pd.DataFrame) -> pd.DataFrame:
     """All the plan's rows, with what was filled in on the worklist, and with absolute paths."""
+    if CASE not in worklist.columns:
+        raise InputError(f"{locate(worklist)} is a worklist without its column {CASE}, which ties it to its plan.")
     folder = Path(worklist.attrs.get("path", "")).parent
     keys = per_value(worklist[CASE], cell_text).str.lower()
     plan = _find_plan(worklist, keys, folder)

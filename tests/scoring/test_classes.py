@@ -118,6 +118,8 @@ def test_findings_in_one_cell_read_as_columns_do():
     cells = ["|".join(np.array(FINDINGS)[row]).title() or "No Finding" for row in truth]
     in_a_cell = frame.drop(columns=[f"label:{name}" for name in FINDINGS]).assign(label=cells)
     assert report(in_a_cell, ())["results"] == report(frame, ())["results"]
+    with pytest.raises(InputError, match="Did you mean edema"):
+        report(in_a_cell.assign(label=["Oedema", *cells[1:]]), ())
 
 
 def test_blank_and_uncertain_labels_mean_what_the_user_says_also_when_saved(tmp_path):

@@ -173,6 +173,7 @@ def test_the_filled_in_worklist_is_audited_from_any_folder(worklist, tmp_path):
     [
         (lambda rows: rows[1:], "plan.csv: this case was chosen but has no label"),
         (lambda rows: rows.assign(mask_file_name=["drawn.png", ""] * 6), "was chosen but has no label .6 of the 12"),
+        (lambda rows: rows.drop(columns="plan_case"), "without its column plan_case"),
         (lambda rows: pd.concat([rows, rows[:1]]), "row 14: .* repeats"),
         (lambda rows: rows.assign(file_name=sorted(rows["file_name"])), "sort all the columns together"),
     ],
