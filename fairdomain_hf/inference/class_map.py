@@ -10,7 +10,8 @@ import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
-from fairdomain_hf.tables.cells import parse_pairs, plain_text
+from fairdomain_hf.tables.cells import plain_text
+from fairdomain_hf.tables.flags import parse_pairs
 from fairdomain_hf.tables.labels import label_name
 
 JOIN = "+"
