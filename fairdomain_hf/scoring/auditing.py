@@ -245,9 +245,16 @@ def audit(
         from fairdomain_hf.scoring.mask_files import score_mask_files
 
         folder = Path(table.attrs.get("path", "")).parent if folder is None else Path(folder)
-        groups = {"attributes": settings.attributes, "bins": settings.bins}
         table = score_mask_files(
-            table, folder, mask_values, prediction_values, spacing, on_case, nsd_tolerance=nsd_tolerance, **groups
+            table,
+            folder,
+            mask_values,
+            prediction_values,
+            spacing,
+            on_case,
+            nsd_tolerance=nsd_tolerance,
+            attributes=settings.attributes,
+            bins=settings.bins,
         )
     cases, case_notes = prepare_cases(table, settings, skip_missing)
     if settings.aim:

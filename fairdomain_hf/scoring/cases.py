@@ -132,7 +132,7 @@ def _typed(frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, list[
             "Other names are mapped as in --columns label=dx,score=prob."
         )
     labels: dict[str, np.ndarray] = {}
-    notes = []
+    notes: list[str] = []
     if scores and has_findings(frame):
         labels, scores, notes = _findings(frame, settings)
     elif scores:

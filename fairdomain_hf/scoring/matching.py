@@ -86,7 +86,7 @@ def _file_keys(sides: list[Side]) -> list[pd.Series] | None:
         per_value(side.cases["file_name"], lambda name: tuple(name.replace("\\", "/").split("/"))) for side in sides
     ]
     for depth in range(1, max(map(len, pd.concat(paths))) + 1):
-        keys = [per_value(each, lambda parts, depth=depth: "/".join(parts[-depth:])) for each in paths]
+        keys = [each.str[-depth:].str.join("/") for each in paths]
         if all(short.nunique() == full.nunique() for short, full in zip(keys, paths, strict=True)):
             break
     return keys if keys[0].isin(keys[1]).any() or not all(side.ids.notna().all() for side in sides) else None
@@ -122,7 +122,8 @@ def _check_references(
 
 def _references(run: Run, settings: Settings) -> dict[str, np.ndarray]:
     """What a run's cases were judged against, which no model can change."""
-    cases, facts = run.side.cases, {}
+    cases = run.side.cases
+    facts: dict[str, np.ndarray] = {}
     if run.classification:
         truth, known = run.classification.truth(cases)
         facts |= {

@@ -18,7 +18,7 @@ Numbers = float | str | Mapping[str, float]
 def named_numbers(given: Numbers, flag: str, example: str) -> dict[str, float]:
     """`"0.05,hd95=2"` as `{"": 0.05, "hd95": 2.0}`."""
     parts = (part.rpartition("=")[::2] for part in str(given).split(",") if part.strip())
-    pairs = list(given.items() if isinstance(given, Mapping) else parts)
+    pairs: list[tuple[Any, Any]] = list(given.items() if isinstance(given, Mapping) else parts)
     try:
         numbers = {" ".join(str(name).lower().split()): float(value) for name, value in pairs}
     except (TypeError, ValueError):

@@ -80,7 +80,7 @@ class Part:
         return self.scale.variance_per_patient / self.score.size
 
     def record(self, labelled: np.ndarray) -> Record:
-        record = {
+        record: Record = {
             "n": int(self.rows.sum()),
             "n_patients": self.n_patients,
             "n_labelled": int((self.rows & labelled).sum()),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from fairdomain_hf.tables.flags import parse_pairs
 from fairdomain_hf.tables.groups import edges_of
 from fairdomain_hf.tables.rows import read_table, rename_columns
 
-Table = pd.DataFrame | str | Path
+Table: TypeAlias = pd.DataFrame | str | Path
 
 _MOST_COVARIATES, _MOST_KINDS = 12, 12
 # These are about the model or the files, so they could only seem to explain a gap.

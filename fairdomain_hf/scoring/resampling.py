@@ -41,7 +41,8 @@ class Resampler:
     def __init__(self, strata: np.ndarray, resamples: int, seed: int) -> None:
         rng = np.random.default_rng(seed)
         self.bundled = np.count_nonzero(strata >= 0) > BUNDLED_ABOVE
-        self.row_of, sizes = np.zeros(len(strata), dtype=int), []
+        self.row_of = np.zeros(len(strata), dtype=int)
+        sizes: list[int] = []
         for stratum in np.unique(strata[strata >= 0]):
             members = np.flatnonzero(strata == stratum)
             rows = rng.permutation(len(members)) % _BUNDLES if self.bundled else np.arange(len(members))

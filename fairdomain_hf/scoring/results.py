@@ -23,8 +23,6 @@ from fairdomain_hf.scoring.resampling import Resampled, Resampler, correlations,
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.sides import Groups, Side, group_codes
 
-__all__ = ["DIFFERENT_GRIDS", "MIN_PATIENTS_SHOWN", "MIN_PATIENTS_TESTED", "Record", "Result", "Results"]
-
 DIFFERENT_GRIDS = "distances in pixels are not comparable across image sizes"
 
 
@@ -224,7 +222,7 @@ class Results:
     _overall: dict[Measure, Part] = field(default_factory=dict)
 
     def of(self, domain: str, side: Side, measures: list[Measure]) -> list[Result]:
-        by_attribute = [list(self._by(domain, side, measures, name)) for name in self.settings.attributes or [None]]
+        by_attribute = [list(self._by(domain, side, measures, name)) for name in [*self.settings.attributes] or [None]]
         return [result for results in zip(*by_attribute, strict=True) for result in results]
 
     def _by(self, domain: str, side: Side, measures: list[Measure], attribute: str | None) -> Iterator[Result]:
@@ -235,7 +233,7 @@ class Results:
             if (key := _content({**groups, "": drawn})) not in resamplers:
                 strata = strata_of(side.patients[drawn], group_codes(groups, len(drawn))[drawn])
                 resamplers[key] = Resampler(strata, self.settings.resamples, self.settings.seed)
-            return Part.of(measure, rows, side.patients, resamplers[key], whole and whole.scale)
+            return Part.of(measure, rows, side.patients, resamplers[key], whole.scale if whole else None)
 
         def result(measure: Measure, non_empty: Result | None = None) -> Result:
             groups = side.groups(attribute, measure)
