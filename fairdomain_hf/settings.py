@@ -123,7 +123,7 @@ _READERS: dict[Any, tuple[Callable[[Any], Any], str]] = {
     bool: (lambda value: SWITCH_WORDS[str(value).lower()], "true or false"),
     int: (_whole, "a whole number"),
     float: (_number, "a number"),
-    str: (_text, "one word or path"),
+    str: (_text, "a single text"),
     list: (_items, "names with commas between them"),
     dict: (_mapping, 'JSON such as {"name": 1}'),
 }
@@ -149,8 +149,6 @@ def typed(name: str, kind: Any, value: Any) -> Any:
 def typed_value(entry: Field[Any], value: Any) -> Any:
     """The value of one field, read and checked."""
     name, choices, read = entry.name, entry.metadata.get("choices"), entry.metadata.get("read")
-    if kind_of(entry) is str and not read and isinstance(value, Mapping | list | tuple):
-        value = as_flag_text("columns" if name in ("label_map", "patient") else name, value)
     value = read(value) if read and value is not None else typed(name, kind_of(entry), value)
     low, high = entry.metadata.get("limits", (-inf, inf))
     if choices and value is not None and value not in choices:
@@ -204,13 +202,3 @@ def settings_from(settings_class: Any, keywords: Mapping[str, Any]) -> Any:
     for name in given.keys() - set(names):
         raise InputError(f"There is no setting {flag_of(name)}.{did_you_mean(name, names, 0.75, flag_of)}")
     return settings_class(**given)
-
-
-def as_flag_text(name: str, value: Any) -> str:
-    if isinstance(value, Mapping):
-        if name == "bins":
-            return ";".join(f"{column}={as_flag_text('', edges)}" for column, edges in value.items())
-        if name in ("columns", "mask_values"):
-            return ",".join(f"{key}={meaning}" for key, meaning in value.items())
-        return json.dumps(value)
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,9 @@ from fairdomain_hf.models import (
     present,
     task_of,
 )
+from fairdomain_hf.models.class_layers import unnamed
 from fairdomain_hf.models.fia import UNKNOWN
+from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.lora import add_lora
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.tables.labels import label_classes
@@ -144,11 +146,14 @@ def _normalisation_of(backbone: str | None) -> dict[str, Any]:
     return {name: np.broadcast_to(saved[name], 3).tolist() for name in ("image_mean", "image_std") if saved.get(name)}
 
 
-def source_classes(roles: Roles, processor: FairProcessor, task: Task) -> list[str]:
+def source_classes(roles: Roles, processor: FairProcessor, start: Start) -> list[str]:
     """The classes to predict. Unless the user or the layout named them, they are those of the source's labels."""
-    facts = roles.facts
+    facts, task = roles.facts, start.task
     if task.has_masks:
         count = None if facts.classes_declared else 1 + highest_class(Pool(roles.source, processor))
+        own = start.model.config.class_names if isinstance(start.model, ForeignModel) else []
+        if len(own) == count and not unnamed(own):  # the masks' bare numbers are the classes of the user's model
+            roles.facts = facts = replace(facts, mask_classes=[*own, *facts.mask_classes[count:]])
         classes = facts.mask_classes[:count]
     elif task.exclusive:
         found = [facts.label_classes[index] for index in sorted(set(roles.source["label"]))]

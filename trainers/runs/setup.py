@@ -1,7 +1,6 @@
 """From a run's options to what a trainer takes: the rows, the model and the arguments."""
 
 import hashlib
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,8 +10,6 @@ from transformers import TrainingArguments, set_seed
 from fairdomain_hf.data.options import loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairModel, FairProcessor
-from fairdomain_hf.models.class_layers import unnamed
-from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.defaults import complete_arguments, make_arguments
 from fairdomain_hf.trainers.engine.inputs import environments_for
@@ -62,18 +59,12 @@ class Setup:
 
     def divide(self, data: DatasetDict) -> Roles:
         """The labelled `source`, the `target` without labels, the source's `validation` rows, and those to audit."""
-        start = self._start
-        rows = assign_roles(data, self.recipe, start.task, self.method)
-        if isinstance(start.model, ForeignModel) and start.task.has_masks and not rows.facts.classes_declared:
-            own = start.model.config.class_names
-            if len(own) == len(rows.facts.mask_classes) and not unnamed(own):  # the masks' numbers are its classes
-                rows.facts = replace(rows.facts, mask_classes=own, classes_declared=True)
-        return rows
+        return assign_roles(data, self.recipe, self._start.task, self.method)
 
     def make_model(self, rows: Roles) -> tuple[FairModel, FairProcessor]:
         """With the classes and groups of the rows that the method may see."""
         processor = make_processor(self.recipe, rows, self._start)
-        classes = source_classes(rows, processor, self._start.task)
+        classes = source_classes(rows, processor, self._start)
         set_seed(self._launch.seed)
         return make_model(self.recipe, rows, self._start, processor, classes), processor
 
