@@ -20,7 +20,10 @@ LOCK = ".fairdomain-lock"
 MAX_DEPTH = 50
 MAX_YAML_VALUES = 100_000
 MAX_YAML_BYTES = 1_000_000
-_WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY)
+_WRONG_PLACE = (
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG),
+    *(errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY),
+)
 _CURE = "Choose another --output-dir."
 _TOO_DEEP = f"its values are nested more than {MAX_DEPTH} deep"
 

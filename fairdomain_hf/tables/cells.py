@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables.flags import PADDING, parse_pairs  # noqa: F401 (until callers move)
+from fairdomain_hf.tables.flags import PADDING
 
 MISSING = frozenset({"", "unknown", "n/a", "#n/a", "na", "nan", "null"})
 SPLIT_NAMES = {

@@ -10,7 +10,10 @@ from fairdomain_hf.errors import InputError
 
 INTERSECTION = "*"
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
-_COMPOUND_HEADERS = ("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values")
+_COMPOUND_HEADERS = (
+    *("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values"),
+    *("label_chance", "to_label", "plan_case", "plan_file_name"),
+)
 
 
 def parse_names(names: str | Iterable[str] | None) -> list[str]:

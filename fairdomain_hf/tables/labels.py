@@ -76,6 +76,8 @@ def label_classes(values: Iterable[object], positive: object = None) -> list[str
     listed = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
     if names[:3] == ["-1", "0", "1"]:
         raise InputError(f"The labels are {listed}. If -1 means no label, empty those cells; else name the classes.")
+    if joined := [name for name in names if ";" in name and set(map(str.strip, name.split(";"))) & found]:
+        raise InputError(f"The label {joined[0]!r} names several findings. Separate them with {SEPARATOR}, as in a|b.")
     if positive is not None:
         chosen = label_name(positive)
         if chosen not in names or len(names) > 2:
@@ -95,18 +97,18 @@ def read_labels(frame: pd.DataFrame) -> pd.Series:
     """Each row's one class, None where it has none. Several findings in a cell are never taken for a class."""
 
     def one_class(value: object) -> str | None:
-        if SEPARATOR in cell_text(value):
+        if _is_list(cell_text(value)):
             raise InputError(f"the label {cell_text(value)!r} names several findings, where one class is needed.")
         return label_name(value)
 
-    return per_value(frame["label"], one_class, where=lambda row: locate(frame, row))
+    return per_value(frame["label"].map(cell_text), one_class, where=lambda row: locate(frame, row))
 
 
 def is_multi_label(frame: pd.DataFrame) -> bool:
     """Whether the table has `label:FINDING` columns, or `a|b` in a cell of `label`."""
     if columns_by_class(frame, "label"):
         return True
-    return "label" in frame.columns and any(SEPARATOR in cell_text(cell) for cell in frame["label"].unique())
+    return "label" in frame.columns and any(map(_is_list, set(map(cell_text, frame["label"].tolist()))))
 
 
 def read_findings(
@@ -146,6 +148,20 @@ def _in_order(name: str) -> tuple[float, str]:
     return int(name) if re.fullmatch(r"-?\d+", name) else math.inf, name
 
 
+def _parts(cell: str) -> list[str]:
+    """What `a|b` lists, or `['a', 'b']`, as JSON, Parquet and pandas write a list."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return cell.split(SEPARATOR)
+    quoted = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
+    return (
+        quoted or re.findall(r"[^\s,]+" if re.fullmatch(r"[-\d\s.,]*", cell[1:-1]) else "[^,]+", cell[1:-1]) or ["none"]
+    )
+
+
+def _is_list(cell: str) -> bool:
+    return len(_parts(cell)) > 1 or cell == "[]"
+
+
 def _from_columns(frame: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
     def state(value: object) -> float:
         name = label_name(value)
@@ -162,8 +178,17 @@ def _from_columns(frame: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
 def _from_cells(frame: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
     if "label" not in frame.columns:
         raise InputError(f"{locate(frame)}: there is no column label, nor any label:FINDING.")
-    codes, cells = pd.factorize(frame["label"], use_na_sentinel=False)
-    listed = [{name for part in cell_text(cell).split(SEPARATOR) if (name := label_name(part))} for cell in cells]
+    codes, cells = pd.factorize(frame["label"].map(cell_text))
+    listed = [{name for part in _parts(cell) if (name := label_name(part))} for cell in cells]
+    if (
+        any(listed)
+        and set().union(*listed) <= {"-1", "0", "1"}
+        and len({len(_parts(cell)) for cell in cells if cell}) == 1
+    ):
+        raise InputError(
+            f"{locate(frame)}: a label such as {max(cells)!r} does not name its findings. Write their names, as in "
+            "edema|mass, or give each a column label:FINDING."
+        )
     known = [label_name(name) or name for name in findings]
     names = [*known, *sorted(set().union(*listed) - {*known, *_NO_FINDING}, key=_in_order)]
     states = np.array([[name in each if each else math.nan for name in names] for each in listed], dtype=float)

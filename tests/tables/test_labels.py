@@ -31,6 +31,7 @@ def test_several_findings_are_never_one_class():
         "Label: Edema;LABEL : mass\n1,0;0,0\n1,0;1,0\n0,0;0,0\n",
         "label:edema,label:mass\nYes,No\nTRUE,y\nfalse,absent\n",
         "id,label\n1,Edema\n2,Mass|Edema\n3,No Finding\n",
+        """id,label\n1,['Edema']\n2,"['Mass', 'Edema']"\n3,[]\n""",
         "id,label\n1,edema|\n2, EDEMA | mass | edema\n3,none\n",
     ],
 )
@@ -62,3 +63,12 @@ def test_rows_that_nobody_labelled_are_not_called_healthy(unseen):
 def test_a_finding_that_is_no_yes_or_no_is_refused():
     with pytest.raises(InputError, match="row 1, label:a: it is '2'"):
         read_findings(pd.DataFrame({"label:a": [1, 2]}))
+
+
+def test_lists_in_a_frame_are_findings_but_bare_flags_and_semicolons_are_refused():
+    frame = pd.DataFrame({"label": [["a"], np.array(["b", "a"]), []]})
+    assert is_multi_label(frame) and read_findings(frame).to_dict("list") == {"a": [1, 1, 0], "b": [0, 1, 0]}
+    with pytest.raises(InputError, match="does not name its findings"):
+        read_findings(pd.DataFrame({"label": ["[1, 0, 1]", "0|0|1"]}))
+    with pytest.raises(InputError, match="Separate them with"):
+        label_classes(["a", "b", "a; b"])
