@@ -30,7 +30,7 @@ TASKS = {
     "chest-samed": f"{NOTES} --model samed --backbone facebook/sam-vit-base --image-size 224 "
     "--per-device-train-batch-size 2 --max-steps 150",
     "chest-lvit": f"{NOTES} --model lvit --image-size 112 --per-device-train-batch-size 4 --max-steps 250",
-    "disparity": "--data simulated:patients=4000,size=64 --attributes race --max-steps 600",
+    "disparity": "--data simulated:patients=4000,size=64 --model daformer --attributes race --max-steps 600",
 }
 
 

@@ -25,6 +25,17 @@ def with_dashes(word: str) -> str:
     return re.sub(r"^--[\w-]+", lambda flag: flag.group().replace("_", "-"), word)
 
 
+def for_argparse(words: Iterable[str]) -> list[str]:
+    """It would take the value in `--window -600,1500` for a flag."""
+    joined: list[str] = []
+    for word in map(with_dashes, words):
+        if re.match(r"-\d.*[,=]", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 

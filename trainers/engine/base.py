@@ -122,9 +122,8 @@ class FairTrainer(EvaluatingTrainer):
         self._pushes, args.push_to_hub = args.push_to_hub, False
         self.settings: Any = inputs.own_settings(self.settings_class, settings)
         self.attributes = parse_names(attributes)
-        if model_init:
-            set_seed(args.seed)
-            model = model_init()
+        set_seed(args.seed)  # for a new head, FIA and adapters
+        model = model_init() if model_init else model
         model, processor, source = inputs.trainable(model, processing_class, train_dataset)
         objective = objective or self.settings.default_objective or OFF
         self.check_parts(model.task, type(model), objective, environments)
@@ -139,7 +138,7 @@ class FairTrainer(EvaluatingTrainer):
         self.source = inputs.labelled_pool(source, model, self.processor)
         self.target: Any = None if target is None else Pool(target, self.processor)
         if model.task.has_masks:
-            inputs.refuse_other_masks(self.source, model.config.class_names)
+            inputs.refuse_further_classes(self.source, model.config.class_names)
         self._choose_settings(model)
         self.environments: Any = inputs.environments_for(environments, self.min_environments, source, self.bins)
         share = len(self.environments) if self.environments else 1

@@ -73,13 +73,17 @@ def refuse_shared_patients(source: Dataset, validation: Dataset) -> None:
 def labelled_pool(rows: Dataset, model: FairModel, processor: FairProcessor) -> Pool:
     """Every row must have a label. Labels are matched to the model's classes by name."""
     rows = without_labels(rows, but=model.task.label_column)
+    facts = loading.describe(rows)
     if model.task.has_masks:
+        # Masks hold indices, so the classes that they name must be the model's, in its order.
+        pairs = zip(facts.mask_classes[1:], model.config.class_names[1:], strict=False)
+        if facts.classes_declared and any(label_name(theirs) != label_name(own) for theirs, own in pairs):
+            raise _other_masks(facts.mask_classes, model.config.class_names)
         return Pool(rows, processor)
-    facts, labels = loading.describe(rows), metadata(rows)["label"]
     if facts.multi_label == model.task.exclusive:
         kind = "several findings" if facts.multi_label else "one label"
         raise InputError(f"The data has {kind} for each image, and the model does {model.task}.")
-    names = facts.label_classes
+    names, labels = facts.label_classes, metadata(rows)["label"]
     own = [label_name(name) for name in model.config.class_names]
     found = [names[index] for index in np.unique(labels)] if model.task.exclusive else names
     if unknown := [name for name in found if label_name(name) not in own]:
@@ -96,19 +100,17 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
-def refuse_other_masks(source: Pool, classes: list[str]) -> None:
-    """Masks hold indices, so their classes must be the model's, in its order."""
-    facts = loading.describe(source.rows)
-    theirs, own = ([label_name(name) for name in names[1:]] for names in (facts.mask_classes, classes))
-    if facts.classes_declared:
-        fits = theirs == own[: len(theirs)]
-    else:
-        fits = len(theirs) <= len(own) or highest_class(source) < len(classes)
-    if not fits:
-        raise InputError(
-            f"The model predicts {_listed(classes)}, but the masks have {_listed(facts.mask_classes)}. Name the data's "
-            "classes alike, with --mask-values."
-        )
+def _other_masks(theirs: list[str], own: list[str]) -> InputError:
+    return InputError(
+        f"The model predicts {_listed(own)}, but the masks have {_listed(theirs)}. Name the data's classes alike, with "
+        "--mask-values."
+    )
+
+
+def refuse_further_classes(source: Pool, classes: list[str]) -> None:
+    found = loading.describe(source.rows).mask_classes
+    if len(found) > len(classes) and highest_class(source) >= len(classes):
+        raise _other_masks(found, classes)
 
 
 def highest_class(pool: Pool) -> int:
@@ -139,7 +141,7 @@ def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, Fai
 
 def suited_to_method(model: FairModel, wishes: Mapping[str, Any]) -> FairModel:
     """`wishes` are a method's `model_defaults`."""
-    if wishes.get("head_count", 1) != getattr(model.config, "head_count", 1) and "head_count" in wishes:
+    if "head_count" in wishes and wishes["head_count"] != getattr(model.config, "head_count", 1):
         model = model.with_heads(wishes["head_count"])
     for name, value in wishes.items():
         if getattr(model.config, name, None) != value:
@@ -176,7 +178,7 @@ def reason_not_to_mirror(source: Pool, target: Pool | None, classes: list[str]) 
         return "a class names a side"
     if names_a_side([*source.prompts, *(target.prompts if target else ())]):
         return "a prompt names a side"
-    if not source.has_masks or len(classes) < 3:
+    if not source.has_masks:
         return None
     chosen = np.random.default_rng(0).permutation(len(source))[:MIRRORED_MASKS]
     masks = source.rows.select_columns("mask").select(np.sort(chosen))

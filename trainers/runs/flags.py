@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from fairdomain_hf.settings import add_flag, add_settings, flag_of, with_dashes
+from fairdomain_hf.settings import add_flag, add_settings, flag_of, for_argparse
 from fairdomain_hf.trainers.engine.arguments import argument_kinds
 from fairdomain_hf.trainers.runs.recipe import Recipe, chosen_parts, recipe_options, typed_options, unknown_setting
 
@@ -25,7 +25,7 @@ def read_flags(argv: Sequence[str], **defaults: Any) -> dict[str, Any]:
         >>> read_flags(["--attributes", "sex,age", "--max-steps", "50"], method="irm")
         {'method': 'irm', 'attributes': ['sex', 'age'], 'max_steps': 50}
     """
-    argv = [with_dashes(word) for word in argv]
+    argv = for_argparse(argv)
     first = argparse.ArgumentParser(prog="fairdomain train", add_help=False, allow_abbrev=False)
     for name in ("config", "method", "objective"):
         add_flag(first, name, str, "")

@@ -19,9 +19,10 @@ from transformers import (
     EarlyStoppingCallback,
     Trainer,
     TrainingArguments,
+    ViTImageProcessorPil,
 )
 
-from fairdomain_hf import InputError, wrap
+from fairdomain_hf import InputError, load_dataset, wrap
 from fairdomain_hf.trainers import (
     METHODS,
     DAFormerSettings,
@@ -77,8 +78,6 @@ def unet():
 
 
 def small_processor():
-    from transformers import ViTImageProcessorPil
-
     return ViTImageProcessorPil(size={"height": SIZE, "width": SIZE})
 
 
@@ -257,6 +256,20 @@ class OwnLosses(FairTrainer):
 def test_what_cannot_work_is_refused_when_the_trainer_is_built(tmp_path, method, model, options, words):
     with pytest.raises(InputError, match=words):
         method(model(), arguments(tmp_path), **{"train_dataset": boxes(4)} | options)
+
+
+def test_masks_of_other_classes_are_neither_trained_on_nor_scored(tmp_path):
+    other = load_dataset({"train": boxes(4)}, mask_values="1=lung")["train"]
+    with pytest.raises(InputError, match="predicts background, box, but the masks have background, lung"):
+        FairTrainer(unet(), arguments(tmp_path), train_dataset=other)
+    with pytest.raises(InputError, match="but the masks have background, lung"):
+        FairTrainer(unet(), arguments(tmp_path), train_dataset=boxes(4)).evaluate(other)
+
+
+def test_masks_of_black_and_white_are_two_classes(tmp_path):
+    rows = boxes(4).map(lambda row: {"mask": Image.fromarray(255 * np.array(row["mask"]))})
+    trainer = FairTrainer(unet(), arguments(tmp_path), train_dataset=rows)
+    assert np.unique(list(trainer.source.masks())).tolist() == [0, 1]
 
 
 def test_training_patients_may_not_choose_the_checkpoint(tmp_path):
