@@ -1,0 +1,53 @@
+"""What `adapt` decided and why, for the terminal, from the contents of `adaptation.json`."""
+
+from pathlib import Path
+from typing import Any
+
+from fairdomain_hf.reports.markup import Table
+from fairdomain_hf.reports.terminal import print_tables
+from fairdomain_hf.reports.wording import counted, metric_of, number, span
+
+Record = dict[str, Any]
+
+
+def print_adaptation(record: Record, folder: Path) -> None:
+    metric, tables = metric_of(record).name, []
+    if candidates := record["candidates"]:
+        title = f"{metric} on {counted(record['n_labelled_patients'], 'patient')}, each held out of training"
+        objections = [f"Not {each['name']}: {each['objection']}." for each in candidates if each["objection"]]
+        tables.append(_table(title, {each["name"]: each for each in candidates}, objections))
+    if source := record["source"]:
+        title = f"{metric} on the old scanner, {counted(source['n_patients'], 'patient')}"
+        tables.append(_table(title, {when: source[when] for when in ("before", "after")}, []))
+    print_tables(tables, [*record["notes"], *_verdict(record, metric), f"The model is in {folder / 'model'}."])
+
+
+def _by_group(scores: Record) -> dict[str, Any]:
+    groups = {
+        f"{attribute} {name}": value for attribute, own in scores["groups"].items() for name, value in own.items()
+    }
+    return {"Overall": scores["overall"], **groups}
+
+
+def _table(title: str, rows: dict[str, Record], footnotes: list[str]) -> Table:
+    header = ["Model", *_by_group(next(iter(rows.values())))]
+    return Table(
+        title, header, [[[name, *map(number, _by_group(row).values())] for name, row in rows.items()]], footnotes
+    )
+
+
+def _verdict(record: Record, metric: str) -> list[str]:
+    if record["decision"] == "kept":
+        return [f"Kept: the model is as it was. {record['reason']}"]
+    lines = [f"{record['decision'].capitalize()}: the model is {record['chosen']}. {record['reason']}"]
+    if record["gain"]:
+        gains = (
+            f"{name[0].lower()}{name[1:]} {number(gain['value'], signed=True)} ({span(gain['interval'], signed=True)})"
+            for name, gain in _by_group(record["gain"]).items()
+        )
+        lines.append(f"Expected gain in {metric}, allowing for the choice: {'; '.join(gains)}.")
+    if source := record["source"]:
+        change = source["after"]["overall"] - source["before"]["overall"]
+        cure = " Keep the old model for it." if change < -0.01 else ""
+        lines.append(f"On the old scanner, {metric} changes by {number(change, signed=True)}.{cure}")
+    return lines
