@@ -24,5 +24,5 @@ $(VENV)/installed: setup.cfg
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install -q -e ".[dev,medical]"
+	$(BIN)/pip install -q -e ".[dev,medical,onnx]"
 	touch $@

@@ -3,6 +3,7 @@
 Importing this package is light: torch, transformers and datasets load only when something needs them.
 """
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -34,6 +35,10 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_PUBLIC_NAMES[name]}"), name)
 
+
+# Threads that spin while they wait take the cores from each other once another program is busy.
+# It must be set before torch is loaded.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # Each hook runs when its library is imported, or now if it already has been.
 register_post_import_hook(lambda _: import_module(f"{__name__}.models"), "transformers")

@@ -299,7 +299,3 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-# Old names, until their callers have moved.
-write_whole = write_file

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fairdomain_hf.models.base import IGNORE
+from fairdomain_hf.images import IGNORE
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -32,9 +32,23 @@ def random_affine(pixels: Tensor, *, flip: bool, zoom: float = 0, degrees: float
 
 def warp(pixels: Tensor, masks: Tensor | None, matrices: Tensor) -> tuple[Tensor, Tensor | None]:
     """Move images and their masks alike. Mask pixels that come from beyond the edge are ignored."""
+    return resample(pixels, masks, grid_of(pixels, matrices))
+
+
+def grid_of(pixels: Tensor, matrices: Tensor) -> Tensor:
+    """(B, H, W, 2): the place, from -1 to 1, that each pixel is read from."""
     with torch.autocast(pixels.device.type, enabled=False):  # a bf16 grid would be off by whole pixels
-        grid = F.affine_grid(matrices, list(pixels.shape), align_corners=False)
-        pixels = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+        return F.affine_grid(matrices, list(pixels.shape), align_corners=False)
+
+
+def resample(pixels: Tensor, masks: Tensor | None, grid: Tensor) -> tuple[Tensor, Tensor | None]:
+    with torch.autocast(pixels.device.type, enabled=False):
+        # This repeats the border, as the padding mode that Apple's MPS lacks would.
+        inside = [
+            axis.clamp(1 / side - 1, 1 - 1 / side)
+            for axis, side in zip(grid.unbind(-1), pixels.shape[:1:-1], strict=True)
+        ]
+        pixels = F.grid_sample(pixels, torch.stack(inside, -1), align_corners=False)
         if masks is None:
             return pixels, None
         moved = F.grid_sample(masks[:, None] + 1.0, grid, mode="nearest", align_corners=False)[:, 0].long() - 1
@@ -78,3 +92,27 @@ def gaussian_blur(pixels: Tensor, low: float, high: float) -> Tensor:
         for kernel in (kernels, kernels.transpose(2, 3)):
             planes = F.conv2d(planes, kernel, groups=len(kernels))
     return planes.reshape(pixels.shape)
+
+
+def restyle(pixels: Tensor, strength: float = 1.0) -> Tensor:
+    """Another scanner's look: gamma, exposure, colour cast, shading, contrast, saturation, hue and sharpness."""
+
+    def factor(low: float, high: float) -> Tensor:
+        return uniform(pixels, low * strength, high * strength).exp()
+
+    count, channels = pixels.shape[:2]
+    cast = torch.empty(count, channels, 1, 1, device=pixels.device).uniform_(-0.2, 0.2)
+    knots = 0.15 * torch.randn(count, 1, 3, 3, device=pixels.device)
+    shading = F.interpolate(knots, pixels.shape[2:], mode="bilinear", align_corners=True)
+    styled = pixels.clamp(min=1e-3) ** factor(-0.5, 0.5) * factor(-0.3, 0.2) * (strength * (cast + shading)).exp()
+    styled = blend(styled.mean((2, 3), keepdim=True), styled, factor(-0.6, 0.5))
+    styled = turn_hue(blend(grey(styled), styled, factor(-0.7, 0.4)), uniform(pixels, -0.06, 0.06) * strength)
+    return blend(gaussian_blur(styled, 0.5, 1.3), styled, 1 + uniform(pixels, -1, 1) * min(strength, 1))
+
+
+def borrow_colours(pixels: Tensor, lenders: Tensor) -> Tensor:
+    """Give each channel the mean of the lender's, and a deviation between its own and the lender's."""
+    (deviation, mean), (lent_deviation, lent_mean) = (
+        torch.std_mean(each, (2, 3), keepdim=True) for each in (pixels, lenders)
+    )
+    return ((pixels - mean) * (lent_deviation / (deviation + 1e-3)) ** uniform(pixels, 0, 1) + lent_mean).clamp(0, 1)

@@ -9,15 +9,20 @@ from torch import nn
 from fairdomain_hf.models import DAFN
 
 
+def batch_norms(module: nn.Module) -> list[Any]:
+    """The layers that keep running statistics of batches."""
+    kind = nn.modules.batchnorm._BatchNorm
+    return [part for part in module.modules() if isinstance(part, kind) and part.running_mean is not None]
+
+
 class FrozenCopy(nn.Module):
     """A copy that always runs without dropout. With `batch_statistics`, batch norm uses those of the batch it sees."""
 
     def __init__(self, original: nn.Module, batch_statistics: bool = False) -> None:
         super().__init__()
         self.copy: Any = copy.deepcopy(original).requires_grad_(False).eval()
-        for module in self.copy.modules():
-            if batch_statistics and isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.running_mean = module.running_var = None
+        for norm in batch_norms(self.copy) if batch_statistics else ():
+            norm.running_mean = norm.running_var = None
         self._followed: tuple[Any, ...] = (None,)  # kept, since walking a large network takes milliseconds
 
     def train(self, mode: bool = True) -> Self:
@@ -29,14 +34,17 @@ class FrozenCopy(nn.Module):
 
     @torch.no_grad()
     def follow(self, original: nn.Module, keep: float) -> None:
-        """Parameters become `keep` times their own value plus the rest times the original's. DAFN is copied."""
+        """Parameters and batch norm's statistics move `1 - keep` of the way to the original's. DAFN is copied."""
         if original is not self._followed[0]:
-            self._followed = (original, _moving_parts(self.copy), _moving_parts(original))
+            keeps_statistics = bool(batch_norms(self.copy))
+            self._followed = (original, *(_moving_parts(each, keeps_statistics) for each in (self.copy, original)))
         _, (own_weights, own_layers), (weights, layers) = self._followed
         torch._foreach_lerp_(own_weights, weights, 1 - keep)
         for own, layer in zip(own_layers, layers, strict=True):
             torch._foreach_copy_(list(own.buffers()), list(layer.buffers()))
 
 
-def _moving_parts(module: nn.Module) -> tuple[list[nn.Parameter], list[DAFN]]:
-    return list(module.parameters()), [layer for layer in module.modules() if isinstance(layer, DAFN)]
+def _moving_parts(module: nn.Module, with_statistics: bool) -> tuple[list[torch.Tensor], list[DAFN]]:
+    norms = batch_norms(module) if with_statistics else []
+    statistics = [each for norm in norms for each in (norm.running_mean, norm.running_var)]
+    return [*module.parameters(), *statistics], [layer for layer in module.modules() if isinstance(layer, DAFN)]

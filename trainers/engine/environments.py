@@ -9,11 +9,16 @@ from torch import Tensor
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.groups import Bins, assign_groups
-from fairdomain_hf.trainers.engine.augment import blend, gaussian_blur
+from fairdomain_hf.trainers.engine.augment import blend, gaussian_blur, restyle
 
-DOMAINS, APPEARANCE, SINGLE = "domains", "appearance", "single"
+DOMAINS, STYLES, APPEARANCE, SINGLE = "domains", "styles", "appearance", "single"
 MAX_ENVIRONMENTS = 32  # every batch holds them all
-APPEARANCES = ["unchanged", "dark and flat", "blurred and noisy"]
+# Under these rules every environment holds all the images.
+LOOKS = {
+    STYLES: ["unchanged", "mildly restyled", "widely restyled"],
+    APPEARANCE: ["unchanged", "dark and flat", "blurred and noisy"],
+    SINGLE: ["all"],
+}
 
 
 @dataclass
@@ -26,14 +31,13 @@ class Environments:
 
     @classmethod
     def build(cls, rule: str, frame: pd.DataFrame, bins: Bins | None = None) -> "Environments":
-        """`rule` is `domains`, `appearance`, `single`, or an attribute such as `race` or `race*label`."""
-        if rule in (APPEARANCE, SINGLE):
-            names = APPEARANCES if rule == APPEARANCE else ["all"]
-            return cls(rule, names, [np.arange(len(frame))] * len(names))
+        """`rule` is `domains`, one of `LOOKS`, or an attribute such as `race` or `race*label`."""
+        if rule in LOOKS:
+            return cls(rule, LOOKS[rule], [np.arange(len(frame))] * len(LOOKS[rule]))
         try:
             groups = frame["domain"] if rule == DOMAINS else assign_groups(frame, rule, bins)
         except InputError as error:
-            raise InputError(f"--environments {rule}: {error} It also takes {DOMAINS} and {APPEARANCE}.") from None
+            raise InputError(f"--environments {rule}: {error} It also takes {DOMAINS} and {STYLES}.") from None
         # Patients of no known group are an environment too, or they would never be trained on.
         groups = groups.fillna("unknown")
         names = sorted(set(groups))
@@ -47,10 +51,14 @@ class Environments:
         return np.arange(batch_size) % len(self)
 
     def restyle(self, pixels: Tensor) -> Tensor:
-        """Give each image of a batch the look of its position's environment. Only `appearance` has looks."""
-        if self.rule != APPEARANCE:
+        """Give each image of a batch the look of its position's environment."""
+        if self.rule not in (STYLES, APPEARANCE):
             return pixels
         pixels = pixels.clone()
+        if self.rule == STYLES:
+            for place, strength in ((1, 0.6), (2, 1.2)):
+                pixels[place :: len(self)] = restyle(pixels[place :: len(self)], strength)
+            return pixels
         dark, blurred = pixels[1 :: len(self)], pixels[2 :: len(self)]
         dark.pow_(1.8)
         dark.copy_(blend(dark.mean((1, 2, 3), keepdim=True), dark, 0.6))

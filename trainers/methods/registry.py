@@ -7,6 +7,7 @@ METHODS = Registry(
     "method",
     {
         "erm": ("engine.base:FairTrainer", settings.Settings),
+        "robust": ("methods.robust:RobustTrainer", settings.RobustSettings),
         "daformer": ("methods.daformer.adaptation:DAFormerTrainer", settings.DAFormerSettings),
         "gin-ipa": ("methods.gin_ipa:GinIpaTrainer", settings.GinIpaSettings),
         "cdtrans": ("methods.cdtrans:CDTransTrainer", settings.CDTransSettings),

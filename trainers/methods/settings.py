@@ -7,9 +7,26 @@ from fairdomain_hf.prompts.settings import SRCPSettings
 from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.settings import Settings
 
+STATISTICS = ("running", "batch")
+
 
 @dataclass
-class DAFormerSourceSettings(Settings):
+class RestylingSettings(Settings):
+    restyle: float = setting(1.0, "how widely the source's colours, light and sharpness vary", high=2, formerly=0.0)
+    target_colours: float = setting(0.5, "the share of source images in a target image's colours", high=1, formerly=0.0)
+
+
+@dataclass
+class RobustSettings(RestylingSettings):
+    """For `RobustTrainer`, as in `RobustSettings(restyle=0.5)`. Each field is also a flag."""
+
+    soft_dice_weight: float | None = setting(1.0, "the weight of each image's own Dice loss")
+    swell: float = setting(0.6, "how far a structure grows or shrinks within its surroundings", high=1)
+    hold_statistics: bool = setting(True, "keep a pretrained encoder's batch norm statistics as they are")
+
+
+@dataclass
+class DAFormerSourceSettings(RestylingSettings):
     rare_class_sampling: bool = setting(True, "draw images with rare classes more often")
     rare_class_temperature: float | None = setting(None, "lower favours rare classes more", low=1e-6)
     rare_class_min_pixels: int | None = setting(None, "an image counts for a class if it has more pixels of it")
@@ -26,8 +43,8 @@ class DAFormerSettings(DAFormerSourceSettings):
     # Scans show the same anatomy in the same place, so pasting covers the very borders that the target must teach.
     unmixed_share: float = setting(0.5, "the share of target images that nothing is pasted into", high=1)
     joint_pass: bool = setting(True, "pass source and mixed images together, so that they share batch norm")
-    # Self-training keeps the mistakes of its first teacher, so that teacher must not lean on the source's colours.
-    restyle_source: bool = setting(True, "jitter, grey and blur the source images")
+    restyle_source: bool = setting(False, "also jitter, grey and blur the source images")
+    teacher_statistics: str = setting("running", "for the teacher's batch norm", choices=STATISTICS, formerly="batch")
     jitter: float = setting(0.2, "the strength of the colour jitter on mixed images", high=1)
     mixed_attributes: str = setting("target", "whose attributes a mixed image has", choices=("target", "source"))
 
@@ -40,7 +57,8 @@ class DAFormerDGSettings(DAFormerSourceSettings):
 
 
 @dataclass
-class SelfTrainingSettings(Settings):
+class SelfTrainingSettings(RestylingSettings):
+    teacher_statistics: str = setting("running", "for batch norm in labelling", choices=STATISTICS, formerly="batch")
     source_only: float = setting(0.3, "the share of the run before self-training begins", high=1)
 
 
@@ -52,7 +70,7 @@ class PixMatchSettings(SelfTrainingSettings):
     fourier_weight: float = setting(0.0, "the weight of a target view with the source's low frequencies")
     cutmix_weight: float = setting(0.0, "the weight of a target view with a box of a source image in it")
     confidence_threshold: float = setting(0.0, "pseudo-labels that are less sure than this are ignored", high=1)
-    min_crop_area: float = setting(0.2, "the smallest share of the image that a crop keeps", low=0.01, high=1)
+    min_crop_area: float = setting(0.8, "the smallest share of the image that a crop keeps", low=0.01, high=1)
     fourier_window: float = setting(0.01, "the highest swapped frequency, in cycles per pixel", high=0.5)
 
 

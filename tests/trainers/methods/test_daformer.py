@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from fairdomain_hf.models.base import IGNORE
-from fairdomain_hf.models.losses import cross_entropies
+from fairdomain_hf.images import IGNORE
+from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.trainers import Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.methods.daformer.adaptation import class_mix_masks, mix, teacher_keep
@@ -36,6 +36,14 @@ def test_the_teacher_is_the_mean_of_the_students_and_gets_no_gradient(tmp_path):
 def test_the_teacher_has_no_dropout_and_uses_the_batchs_statistics():
     teacher = FrozenCopy(nn.Sequential(nn.BatchNorm1d(1, eps=1e-12), nn.Dropout(0.9)), batch_statistics=True).train()
     torch.testing.assert_close(teacher(torch.tensor([[10.0], [14.0]])), torch.tensor([[-1.0], [1.0]]))
+
+
+def test_by_default_the_teachers_statistics_follow_the_students():
+    student = nn.BatchNorm1d(1, eps=1e-12)
+    teacher = FrozenCopy(student)
+    student.running_mean.fill_(4)
+    teacher.follow(student, keep=0.75)
+    assert teacher(torch.tensor([[3.0], [5.0]])).flatten().tolist() == pytest.approx([2, 4])
 
 
 def test_class_mix_pastes_whole_classes_and_half_of_those_present():
@@ -80,7 +88,7 @@ def test_with_a_threshold_above_one_target_pixels_teach_nothing():
     source = sample(torch.ones(2, 3, 4, 4), torch.arange(32).view(2, 4, 4) % 3)
     mixed, weights = mix(source, sample(torch.zeros(2, 3, 4, 4)), 50 * torch.randn(2, 3, 4, 4), threshold=1.01)
     logits = torch.randn(2, 3, 4, 4, requires_grad=True)
-    cross_entropies(logits, mixed.labels, weights).sum().backward()
+    SEGMENTATION.losses(logits, mixed.labels, weights=weights).sum().backward()
     assert torch.equal(logits.grad.abs().sum(1) > 0, mixed.pixels[:, 0] == 1)
 
 
@@ -135,7 +143,7 @@ def test_with_its_parts_switched_off_it_is_erm(tmp_path):
         return state_of(trained(tmp_path / name, augment=False, flip=False, **settings).trainer.network)
 
     plain = weights("erm")
-    bare = {"method": "daformer", "rare_class_sampling": False, "restyle_source": False, "source_only": 1}
+    bare = {"method": "daformer", "rare_class_sampling": False, "restyle": 0, "target_colours": 0, "source_only": 1}
     assert not differing(plain, weights("bare", **bare))
     assert differing(plain, weights("self-trained", **bare | {"source_only": 0.2}))
     assert differing(plain, weights("restyled", **bare | {"restyle_source": True}))

@@ -5,14 +5,16 @@ import torch
 import torch.nn.functional as F
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.losses import cross_entropies
+from fairdomain_hf.models import CLASSIFICATION
 from fairdomain_hf.trainers.methods.irm import risk_slopes
 from tests.trainers.methods.gradients import gradient
 from tests.trainers.tiny import prepared
 
 
 def slopes_of(logits, labels, environments):
-    return risk_slopes(logits, lambda scaled: cross_entropies(scaled, labels), environments, max(environments) + 1)
+    return risk_slopes(
+        logits, lambda scaled: CLASSIFICATION.losses(scaled, labels), environments, max(environments) + 1
+    )
 
 
 def test_the_slope_of_a_hand_worked_batch():

@@ -31,6 +31,9 @@ parts:
       daformer: &daformer {method: daformer}
       adapt 40: &forty {adapts: erm, labels: 40}
       adapt 10: &ten {adapts: erm, labels: 10}
+      adapt 20: {adapts: erm, labels: 20}
+      adapt 80: {adapts: erm, labels: 80}
+      erm with padding: {pad: true}
       fia: {fia: age}
       dafn: {dafn: age}
       fcl: {objective: fcl, objective_attributes: age}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fairdomain_hf.models.losses import cross_entropies, one_hot
+from fairdomain_hf.models.losses import one_hot
 from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, grey, sometimes
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
@@ -41,7 +41,7 @@ def mix(
     return mixed, torch.where(pasted, 1.0, (confidences >= threshold).float().mean())
 
 
-def restyle(pixels: Tensor) -> Tensor:
+def jitter_source(pixels: Tensor) -> Tensor:
     pixels = sometimes(0.8, colour_jitter(pixels, 0.4, hue=0.2), pixels)
     pixels = sometimes(0.2, grey(pixels), pixels)
     return sometimes(0.5, gaussian_blur(pixels, 0.15, 1.15), pixels)
@@ -66,7 +66,7 @@ class DAFormerTrainer(DAFormerSourceTrainer):
         if self.settings.teacher_momentum is None:
             # This is the paper's 0.999 at its 40,000 steps.
             self.settings.teacher_momentum = max(0.5, 1 - 40 / self.args.max_steps)
-        self.memory.teacher = FrozenCopy(self.network, batch_statistics=True)
+        self.memory.teacher = FrozenCopy(self.network, batch_statistics=self.settings.teacher_statistics == "batch")
 
     def batch_wide_term(self) -> str:
         return "the teacher's confidence, which weighs the pseudo-labels,"
@@ -80,13 +80,15 @@ class DAFormerTrainer(DAFormerSourceTrainer):
             self.memory.teacher.follow(self.network, teacher_keep(self.adapted_steps, self.settings.teacher_momentum))
 
     def losses(self, batch: Batch, phase: str) -> Losses:
-        source = batch.source.showing(restyle(batch.source.pixels)) if self.settings.restyle_source else batch.source
+        source = (
+            batch.source.showing(jitter_source(batch.source.pixels)) if self.settings.restyle_source else batch.source
+        )
         if self.adapted_steps < 0:
             return self.source_losses(source)
         mixed, weights = self.mixed_images(batch)
         views = (source, mixed)
         on_source, on_mixed = self.run_together(*views) if self.settings.joint_pass else map(self.run, views)
-        mixed_loss = cross_entropies(on_mixed.logits, mixed.labels, weights).mean()
+        mixed_loss = self.network.task.losses(on_mixed.logits, mixed.labels, weights=weights).mean()
         return self.source_losses(source, on_source) | {"mixed": mixed_loss}
 
     def mixed_images(self, batch: Batch) -> tuple[Sample, Tensor]:

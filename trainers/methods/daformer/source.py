@@ -10,10 +10,10 @@ from torch import Tensor
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import SEGMENTATION, FairOutput
 from fairdomain_hf.models.losses import one_hot
-from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.engine.phases import Losses
+from fairdomain_hf.trainers.methods.restyling import RestylingTrainer
 
 THING_SHARE = 0.75
 
@@ -48,7 +48,7 @@ def feature_distance(features: Tensor, reference: Tensor, masks: Tensor, classes
     return (distances * chosen).sum() / chosen.sum().clamp(min=1)
 
 
-class DAFormerSourceTrainer(FairTrainer):
+class DAFormerSourceTrainer(RestylingTrainer):
     """The half of DAFormer that its adaptation and its generalisation share."""
 
     tasks = (SEGMENTATION,)

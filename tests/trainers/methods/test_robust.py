@@ -1,0 +1,85 @@
+import math
+
+import pytest
+import torch
+
+from fairdomain_hf.trainers.engine.augment import borrow_colours, restyle
+from fairdomain_hf.trainers.engine.batches import Sample
+from fairdomain_hf.trainers.engine.copies import batch_norms
+from fairdomain_hf.trainers.methods.robust import swollen
+from tests.trainers.lineup import saved_backbone
+from tests.trainers.tiny import RESNET, differing, prepared, state_of, trained
+
+BARE = {"restyle": 0, "target_colours": 0, "swell": 0, "soft_dice_weight": 0}
+
+
+def rings(*radii, side=200):
+    distance = torch.hypot(*torch.meshgrid(torch.arange(side) - 89.5, torch.arange(side) - 109.5, indexing="ij"))
+    labels = sum((distance <= radius).long() for radius in radii)[None]
+    return Sample(labels[:, None].repeat(1, 3, 1, 1).float(), None, None, labels)
+
+
+def radius(mask):
+    return math.sqrt(mask.sum() / math.pi)
+
+
+# A border at r moves to the x with x * exp(-amount * exp(-x^2 / 2r^2)) = r. By hand, x / r is 1.297 and 0.604.
+@pytest.mark.parametrize(("amount", "ratio"), [(0.6, 1.297), (-0.6, 0.604)])
+def test_swelling_resizes_the_smallest_structure_and_leaves_its_surroundings(amount, ratio):
+    found = swollen(rings(80, 20), 3, torch.full((1, 1, 1, 1), amount))
+    assert radius(found.labels == 2) == pytest.approx(20 * ratio, abs=0.4)
+    assert radius(found.labels > 0) == pytest.approx(80, abs=0.4)
+    assert (found.pixels[:, 0].round() == found.labels).float().mean() > 0.995
+
+
+def test_an_image_without_a_structure_does_not_swell():
+    sample = rings(-1).showing(torch.rand(1, 3, 200, 200))
+    torch.testing.assert_close(swollen(sample, 2, torch.ones(1, 1, 1, 1)).pixels, sample.pixels, atol=1e-4, rtol=0)
+
+
+def test_borrowed_colours_have_the_lenders_mean_and_the_images_own_pattern():
+    torch.manual_seed(0)
+    own, lenders = 0.2 + 0.1 * torch.rand(50, 3, 16, 16), 0.4 + 0.3 * torch.rand(50, 3, 16, 16)
+    found = borrow_colours(own, lenders)
+    torch.testing.assert_close(found.mean((2, 3)), lenders.mean((2, 3)))
+    assert torch.equal(found.flatten(2).argmax(2), own.flatten(2).argmax(2))
+    growth = found.std((2, 3)) / own.std((2, 3))
+    assert 0.99 < growth.min() < 1.2 and 2.4 < growth.max() < 3.5
+
+
+def test_restyling_goes_both_ways_and_vanishes_with_its_strength():
+    torch.manual_seed(0)
+    pixels = (0.3 + 0.3 * torch.rand(1, 3, 16, 16)).expand(400, -1, -1, -1)
+    styled = restyle(pixels)
+    for before, after in ((pixels.mean(), styled.mean((1, 2, 3))), (pixels.std(), styled.std((2, 3)).mean(1))):
+        assert (after < 0.8 * before).float().mean() > 0.1 and (after > 1.2 * before).float().mean() > 0.1
+    assert 0 <= styled.min() <= styled.max() <= 1
+    torch.testing.assert_close(restyle(pixels, 0), pixels)
+
+
+def test_each_part_changes_the_weights_and_without_them_it_is_erm(tmp_path):
+    def weights(name, **settings):
+        run = trained(tmp_path / name, "fpn", augment=False, flip=False, max_steps=2, target="slo", **settings)
+        return state_of(run.trainer.network)
+
+    plain = weights("erm")
+    assert not differing(plain, weights("bare", method="robust", **BARE))
+    for part in BARE:
+        assert differing(plain, weights(part, method="robust", **BARE | {part: 0.5})), part
+
+
+@pytest.mark.parametrize("holds", [True, False])
+def test_a_pretrained_encoders_statistics_are_held_and_the_heads_are_not(holds, tmp_path):
+    backbone = saved_backbone(tmp_path / "encoder", RESNET)
+    run = trained(tmp_path / "run", "fpn", "robust", hold_statistics=holds, max_steps=2, **backbone)
+    network = run.trainer.network
+    assert {bool(norm.running_mean.any()) for norm in batch_norms(network.encoder)} == {not holds}
+    assert all(norm.running_mean.any() for norm in batch_norms(network.head))
+
+
+def test_the_styles_environments_leave_the_first_alone_and_change_the_last_most(tmp_path):
+    torch.manual_seed(0)
+    environments = prepared(tmp_path, "classifier", "irm", environments="styles").trainer.environments
+    pixels = torch.full((600, 3, 8, 8), 0.5)
+    none, mild, wide = (environments.restyle(pixels) - pixels).abs().view(200, 3, -1).mean((0, 2))
+    assert none == 0 and 0.02 < mild < wide / 1.5

@@ -1,0 +1,58 @@
+"""Our own recipe for a new scanner without labels: vary what scanners and sites vary, and trust no pseudo-label."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fairdomain_hf.models.losses import one_hot
+from fairdomain_hf.trainers.engine.augment import grid_of, resample, uniform
+from fairdomain_hf.trainers.engine.batches import Batch, Sample
+from fairdomain_hf.trainers.engine.copies import batch_norms
+from fairdomain_hf.trainers.methods.restyling import RestylingTrainer
+from fairdomain_hf.trainers.methods.settings import RobustSettings
+
+
+def swollen(sample: Sample, classes: int, amounts: Tensor) -> Sample:
+    """Magnify each mask's smallest structure, by e to the `amount` at its centre and less further out.
+
+    Unlike a zoom, this changes its size against what surrounds it, as a site with other patients does.
+    """
+    pixels, members = sample.pixels, one_hot(sample.labels, classes)[:, 1:]
+    areas = members.sum((2, 3))
+    smallest = areas.masked_fill(areas == 0, members[0, 0].numel() + 1).argmin(1)
+    chosen = members[torch.arange(len(members), device=pixels.device), smallest][..., None].float()
+    places = grid_of(pixels, torch.eye(2, 3, device=pixels.device).expand(len(pixels), 2, 3))
+    area = chosen.sum((1, 2), keepdim=True)
+    offsets = places - (chosen * places).sum((1, 2), keepdim=True) / area.clamp(min=1)
+    squared_radius = 4 / math.pi * area.clamp(min=1) / chosen[0].numel()  # of a disc with that area
+    reach = torch.exp(-offsets.square().sum(-1, keepdim=True) / (2 * squared_radius)) * (area > 0)
+    pixels, labels = resample(pixels, sample.labels, places + offsets * torch.expm1(-amounts * reach))
+    return replace(sample, pixels=pixels, labels=labels)
+
+
+class RobustTrainer(RestylingTrainer):
+    """Supervised training that holds up on another scanner. It takes `FairTrainer`'s arguments.
+
+    A `target_dataset` is optional, and lends its colours to the source images.
+
+    Example:
+        >>> RobustTrainer(model, args, train_dataset=source, target_dataset=new_scanner).train()
+    """
+
+    settings_class = RobustSettings
+    adapts, needs_target = True, False
+
+    def prepare(self) -> None:
+        holds = self.settings.hold_statistics and self.network.config.pretrained_backbone
+        self.held = batch_norms(self.network.encoder) if holds else []
+
+    def next_batch(self) -> Batch:
+        batch, swell = super().next_batch(), self.settings.swell
+        for norm in self.held:
+            norm.eval()
+        if swell and self.network.task.has_masks:
+            amounts = uniform(batch.source.pixels, -swell, swell)
+            batch.source = swollen(batch.source, self.network.config.num_labels, amounts)
+        return batch
