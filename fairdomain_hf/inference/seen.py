@@ -75,9 +75,15 @@ def unseen_cases(
     copied, named = (copy_of >= 0) & learned[copy_of], (ids != "") & ids.isin(record["patient_id"][learned])
     same_ids = ((copy_of >= 0) & (ids != "") & (ids == record["patient_id"].to_numpy()[copy_of])).any()
     seen = cases.frame["patient_id"].isin(cases.frame["patient_id"][copied]).to_numpy(copy=True)
+    labelled = cases.have("mask") | cases.have("label")
     for domain, part in signed[named & ~seen].groupby("domain"):
-        same = _same_people(str(domain), part, record[learned], same_ids) if same_patients is None else same_patients
-        seen[part.index] = same
+        same = _same_people(str(domain), splits, record[learned], same_ids) if same_patients is None else same_patients
+        if same is None and labelled[part.index].any():
+            raise InputError(
+                f"The run learned from patients whose ids are also in this data, such as {part['patient_id'].iloc[0]}. "
+                f"If they are the same people, leave them out of the test with --same-patients true. {_OTHERS}"
+            )
+        seen[part.index] = bool(same)
     note = (
         f"Of the cases, {count_text(int(seen.sum()))} are left out, since the run learned from those images or from "
         "their patients."
@@ -107,12 +113,15 @@ def _signed(cases: Cases) -> pd.DataFrame:
         signs.append(
             (hashlib.sha256(picture.tobytes()).hexdigest()[:32], thumbnail(picture, _SIDE).convert("L").tobytes().hex())
         )
+    return _patients(frame).join(pd.DataFrame(signs, columns=["digest", "thumbnail"]))
+
+
+def _patients(frame: pd.DataFrame) -> pd.DataFrame:
     ids = [
         "" if patient == file else patient_key(patient.removeprefix(f"{domain}/"))
         for patient, file, domain in frame[["patient_id", "file_name", "domain"]].to_numpy()
     ]
-    known = frame.reindex(columns=_TRAITS, fill_value="").assign(patient_id=ids, domain=frame["domain"].map(domain_key))
-    return known.join(pd.DataFrame(signs, columns=["digest", "thumbnail"]))
+    return frame.reindex(columns=_TRAITS, fill_value="").assign(patient_id=ids, domain=frame["domain"].map(domain_key))
 
 
 def _copies(signed: pd.DataFrame, record: pd.DataFrame) -> np.ndarray:
@@ -127,20 +136,23 @@ def _copies(signed: pd.DataFrame, record: pd.DataFrame) -> np.ndarray:
     return np.where(exact.notna(), exact, np.where(alike, places, -1)).astype(int)
 
 
-def _same_people(domain: str, cases: pd.DataFrame, record: pd.DataFrame, same_ids: bool) -> bool:
-    """Whether a domain's ids that the record also holds mean the same patients. Sites often count from 1."""
+def _same_people(domain: str, splits: Mapping[str, Dataset], record: pd.DataFrame, same_ids: bool) -> bool | None:
+    """Whether a domain's ids mean the record's patients, or None if nothing tells. Sites often count from 1."""
+    everyone = _patients(pd.concat([metadata(rows) for rows in splits.values()]))
+    differ = _differ(everyone[everyone["domain"] == domain], record)
+    if differ is False and (same_ids or (domain != ONE_DOMAIN and (record["domain"] == domain).any())):
+        return True
+    return False if differ or _differ(everyone, record) else None
+
+
+def _differ(cases: pd.DataFrame, record: pd.DataFrame) -> bool | None:
+    """Whether those who share an id are seen to be other people, by the rule for two sites in one table."""
+    cases = cases[(cases["patient_id"] != "") & cases["patient_id"].isin(record["patient_id"])]
     both = pd.concat([record.assign(domain="a"), cases.assign(domain="b")], ignore_index=True)
     try:
-        if read_patients(both[["patient_id", "domain", *_TRAITS]]).iloc[-1] != cases["patient_id"].iloc[-1]:
-            return False
-        if same_ids or (domain != ONE_DOMAIN and (record["domain"] == domain).any()):
-            return True
-    except InputError:  # too few of them differ to tell
-        pass
-    raise InputError(
-        f"The run learned from patients whose ids are also in this data, such as {cases['patient_id'].iloc[0]}. If "
-        f"they are the same people, leave them out of the test with --same-patients true. {_OTHERS}"
-    )
+        return read_patients(both[["patient_id", "domain", *_TRAITS]]).iloc[-1] != both["patient_id"].iloc[-1]
+    except InputError:  # a few differ, but too few to tell
+        return None
 
 
 def _by_its_audit(

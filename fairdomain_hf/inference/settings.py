@@ -76,6 +76,7 @@ class EvaluationSettings(SRCPSettings, LoaderOptions, AuditOptions, InferenceSet
         None, "some of prompts,attributes,dafn, or none; by default all that apply", read=parse_protocols
     )
     nsd_tolerance: float | None = setting(None, "the millimetres within which borders agree, for the surface Dice")
+    skip_missing: bool = setting(False, "go on although cases that a plan chose are still unlabelled")
     full: bool = setting(False, "print every table of the audit")
     seed: int = setting(0, "the seed of the resamples, the shuffle and the swap")
     srcp_seed: int = setting(REWRITE_SEED, "the seed of the rewrites; keep it apart from training's")

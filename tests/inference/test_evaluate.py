@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fairdomain_hf import InputError
+from fairdomain_hf import InputError, audit, plan
 from fairdomain_hf.cli import main
 from fairdomain_hf.inference import evaluate_model, predict
 from fairdomain_hf.inference.answers import Chances
@@ -216,3 +216,14 @@ def test_a_threshold_is_fitted_on_the_validation_split_which_is_not_audited(save
     assert set(result.audit.cases["patient_id"]).isdisjoint(fitted["patient_id"])
     with pytest.raises(InputError, match="fitted on a validation split"):
         evaluate_model(model, saved(rows.assign(split="test"), tmp_path), tmp_path / "out", threshold="sensitivity=1")
+
+
+def test_a_labelled_worklist_is_evaluated_as_the_audit_reads_it(saved_model, table, tmp_path):
+    model, flags = saved_model("classifier"), {"attributes": "gender", "resamples": 100}
+    predict(model, saved(table[["file_name", "gender"]], tmp_path), tmp_path / "new")
+    plan(tmp_path / "new/predictions.csv", labels=24).save(tmp_path / "new")
+    write_table(read_table(worklist := tmp_path / "new/worklist.csv").assign(label=LABELS * 12), worklist)
+    evaluated = evaluate_model(model, worklist, tmp_path / "out", protocols="none", **flags).audit
+    records = [each.to_dict(withhold=False) for each in (evaluated, audit(worklist, **flags))]
+    assert [(each["n"], each["n_labelled"]) for each in records[0]["domains"]] == [(48, 24)]
+    assert records[0]["results"][0]["overall"] == pytest.approx(records[1]["results"][0]["overall"])

@@ -38,8 +38,9 @@ def plan_evaluation(
     """
     facts, label = describe(data), TASKS[task].label_column
     has_labels = any(Cases(rows).have(label).any() for rows in data.values())
-    whole = not has_labels and facts.split_origin == "drawn" and settings.split == "test"
-    split = EVERY_SPLIT if whole else settings.split
+    is_plan = "test" not in data and any("label_chance" in rows.column_names for rows in data.values())
+    whole = is_plan or (not has_labels and facts.split_origin == "drawn")  # such rows were never meant to be divided
+    split = EVERY_SPLIT if whole and settings.split == "test" else settings.split
     cases = Cases(_rows(data, split, where, with_validation=settings.fits_threshold))
     every_domain = sorted(set(cases.frame["domain"]))
     domains = named_domains("--domains", settings.domains, every_domain, f"{where}, under --split {split},")
@@ -50,7 +51,8 @@ def plan_evaluation(
     attributes, bins = settings.attributes or [], settings.bins or {}
     refuse_absent_attributes(attributes, facts.attributes, where)
     classes = _classes(facts if has_labels else None, TASKS[task], model_classes, settings)
-    plan = AuditPlan(cases, facts, classes, split, attributes, bins, sources, targets, settings.audit_keywords())
+    options = settings.audit_keywords() | {"skip_missing": settings.skip_missing}
+    plan = AuditPlan(cases, facts, classes, split, attributes, bins, sources, targets, options)
 
     kept, notes = _testing(plan, domains, data, run, settings)
     if not kept.any():

@@ -163,7 +163,7 @@ def _familiarity(table: pd.DataFrame, predictor: Predictor) -> str | None:
         return None
     return (
         f"Warning: {count:,} of {counted(len(table), 'image')} {'is' if count == 1 else 'are'} unlike any that the "
-        "model was trained on. The column unfamiliar marks them. Do not rely on their predictions."
+        "model was trained on. Do not rely on a prediction whose column unfamiliar is 1."
     )
 
 
