@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("baseline", type=Path, help="a checkout of the earlier commit")
     parser.add_argument("--images", type=int, default=1000, help="of 400 x 300 pixels")
-    parser.add_argument("--large-images", type=int, default=16, help="of 4000 x 3000 pixels")
+    parser.add_argument("--large-images", type=int, default=20, help="of 4000 x 3000 pixels")
     parser.add_argument("--image-size", type=int, default=128, help="the models'")
     parser.add_argument("--backbone", default="microsoft/resnet-18", help="empty for the small one that needs none")
     parser.add_argument("--output", type=Path)

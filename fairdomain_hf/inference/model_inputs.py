@@ -29,9 +29,11 @@ def told_frame(
             found = sorted(set(_groups(frame, attribute, processor).dropna()))
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
-        if found and set(found).isdisjoint(known):
+        named = [group for group in known if group != RARE_GROUPS]
+        # A single group that the model does not name may be one of its rare ones.
+        if named and len(found) > (RARE_GROUPS in known) and set(found).isdisjoint(named):
             raise InputError(
-                f"{where} has {attribute} as {', '.join(found[:10])}, but the model knows only {', '.join(known)}. "
+                f"{where} has {attribute} as {', '.join(found[:10])}, but the model knows only {', '.join(named)}. "
                 f"Write the groups as it knows them, or pass them as unknown with --withhold {attribute}."
             )
     return frame

@@ -1,5 +1,6 @@
 """The one way from images to predictions. Pipelines, commands, audits and validation all come through here."""
 
+import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,6 +31,8 @@ from fairdomain_hf.models.tasks import TASKS
 Result = TypeVar("Result")
 MAX_THREADS = 4
 WORTH_TUNING = 100  # pictures
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -162,8 +165,16 @@ class Predictor:
     def run(self, inputs: Mapping[str, Tensor], **keywords: Any) -> FairOutput:
         """The model's outputs for the processor's."""
         moved = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
-        with in_eval_mode(self.model) as model:
-            outputs = model(moved.pop("pixel_values").to(model.dtype), **moved, **keywords, full_size=False)
+        try:
+            with in_eval_mode(self.model) as model:
+                outputs = model(moved.pop("pixel_values").to(model.dtype), **moved, **keywords, full_size=False)
+        except RuntimeError as error:
+            if self.model.device.type != "mps" or not (self.is_own and isinstance(self.model, ForeignModel)):
+                raise
+            # Such as UperNet, which pools at uneven sizes.
+            logger.warning("Apple's MPS cannot run this model (%s), so it runs on the CPU.", error)
+            self.model.cpu()
+            return self.run(inputs, **keywords)
         if not torch.isfinite(outputs.logits).all():  # they would pass for an empty mask
             raise InputError("The model's outputs are not finite. Its weights are damaged, or it needs float32.")
         return outputs
@@ -206,9 +217,9 @@ def usable_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f"--device {name} cannot be used here. Leave it out, or write cpu, cuda:1 or mps.") from None
 
 
-def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-    """`map`, a few items ahead. Files are decoded and encoded on as many threads as torch may use."""
-    if (count := min(torch.get_num_threads(), MAX_THREADS)) == 1:
+def in_threads(function: Callable[[Any], Result], items: Iterable[Any], are_volumes: bool = False) -> Iterator[Result]:
+    """`map`, a few items ahead on as many threads as torch may use. Volumes are too large to hold several."""
+    if (count := min(torch.get_num_threads(), MAX_THREADS)) == 1 or are_volumes:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(count) as pool:

@@ -92,7 +92,7 @@ class Scorer:
             return predictor.shrink(case, cases.image(case), cases.are_volumes, reference)
 
         shown = tqdm(chosen, "Scoring", leave=False, disable=batching.quiet or batching.rank > 0 or None)
-        for case, answers in predictor.predict(in_threads(read, shown), contexts, batching.size):
+        for case, answers in predictor.predict(in_threads(read, shown, cases.are_volumes), contexts, batching.size):
             yield case, [answer.mapped(self.classes) for answer in answers]
 
     def case_scores(self, case: Shrunk, answer: Answer, distances: bool) -> dict[str, float]:

@@ -1,10 +1,12 @@
 """Make a model quicker at predicting on a CPU. It stays in float32, and can no longer be trained or saved."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
+
+from fairdomain_hf.models import FairModel
 
 # Modules that run their children one after the other, in the order in which they hold them.
 _CHAINS = ("Sequential", "ResNetConvLayer", "ResNetShortCut")
@@ -24,20 +26,24 @@ class PackedConvolution(nn.Module):
         return convolve(features, self.packed, self.bias, *self.geometry, self.ending, [], "")
 
 
-def tune(model: nn.Module) -> None:
+def tune(model: FairModel) -> None:
     """Fold each batch norm into the convolution before it, and pack that with its ReLU, as torch's compiler would."""
     for chain in [part for part in model.eval().modules() if type(part).__name__ in _CHAINS]:
         names, layers = list(chain._modules), [*chain._modules.values(), None]
         for place in range(len(names) - 1):
             layer, norm, after = layers[place : place + 3]
             if isinstance(layer, nn.Conv2d) and type(norm) is nn.BatchNorm2d and norm.track_running_stats:
-                _replace(chain, names[place:], fuse_conv_bn_eval(layer, norm), isinstance(after, nn.ReLU))
+                folded = fuse_conv_bn_eval(layer, norm)
+                ends_in_relu = _packs(folded) and isinstance(after, nn.ReLU)
+                chain.add_module(names[place], PackedConvolution(folded, ends_in_relu) if _packs(folded) else folded)
+                for name in names[place + 1 : place + 2 + ends_in_relu]:
+                    chain.add_module(name, nn.Identity())
+    for name, layer in list(model.head.named_modules()):
+        if name and _packs(layer):
+            model.head.set_submodule(name, PackedConvolution(layer, ends_in_relu=False))
     model.eval()
 
 
-def _replace(chain: nn.Module, names: Sequence[str], folded: nn.Conv2d, ends_in_relu: bool) -> None:
-    is_plain = type(folded) is nn.Conv2d and folded.padding_mode == "zeros" and not isinstance(folded.padding, str)
-    packs = is_plain and torch.backends.mkldnn.is_available()
-    chain.add_module(names[0], PackedConvolution(folded, ends_in_relu) if packs else folded)
-    for name in names[1 : 2 + (packs and ends_in_relu)]:
-        chain.add_module(name, nn.Identity())
+def _packs(layer: Any) -> bool:
+    is_plain = type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    return is_plain and torch.backends.mkldnn.is_available()

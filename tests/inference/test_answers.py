@@ -1,5 +1,7 @@
 """Masks, confidence and size from logits, against hand arithmetic and torch's own operations."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,9 +10,10 @@ import torch.nn.functional as F
 from fairdomain_hf.inference import answers
 from fairdomain_hf.inference.answers import Chances, Mask
 from fairdomain_hf.inference.class_map import ClassMap
-from fairdomain_hf.inference.predictor import in_threads, usable_device
-from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.inference.predictor import Predictor, in_threads, usable_device
+from fairdomain_hf.models import FairProcessor, present
 from fairdomain_hf.models.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION
+from tests.inference.stock import resnet
 
 EYE = ["background", "rim", "cup"]
 # Four pixels, called background, rim, rim and cup.
@@ -68,6 +71,24 @@ def test_a_mac_predicts_on_its_gpu_by_default(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert usable_device(None) == torch.device("mps")
+
+
+def test_a_stock_model_that_mps_cannot_run_moves_to_the_cpu(monkeypatch):
+    """No Mac is at hand, so the model only says that it is on one until it is moved."""
+    model, processor = present(*resnet(["a", "b"]))
+    place = {"type": "mps"}
+
+    def lacking(*_):
+        if place["type"] == "mps":
+            raise NotImplementedError("no such operator")
+
+    model.register_forward_pre_hook(lacking)
+    monkeypatch.setattr(type(model), "device", property(lambda _: SimpleNamespace(**place)))
+    monkeypatch.setattr(model, "cpu", lambda: place.update(type="cpu"))
+    inputs = {"pixel_values": SimpleNamespace(to=lambda _: torch.zeros(1, 3, 32, 32))}
+    with pytest.raises(NotImplementedError):
+        Predictor(model, processor).run(inputs)
+    assert Predictor(model, processor, is_own=True).run(inputs).logits.shape == (1, 2)
 
 
 def test_threads_keep_the_order_and_read_only_a_few_items_ahead(monkeypatch):

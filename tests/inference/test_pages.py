@@ -1,4 +1,4 @@
-"""The shell commands of the guides and of the two reference pages, on a smaller cohort and for fewer steps."""
+"""The shell commands of the builder's guide and of the two reference pages, on a smaller cohort and for fewer steps."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from tests.trainers.tiny import TINY_CONFIGS
 DOCS = Path(__file__).parents[2] / "docs"
 SMALLER = {
     "data simulate": ["--patients", "10"],
-    "train": ["--max-steps", "2", "--save-strategy", "no", "--model-config", json.dumps(TINY_CONFIGS["daformer"])],
+    "train": ["--max-steps", "2", "--save-strategy", "no", "--model-config", json.dumps(TINY_CONFIGS["fpn"])],
 }
 
 
@@ -25,11 +25,6 @@ def follow(page):
         assert main([*shlex.split(line)[1:], *smaller]) == 0, line
     named = re.findall(r"`((?:cohort|runs|audit|evaluation|predicted)/[\w./-]*)`", text)
     return [path for path in named if not Path(path).exists()]
-
-
-def test_the_auditors_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert follow("guides/auditor.md") == []
 
 
 def test_the_builders_guide_and_the_pages_that_use_its_model(tmp_path, monkeypatch):

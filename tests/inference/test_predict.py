@@ -20,6 +20,7 @@ from fairdomain_hf.inference import evaluate_model, predict
 from fairdomain_hf.inference.prediction import command
 from fairdomain_hf.inference.prediction.saving import saved_names
 from fairdomain_hf.inference.predictor import Predictor
+from fairdomain_hf.models import MODELS
 from fairdomain_hf.tables.rows import read_table, write_table
 from tests.inference.stock import thresholding
 
@@ -148,14 +149,14 @@ def test_bad_input_to_predict_is_refused_and_nothing_is_written(saved_model, tab
     assert sorted(path.name for path in tmp_path.iterdir()) == ["codes.csv", "empty", "names.csv"]
 
 
-@pytest.mark.parametrize("name", ["daformer", "classifier"])
+@pytest.mark.parametrize("name", MODELS)
 def test_a_long_job_tunes_its_own_model_and_predicts_the_same(name, saved_model, table):
     predictor, lent = Predictor.load(saved_model(name)), Predictor.load(AutoModel.from_pretrained(saved_model(name)))
     inputs = predictor.processor(list(table["file_name"][:3]))
     for each in (predictor, lent):
         each.prepare_for(1000)
     norms = [sum(isinstance(part, torch.nn.BatchNorm2d) for part in each.model.modules()) for each in (predictor, lent)]
-    assert norms[0] == 0 < norms[1]
+    assert norms[0] == 0 < norms[1] or name not in ("fpn", "daformer", "classifier")
     assert torch.allclose(predictor.run(inputs).logits, lent.run(inputs).logits, atol=1e-4)
 
 

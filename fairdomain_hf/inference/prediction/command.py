@@ -139,10 +139,10 @@ def _results(
             columns = {"prediction": SEPARATOR.join(classes[index] for index in answer.called()) or "no finding"}
         return case.row, columns | answer.columns(classes) | case.signs
 
-    cases = filter(
-        None, in_threads(read, tqdm(range(len(files)), "Predicting", unit="image", leave=False, disable=None))
-    )
-    return in_threads(save, predictor.predict(cases, [context], settings.batch_size or predictor.batch_size))
+    shown = tqdm(range(len(files)), "Predicting", unit="image", leave=False, disable=None)
+    cases = filter(None, in_threads(read, shown, any(given.volumes)))
+    answers = predictor.predict(cases, [context], settings.batch_size or predictor.batch_size)
+    return in_threads(save, answers, any(given.volumes))
 
 
 def _check_name(file: str) -> None:
