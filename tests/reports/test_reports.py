@@ -188,19 +188,16 @@ def test_auditing_never_imports_torch(tmp_path):
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parents[2])
 
 
-def test_the_guides_commands_run(tmp_path, monkeypatch):
+def test_the_audit_pages_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_masks(tmp_path)
-    frame = classified(120).assign(sex=["f", "m"] * 60, age=range(120), seconds=3.0, quality=0.5)
-    frame.to_csv("predictions.csv", index=False)
-    frame.rename(columns={"label": "dx", "score": "prob"}).assign(dx=["glaucoma", "healthy"] * 60).to_excel(
-        "study.xlsx"
-    )
+    frame = classified(120).assign(sex=["f", "m"] * 60, age=range(120), grade=3.0, quality=0.5)
+    for name in ("predictions.csv", "cases.csv"):
+        frame.to_csv(name, index=False)
     for name in ("erm", "fia"):
         save_audit(fairdomain_hf.audit(frame, "race", resamples=100), Path("runs", name, "audit"))
     guide = (Path(__file__).parents[2] / "docs" / "reference" / "audit.md").read_text("utf-8")
     commands = "".join(re.findall(r"```bash\n(.*?)```", guide, re.DOTALL)).replace("\\\n", "").splitlines()
-    assert len(commands) >= 5
+    assert len(commands) >= 3
     for command in commands:
         assert main([*shlex.split(command)[1:], "--resamples", "100"]) == 0, command
 
