@@ -1,7 +1,7 @@
 """Time a training step of this checkout beside one of an earlier checkout, and beside MONAI's FlexibleUNet.
 
     git worktree add ../before 020f23f
-    python benchmarks/segmenters.py ../before --output benchmarks/results/segmenters.json
+    python benchmarks/segmenters.py ../before --groups default --output benchmarks/results/segmenters/default.json
 
 Every case is a process on one thread, and the processes take their steps in turn, so a busy machine slows all alike.
 Times are CPU seconds. The encoder is a ResNet-18 with random weights, and the images are simulated.

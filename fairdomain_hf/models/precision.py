@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of malloc.h
-KEPT_BYTES = 2**30
+KEPT_BYTES, NEVER = 2**30, -1
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -23,8 +23,8 @@ def has_native_bf16(device: torch.device) -> bool:
 def keep_freed_memory(device: torch.device) -> None:
     """glibc hands every large tensor back to the system, which must then zero its pages anew in every step."""
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
+        for option, value in ((M_TRIM_THRESHOLD, NEVER), (M_MMAP_THRESHOLD, KEPT_BYTES)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def use_channels_last(module: nn.Module) -> None:

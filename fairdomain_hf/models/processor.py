@@ -32,15 +32,10 @@ from fairdomain_hf.tables.groups import DEFAULT_BINS, INTERSECTION, Bins, column
 Attributes = Mapping[str, Any]
 Size = tuple[int, int]  # height and width
 
-PADS_BY_DEFAULT = False
 FORMAT_1_SETTINGS: dict[str, Any] = {"pad": False, "grey_scaling": FORMAT_1_SCALING}
 RARE_GROUPS = "(rare groups)"  # stands for the groups that are too small to be named in a model's files
 
 logger = logging.getLogger(__name__)
-
-
-def resize_image(image: Any, size: int) -> np.ndarray:
-    return FairProcessor(size, **FORMAT_1_SETTINGS).shrink(image)
 
 
 def _resized(logits: Tensor, size: Size) -> Tensor:
@@ -84,7 +79,7 @@ class FairProcessor(Publishable, BaseImageProcessor):
         text_length: int | None = None,
         prompt_template: str | None = None,
         tokenizer: Tokenizer | str | None = None,
-        pad: bool = PADS_BY_DEFAULT,
+        pad: bool = False,
         grey_scaling: str = DEFAULT_SCALING,
         signed: Sequence[str] = (),
         **kwargs: Any,
