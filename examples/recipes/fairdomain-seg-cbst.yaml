@@ -9,6 +9,9 @@ model: daformer
 fia_full_attention: true
 backbone: microsoft/resnet-101
 method: cbst
+restyle: 0
+target_colours: 0
+teacher_statistics: batch
 image_size: 512
 pad: false
 source_only: 0.2

@@ -9,6 +9,8 @@ model: daformer
 fia_full_attention: true
 backbone: nvidia/mit-b5
 method: daformer-dg
+restyle: 0
+target_colours: 0
 image_size: 512
 pad: false
 image_mean: 0.6504  # 165.8527 of 255

@@ -9,6 +9,10 @@ model: daformer
 fia_full_attention: true
 backbone: microsoft/resnet-101
 method: pixmatch
+restyle: 0
+target_colours: 0
+teacher_statistics: batch
+min_crop_area: 0.2
 image_size: 512
 pad: false
 augment: false

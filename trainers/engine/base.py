@@ -56,7 +56,7 @@ class FairTrainer(EvaluatingTrainer):
         attributes: the columns whose groups `evaluate` scores and the objective trains on.
         bins: where numbers are cut into groups, such as `{"age": [40, 60]}`.
         objective: `fcl`, `group-dro`, `adversarial` or `febs`, with `objective_settings` and `objective_attributes`.
-        environments: `domains`, `appearance` or an attribute, for a method that compares them.
+        environments: `domains`, `styles` or an attribute, for a method that compares them.
         fia, dafn: attributes for the model to read through these parts.
         peft_config: trains the encoder through adapters, which are merged into the saved model.
         **trainer_options: `Trainer`'s others, such as `callbacks`, `compute_metrics` and `optimizers`.

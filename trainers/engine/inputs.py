@@ -26,7 +26,7 @@ from fairdomain_hf.tables.groups import Bins, columns_of, is_signed
 from fairdomain_hf.tables.labels import label_name
 from fairdomain_hf.tables.patients import patient_key
 from fairdomain_hf.trainers.engine.batches import Pool
-from fairdomain_hf.trainers.engine.environments import APPEARANCE, DOMAINS, MAX_ENVIRONMENTS, Environments
+from fairdomain_hf.trainers.engine.environments import DOMAINS, MAX_ENVIRONMENTS, STYLES, Environments
 
 LABEL_COLUMNS = ("mask", "label")
 MIRRORED_MASKS = 200
@@ -203,7 +203,7 @@ def environments_for(rule: str | None, fewest: int, source: Dataset, bins: Bins)
     if not fewest:
         return None
     frame, facts = metadata(source).set_index("file_name", drop=False), loading.describe(source)
-    rule = rule or (DOMAINS if frame["domain"].nunique() > 1 else APPEARANCE)
+    rule = rule or (DOMAINS if frame["domain"].nunique() > 1 else STYLES)
     if "label" in frame and not facts.multi_label and frame["label"].notna().all():
         frame["label"] = [facts.label_classes[label] for label in frame["label"]]
     else:
@@ -212,6 +212,6 @@ def environments_for(rule: str | None, fewest: int, source: Dataset, bins: Bins)
     if not fewest <= len(environments) <= MAX_ENVIRONMENTS:
         raise InputError(
             f"This method needs {fewest} to {MAX_ENVIRONMENTS} environments, and --environments {rule} gives "
-            f"{len(environments)}. Try --environments {APPEARANCE}, or --bins for a number."
+            f"{len(environments)}. Try --environments {STYLES}, or --bins for a number."
         )
     return environments

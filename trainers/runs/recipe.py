@@ -48,7 +48,7 @@ class Recipe(LoaderOptions):
     objective_attributes: list[str] | None = setting(
         None, "what it trains on; by default --attributes", read=parse_names
     )
-    environments: str | None = setting(None, "domains, appearance or an attribute, for the methods that need them")
+    environments: str | None = setting(None, "domains, styles, appearance or an attribute, where a method needs them")
     attributes: list[str] | None = setting(None, "what to audit, such as sex,age,race*sex", read=parse_names)
     fia: list[str] | None = setting(None, "attributes to read through fair identity attention", read=parse_names)
     fia_full_attention: bool = setting(False, "let FIA attend to every pixel, as in the paper", formerly=True)

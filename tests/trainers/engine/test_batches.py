@@ -79,7 +79,7 @@ def test_appearance_environments_differ_in_look_only():
 @pytest.mark.parametrize(
     ("settings", "rule", "column"),
     [
-        ({}, "appearance", None),
+        ({}, "styles", None),
         ({"source": "en-face,slo"}, "domains", "domain"),
         ({"environments": "Race"}, "race", "race"),
     ],
