@@ -83,7 +83,7 @@ class _Planner:
 
     def plan(self, grid: Grid) -> tuple[Grid, list[Cell]]:
         trained = {(row.name, key): row.training[key] for row in grid.rows if not row.adapts for key in row.training}
-        # A grid that an earlier release began goes on under that release's defaults, in every row alike.
+        # A grid that an earlier release began goes on under that release's defaults, so that its rows stay comparable.
         former = {key: self._former_settings(grid, options) for key, options in trained.items()}
         shared = of_every_method({name: value for each in former.values() for name, value in each.items()})
         cells: dict[tuple[str, str, int], Cell] = {}

@@ -30,7 +30,7 @@ _OF_EVERY_AUDIT = (
     *("split", "domains", "source", "target", "attributes", "bins", "label_map", "protocols", "resamples", "seed"),
 )
 # A format 1 recipe does not say which of its values were defaults. These were, and are no longer.
-_FORMAT_1_DEFAULTS = {"model": "daformer"}
+_FORMAT_1_DEFAULTS = {"model": "daformer", "environments": "appearance", "restyle_source": True, "min_crop_area": 0.2}
 
 
 def run_name(recipe: Mapping[str, Any]) -> str:
@@ -121,6 +121,8 @@ class StoredRuns:
             former = {name: value for name, value in stored[RECORD]["formerly"].items() if value != today[name]}
             if "given" not in stored[RECORD]:
                 former |= {name: value for name, value in _FORMAT_1_DEFAULTS.items() if stored.get(name) == value}
+                if len(stored["source"]) > 1:  # then the default was, and is, their domains
+                    former.pop("environments", None)
             former = {name: value for name, value in former.items() if name not in options}
             if former and former not in found and stored["method"] == options.get("method", Recipe.method):
                 found.append(former)
@@ -128,4 +130,5 @@ class StoredRuns:
 
 
 def of_every_method(settings: Options) -> Options:
-    return {entry.name: settings[entry.name] for entry in fields(Recipe) if entry.name in settings}
+    names = {entry.name for entry in fields(Recipe)} - {"environments"}
+    return {name: value for name, value in settings.items() if name in names}
