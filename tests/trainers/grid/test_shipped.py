@@ -28,6 +28,7 @@ INPUTS = {
 }
 # These have the rows of the grid that they extend.
 SAME_ROWS = {"fairdomain-table-2", "fairdomain-table-3", "fairvlm-table-10"}
+OF_THE_PAPERS = {"restyle": 0, "target_colours": 0, "restyle_source": False, "min_crop_area": 0.2, "views": 3}
 DISTINCT_RUNS = {
     "fairdomain-table-1": 9,
     "fairdomain-table-4": 5 + 3 * 3,
@@ -39,7 +40,7 @@ DISTINCT_RUNS = {
     "fairvlm-table-14": 4,
     "fairvlm-table-15": 6,
     "fairvlm-table-16": 10,
-    "real-shifts": 21 + 14,  # with one cohort for every set, the other parts repeat those of `skin` and `malignancy`
+    "real-shifts": 22 + 14,  # with one cohort for every set, the other parts repeat those of `skin` and `malignancy`
     "simulated-classification": 8,
     "simulated-segmentation": 13,
 }
@@ -54,13 +55,15 @@ def test_every_row_of_a_full_grid_has_valid_flags_and_the_one_budget(name):
     for grid in read_grid(name, given={"data": "scans", **INPUTS.get(name, {})}):
         budgets = set()
         for row in (row for row in grid.rows if not row.adapts):
-            recipe, _, arguments, _ = split_options({"attributes": "race"} | next(iter(row.training.values())))
+            recipe, settings, arguments, _ = split_options({"attributes": "race"} | next(iter(row.training.values())))
             budgets.add((arguments["max_steps"], arguments["per_device_train_batch_size"], recipe.image_size))
             assert "num_train_epochs" not in arguments
             if name.startswith("fair"):  # whatever the defaults become, the papers' grids keep the papers' choices
                 assert recipe.model in ("transunet", "daformer", "classifier", "cdtrans", "samed", "lvit")
                 assert recipe.pad is False
                 assert recipe.fia_full_attention or not recipe.fia
+                assert recipe.environments or not METHODS[recipe.method].min_environments
+                assert {key: getattr(settings, key, value) for key, value in OF_THE_PAPERS.items()} == OF_THE_PAPERS
         assert len(budgets) == 1
 
 

@@ -12,7 +12,7 @@ from fairdomain_hf.trainers import Run, read_flags
 from tests.trainers.tiny import DATA, RESNET, VIT, prepared
 
 DOCS = Path(__file__).parents[3] / "docs"
-NAMES = ["aadg", "cbst", "daformer-dg", "gin-ipa", "pixmatch"]
+NAMES = ["aadg", "cbst", "daformer-dg", "gin-ipa", "pixmatch", "robust"]
 
 
 def local_stand_in(folder, config):
@@ -39,7 +39,7 @@ def test_commands_train_what_their_page_is_about(page, tmp_path):
 
 # The defaults that a page gives as a formula, worked by hand for 600 steps of 6 images in three environments.
 WORKED = {
-    "environments": "appearance",
+    "environments": "styles",
     "group_step_size": 30 / 600,
     "rounds": 480 // 24,  # after the source-only fifth; six policies of 8 images each, at 2 images a step
     "controller_learning_rate": 0.00035 * 120 / 20,

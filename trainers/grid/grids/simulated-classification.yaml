@@ -7,6 +7,7 @@ settings:
   model: classifier
 rows:
   erm: {method: erm, domain: [source, target]}
+  robust: {method: robust}
   cgdm: {method: cgdm}
   irm: {method: irm}
   group-dro: {method: group-dro}

@@ -16,6 +16,7 @@ settings:
   model: daformer
 rows:
   erm: {method: erm, domain: [source, target]}
+  robust: {method: robust}
   daformer: {method: daformer}
   pixmatch: {method: pixmatch}
   cbst: {method: cbst}
