@@ -61,3 +61,6 @@ def check_run_arguments(arguments: Mapping[str, Any]) -> None:
     for name in (*POSITIVE, "gradient_accumulation_steps"):
         if arguments.get(name, 1) <= 0:
             raise InputError(f"{flag_of(name)} is {arguments[name]}. It must be above 0.")
+    for name in ("seed", "data_seed", "learning_rate", "weight_decay", "warmup_steps", "max_grad_norm"):
+        if not 0 <= arguments.get(name, 0) < 2**32:
+            raise InputError(f"{flag_of(name)} is {arguments[name]}. It must be at least 0, and below 2**32.")

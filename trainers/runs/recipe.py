@@ -28,6 +28,12 @@ def _name_or_object(value: Any) -> Any:
     return str(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
+def _one_name(value: Any) -> str | None:
+    if len(names := parse_names(value)) > 1:
+        raise InputError(f"--environments takes one name. For the groups of both, write {'*'.join(names)}.")
+    return names[0] if names else None
+
+
 @dataclass
 class Recipe(LoaderOptions):
     """What to train, on what. The method's settings and `TrainingArguments` say how."""
@@ -48,7 +54,7 @@ class Recipe(LoaderOptions):
     objective_attributes: list[str] | None = setting(
         None, "what it trains on; by default --attributes", read=parse_names
     )
-    environments: str | None = setting(None, "domains, styles, appearance or an attribute, where a method needs them")
+    environments: str | None = setting(None, "domains, styles, appearance or an attribute", read=_one_name)
     attributes: list[str] | None = setting(None, "what to audit, such as sex,age,race*sex", read=parse_names)
     fia: list[str] | None = setting(None, "attributes to read through fair identity attention", read=parse_names)
     fia_full_attention: bool = setting(False, "let FIA attend to every pixel, as in the paper", formerly=True)
@@ -67,7 +73,6 @@ class Recipe(LoaderOptions):
         if self.objective_attributes == []:
             raise InputError("--objective-attributes is empty. Name some, or leave it out to use --attributes.")
         self.attributes = self.attributes or self.attributes_in_use or None
-        self.environments = ",".join(parse_names(self.environments)) or None
         self._switch_on_parts()
 
     def _switch_on_parts(self) -> None:

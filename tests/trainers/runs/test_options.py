@@ -37,6 +37,7 @@ def test_help_and_refused_flags_need_no_torch(tmp_path):
         "--method irm --penalty-warmup 2",
     ]
     refused += ["--deepspeed a.json", "--objective fcl", "--fcl-weight 2", "--config missing.yaml", "--bins age"]
+    refused += ["--seed -1", "--learning-rate nan", "--method irm --environments sex,age"]
     command = [sys.executable, "-c", WITHOUT_TORCH, "--method fairvlm --help", *refused]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert [line[7:] for line in printed.splitlines() if line.startswith("status ")] == ["0"] + ["2"] * len(refused)
