@@ -3,12 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The release that the tests are run on. Any from 2.11 works: `make test TORCH=torch`.
 TORCH ?= torch==2.13.0
-DEMO_RUN ?= runs/demo
+DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: demo test lint
 
+# The steps of docs/guides/engineer.md, in a new folder.
+demo: HOSPITAL = $(abspath $(BIN))/python $(abspath examples/demo/hospital.py)
+demo: FAIRDOMAIN = $(abspath $(BIN))/fairdomain
 demo: $(VENV)/installed
-	$(BIN)/fairdomain train --config examples/recipes/demo.yaml --output-dir $(DEMO_RUN)
+	mkdir -p $(DEMO_RUN)
+	cd $(DEMO_RUN) && $(HOSPITAL) prepare
+	cd $(DEMO_RUN) && $(FAIRDOMAIN) predict their-model new-scans --output-dir new
+	cd $(DEMO_RUN) && $(FAIRDOMAIN) plan new/predictions.csv --attributes race --labels 80
+	cd $(DEMO_RUN) && $(HOSPITAL) label
+	cd $(DEMO_RUN) && $(FAIRDOMAIN) audit labelled.csv --attributes race --require dice=0.8 --note "The images are simulated." --output-dir audit
+	cd $(DEMO_RUN) && $(FAIRDOMAIN) adapt their-model --data labelled.csv --attributes race --output-dir mended
+	@echo "Open $(DEMO_RUN)/audit/report.html"
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadscope

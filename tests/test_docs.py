@@ -3,10 +3,12 @@
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
+from fairdomain_hf.cli import main
 from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers import METHODS, Run, read_flags
 from fairdomain_hf.trainers.runs.recipe import split_options
@@ -73,3 +75,20 @@ def test_the_results_page_shows_the_committed_scores():
     page = (ROOT / "docs" / "reference" / "results.md").read_text()
     assert "| `erm` |" in page
     assert runpy.run_path(ROOT / "benchmarks" / "results_page.py")["with_tables"](page) == page
+
+
+def test_the_engineers_guide_works_and_the_demo_follows_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = "".join(blocks(ROOT / "docs" / "guides" / "engineer.md", "bash")).splitlines()
+    smaller = {"prepare": "--patients 40 --max-steps 2", "plan": "--labels 12", "adapt": "--max-steps 1"}
+    for line in lines:
+        program, *words = line.split()
+        words += next((flags.split() for word, flags in smaller.items() if word in words), [])
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", words)
+            runpy.run_path(str(ROOT / words[0]), run_name="__main__")
+        else:
+            assert main(words) == 0, line
+    assert all(Path(name).is_file() for name in ("audit/report.html", "mended/adaptation.json", "onnx/model.onnx"))
+    demo = re.findall(r"\$\(FAIRDOMAIN\) (.*)", re.sub(r'--note ".*" ', "", (ROOT / "Makefile").read_text()))
+    assert len(demo) == 4 and {f"fairdomain {command}" for command in demo} <= set(lines)
