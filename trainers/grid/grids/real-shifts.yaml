@@ -34,6 +34,7 @@ parts:
       adapt 20: {adapts: erm, labels: 20}
       adapt 80: {adapts: erm, labels: 80}
       erm with padding: {pad: true}
+      erm with daformer: {model: daformer, bf16: false, domain: [source, target], evaluate: {domains: null}}
       fia: {fia: age}
       dafn: {dafn: age}
       fcl: {objective: fcl, objective_attributes: age}
