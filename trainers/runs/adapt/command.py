@@ -121,7 +121,7 @@ def _workshop(given: Predictor, scanner: NewScanner, settings: AdaptSettings, sc
     for cases in filter(None, (scanner.labelled, scanner.old)):
         pool = inputs.labelled_pool(cases.rows, model, processor)
         if model.task.has_masks:
-            inputs.refuse_other_masks(pool, model.config.class_names)
+            inputs.refuse_further_classes(pool, model.config.class_names)
     workshop = Workshop(model, processor, settings, scratch)
     model.to(workshop.arguments().device)
     return workshop
