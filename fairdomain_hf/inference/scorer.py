@@ -24,7 +24,7 @@ from fairdomain_hf.tables.labels import label_column
 if TYPE_CHECKING:
     from transformers import TrainingArguments
 
-AGREEMENT = "agreement"
+AGREEMENT = "agreement_with_usual"
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,9 @@ class Scorer:
         frame = self.cases.frame
         unwanted = ["label", "spacing", *SLICE_COLUMNS * self.cases.are_volumes, *result_columns(frame)]
         known = frame.drop(columns=unwanted, errors="ignore").assign(**self._labels())
-        tables = zip(*self.batching.gathered(len(frame), found), strict=True)
-        return [known.join(pd.DataFrame(list(table), dtype=float)) for table in tables]
+        by_context = zip(*self.batching.gathered(len(frame), found), strict=True)
+        tables = (pd.DataFrame(list(scores), dtype=float) for scores in by_context)
+        return [known.drop(columns=table.columns, errors="ignore").join(table) for table in tables]
 
     def own_cases(self) -> list[int]:
         return self.batching.own(len(self.cases), self.cases.are_volumes)

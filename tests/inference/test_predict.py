@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from datasets import Dataset
 from PIL import Image
 from transformers import AutoModel
 
@@ -197,3 +198,13 @@ for words in ["predict -h", "evaluate -h", "export -h", "predict m i --output-di
 sys.exit(" ".join({"torch", "datasets", "pandas"} & set(sys.modules)) or 0)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).returncode == 0
+
+
+def test_tables_and_images_in_memory_give_what_their_files_do(saved_model, table, tmp_path):
+    model, rows = saved_model("classifier"), table[["file_name", "race"]].head(2)
+    write_table(rows, tmp_path / "rows.csv")
+    expected = predict(model, tmp_path / "rows.csv", tmp_path / "file").table
+    for name, given in (("frame", rows), ("dataset", Dataset.from_pandas(rows).rename_column("file_name", "image"))):
+        assert predict(model, given, tmp_path / name).table.to_dict("list") == expected.to_dict("list")
+    with pytest.raises(InputError, match="cannot be predicted"):
+        predict(model, 7, tmp_path / "out")

@@ -13,6 +13,7 @@ from fairdomain_hf.inference import evaluate_model
 from fairdomain_hf.inference.evaluation.protocol_summary import Outcome, summarise_protocols
 from fairdomain_hf.inference.evaluation.protocols import shuffle_prompts, swap_attributes, variants_of
 from fairdomain_hf.inference.predictor import Predictor
+from fairdomain_hf.inference.scorer import AGREEMENT
 from fairdomain_hf.inference.settings import EvaluationSettings
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals
@@ -110,7 +111,9 @@ def test_the_worst_rewording_is_each_images_own_and_leaves_out_those_without_a_r
 
 
 def test_a_classifier_is_probed_too_and_an_earlier_evaluations_variants_do_not_linger(saved_model, table, tmp_path):
-    write_table(table.head(12).assign(split="test", domain="one", label=LABELS * 6), tmp_path / "metadata.csv")
+    write_table(
+        table.head(12).assign(split="test", domain="one", label=LABELS * 6, agreement="good"), tmp_path / "metadata.csv"
+    )
     model, folder = saved_model("classifier"), tmp_path / "out"
     result = evaluate_model(model, tmp_path, folder, resamples=100)
     assert list(result.variants) == ["dafn-off", "attributes-withheld", "attributes-swapped"]
@@ -187,7 +190,7 @@ def test_no_mean_is_saved_that_differs_from_the_audits_by_a_few_patients(changed
     usual, varied = (
         audit(each, "sex", resamples=100) for each in (cases, cases.assign(**{"dice:cup": rng.random(30)}))
     )
-    outcome = Outcome("", varied, np.arange(30) < changed, pd.DataFrame({"agreement:cup": np.ones(30)}))
+    outcome = Outcome("", varied, np.arange(30) < changed, pd.DataFrame({f"{AGREEMENT}:cup": np.ones(30)}))
     (found,) = summarise_protocols(usual, {"dafn-off": outcome}, [])["variants"][0]["results"]
     if shown:
         assert (found["n"], found["before"]) == (changed, pytest.approx(cases["dice:cup"][:changed].mean()))

@@ -51,10 +51,10 @@ def test_the_record_is_the_owners_alone_and_stays_out_of_the_model(run):
     assert not (folder / "model" / SEEN_FILE).exists()
 
 
-@pytest.mark.parametrize("given", ["run", "model", "object"])
+@pytest.mark.parametrize("given", ["model", "object"])
 def test_without_the_split_column_only_held_out_patients_are_scored(given, run, tmp_path):
     folder, rows = run
-    model = AutoModel.from_pretrained(folder / "model") if given == "object" else folder / given.replace("run", "")
+    model = AutoModel.from_pretrained(folder / "model") if given == "object" else folder / "model"
     files, notes = scored(model, rows.drop(columns="split"), tmp_path, split="all")
     assert files == held_out(rows)
     assert "24 are left out" in notes

@@ -74,7 +74,7 @@ def _results(usual: Audit, outcome: Outcome, saved: SavedSets) -> Iterator[Recor
             (was, now), overall = (found[0]["scores"][when] for when in ("before", "after")), found[0]["overall"]
             record = subject | {
                 "leaves_out_empty": measure.leaves_out_empty,
-                **dict.fromkeys(["n", "before", "after", "change", "interval", AGREEMENT]),
+                **dict.fromkeys(["n", "before", "after", "change", "interval", "agreement"]),
                 "verdict": overall and overall["verdict"],
                 "reason": None if overall else found[0]["reason"],
                 "gaps": [change for change in found if change["gap"]],
@@ -83,7 +83,7 @@ def _results(usual: Audit, outcome: Outcome, saved: SavedSets) -> Iterator[Recor
             if was is not None and now is not None and saved.admit(usual.cases.index.isin(cases), measure.class_name):
                 column = f"{AGREEMENT}:{measure.class_name}" if measure.metric == "dice" else AGREEMENT
                 agreement = float(outcome.agreement.loc[cases, column].mean())
-                record |= {"n": len(cases), "before": was, "after": now, "change": now - was, AGREEMENT: agreement}
+                record |= {"n": len(cases), "before": was, "after": now, "change": now - was, "agreement": agreement}
                 record |= overall or {}
             elif not (reason := measure.why_undefined(np.ones(len(side.cases), bool))):
                 record |= {"reason": f"it would tell of fewer than {MIN_PATIENTS} patients", "gaps": []}

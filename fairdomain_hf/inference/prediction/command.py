@@ -45,7 +45,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
 
     Args:
         model: a run's folder, a model's folder, a Hub id, a model object, or a module from `wrap`.
-        inputs: an image's file, a folder, a table, a PIL image, an array or a `Dataset`; or a list of such.
+        inputs: a file, a folder, a table, a PIL image, an array, a `DataFrame` or a `Dataset`, or a list of such.
         output_dir: a new folder.
         processor: the image processor of a model object that was not loaded from a folder that holds one.
         flags: the command's flags, such as `outlines=True`.
@@ -82,7 +82,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     ]:
         if note:
             print(printable(_encodable(note)))
-    print(f"Predicted {counted(len(table), 'image')}: {folder / PREDICTIONS_FILE}")
+    print(f"Predicted {counted(len(table), 'volume' if all(given.volumes) else 'image')}: {folder / PREDICTIONS_FILE}")
     if problems:
         for problem in failures["problem"].head(MAX_PROBLEMS_PRINTED):
             print(printable(problem), file=sys.stderr)

@@ -1,7 +1,7 @@
 """Files, folders, tables and images in memory as one table, with a row for each image or volume."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,20 +26,7 @@ from fairdomain_hf.tables.rows import read_table, rename_columns
 PREDICTIONS_FILE, MASKS_FOLDER, OUTLINES_FOLDER = "predictions.csv", "masks", "outlines"
 PATH_COLUMNS = ("file_name", "mask_file_name")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson", ".json")
-_IMAGE_SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".webp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-    ".npy",
-    ".dcm",
-)
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".npy", ".dcm")
 
 
 @dataclass
@@ -63,22 +50,23 @@ class Inputs:
 
 def gather_inputs(inputs: Any, settings: PredictionSettings, series: bool) -> Inputs:
     """With `series`, a folder that holds the DICOM slices of one volume is that volume."""
-    is_one = isinstance(inputs, str | os.PathLike | np.ndarray | Image.Image) or hasattr(inputs, "column_names")
-    items, parts, has_table = [inputs] if is_one else list(inputs), [], False
+    is_one = isinstance(inputs, str | np.ndarray | pd.DataFrame) or hasattr(inputs, "column_names")
+    items, parts, has_table = list(inputs) if isinstance(inputs, Iterable) and not is_one else [inputs], [], False
     found = Inputs(str(items[0]) if len(items) == 1 and isinstance(items[0], str | Path) else "The input")
     for item in items:
         images: list[Callable[[], Any]] | None = None
         if isinstance(item, np.ndarray | Image.Image):
-            part, images = (
-                pd.DataFrame({"file_name": [f"{len(found.images)}.png"]}, index=[""]),
-                [lambda item=item: item],
-            )
+            part = pd.DataFrame({"file_name": [f"{len(found.images)}.png"]}, index=[""])
+            images = [partial(lambda image: image, item)]
+        elif isinstance(item, pd.DataFrame):
+            cells = rename_columns(item.map(cell_text), settings.columns)
+            part, has_table = _table_rows(cells, Path(), settings.split), True
         elif hasattr(item, "column_names"):
             (part, images), has_table = _dataset_rows(item, settings, len(found.images)), True
         elif not isinstance(item, str | os.PathLike):
             raise InputError(f"A {type(item).__name__} cannot be predicted. Give files, images, arrays or a Dataset.")
         elif table := _table_at(path := Path(item).expanduser()):
-            part, has_table = _table_rows(table, settings.columns, settings.split), True
+            part, has_table = _table_rows(read_table(table, settings.columns), table.parent, settings.split), True
         else:
             files = _images_in(path, series, found.notes) if path.is_dir() else [path]
             part = pd.DataFrame({"file_name": [_absolute(file) for file in files]}, index=[""] * len(files))
@@ -142,6 +130,8 @@ def _dataset_rows(
         elif isinstance(feature, Value) and name not in ("image", "mask"):
             cells[name] = [cell_text(cell) for cell in rows[name]]
     table = rename_columns(pd.DataFrame(cells, index=[f"row {row}" for row in range(len(rows))]), settings.columns)
+    if isinstance(rows.features["image"], Value) and "file_name" not in table:
+        table["file_name"] = [_absolute(Path(path)) if path else "" for path in rows["image"]]
     names = table.pop("file_name") if "file_name" in table else [f"{first + row}.png" for row in range(len(rows))]
     table.insert(0, "file_name", list(names))
     chosen = (
@@ -157,22 +147,20 @@ def _image_of(pictures: Any, row: int) -> Any:
     return np.asarray(image) if isinstance(image, list) else image
 
 
-def _table_rows(path: Path, columns: dict[str, str] | None, split: str | None) -> pd.DataFrame:
-    table = read_table(path, columns)
+def _table_rows(table: pd.DataFrame, folder: Path, split: str | None) -> pd.DataFrame:
+    where = locate(table)
     if "file_name" not in table:
         raise InputError(
-            f"{path}: there is no column file_name. The columns are: {', '.join(table)}. "
+            f"{where}: there is no column file_name. The columns are: {', '.join(table)}. "
             "Name the one that holds the images with --columns file_name=NAME."
         )
     table.index = pd.Index([locate(table, row) for row in table.index])
     if split:
         table = table[_in_split(table, split)]
         if table.empty:
-            raise InputError(f"{path} has no row whose split is {split}. Leave --split out to predict every row.")
+            raise InputError(f"{where} has no row whose split is {split}. Leave --split out to predict every row.")
     for column in set(PATH_COLUMNS) & set(table):
-        cells = [
-            "" if cell.lower() in MISSING else _absolute(resolve_path(path.parent, cell)) for cell in table[column]
-        ]
+        cells = ["" if cell.lower() in MISSING else _absolute(resolve_path(folder, cell)) for cell in table[column]]
         table = table.assign(**{column: cells})
     return table
 

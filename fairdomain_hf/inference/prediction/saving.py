@@ -40,11 +40,8 @@ def save_mask(
     if mask.ndim == 3:
         write_label_map(mask, _made_room(folder / MASKS_FOLDER / name), like=file)
         most = int(np.count_nonzero(mask, axis=(1, 2)).argmax())
-        name, mask, outlined = (
-            name.with_name(f"{case_name(name)}.png"),
-            mask[most],
-            None if outlined is None else outlined[most],
-        )
+        mask, outlined = mask[most], None if outlined is None else outlined[most]
+        name = name.with_name(f"{case_name(name)}.png")
     else:
         picture, colours = Image.fromarray(mask), [(0, 0, 0), *islice(cycle(OUTLINE_COLOURS), len(classes) - 1)]
         picture.putpalette([level for colour in colours for level in colour])
