@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import IGNORE  # noqa: F401
 from fairdomain_hf.models.class_layers import refit, unnamed
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.dafn import DAFN, Moments
@@ -20,7 +19,7 @@ from fairdomain_hf.models.fia import FairIdentityAttention, withhold
 from fairdomain_hf.models.hub.stored import StoredModel
 from fairdomain_hf.models.layers import keep_narrow_shortcuts_channels_first
 from fairdomain_hf.models.outputs import FairOutput
-from fairdomain_hf.models.tasks import CLASSIFICATION, SEGMENTATION, Task  # noqa: F401
+from fairdomain_hf.models.tasks import Task
 
 logger = logging.getLogger(__name__)
 

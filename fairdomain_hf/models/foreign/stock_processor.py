@@ -32,7 +32,9 @@ def stock_processor_from(settings: Mapping[str, Any]) -> BaseImageProcessor:
     name = str(settings.get("image_processor_type"))
     found: Any = getattr(transformers, name if is_torchvision_available() else f"{name}Pil", None)
     if not (isinstance(found, type) and issubclass(found, BaseImageProcessor)):
-        raise InputError(f"transformers has no image processor {name!r} that runs here.")
+        raise InputError(
+            f"transformers has no image processor {name!r} that runs here. Upgrade it, or install torchvision."
+        )
     return cast(Any, found).from_dict(dict(settings))
 
 

@@ -1,9 +1,11 @@
 """Tiny models of transformers' own, with random weights."""
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForImageClassification, AutoModelForSemanticSegmentation
+from transformers.image_processing_utils import BaseImageProcessor
 
 RESNET = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "layer_type": "basic"}
 CONVNEXT = {"model_type": "convnext", "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4, "layer_scale_init_value": 1.0}
@@ -31,8 +33,11 @@ def stock_model(family, classes=CLASSES, **settings):
     return auto.from_config(AutoConfig.for_model(**config)).eval()
 
 
-def stock_processor(name="Segformer", **settings):
-    return getattr(transformers, f"{name}ImageProcessorPil")(**settings or {"size": {"height": 64, "width": 64}})
+def stock_processor(name="ViT", **settings):
+    kind = getattr(transformers, f"{name}ImageProcessorPil")
+    if not issubclass(kind, BaseImageProcessor):
+        pytest.skip(f"This release of transformers needs torchvision for {name}'s processor.")
+    return kind(**settings or {"size": {"height": 64, "width": 64}})
 
 
 def saved_stock(folder, family, **settings):

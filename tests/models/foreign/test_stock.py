@@ -48,10 +48,11 @@ def test_the_pixels_are_the_stock_processors_own(case):
 
 
 def test_a_segmenters_masks_are_those_of_its_own_post_processing(tmp_path):
-    network, stock = stock_model("segformer"), stock_processor()
+    network, stock = stock_model("segformer"), stock_processor("Segformer")
     inputs = stock(Image.fromarray(IMAGE), return_tensors="pt")
     (expected,) = stock.post_process_semantic_segmentation(network(**inputs), [(45, 90)])
-    model, processor = present(saved_stock(tmp_path, "segformer"))
+    stock.save_pretrained(saved_stock(tmp_path, "segformer"))
+    model, processor = present(tmp_path)
     assert torch.equal(processor(IMAGE).pixel_values, inputs.pixel_values)
     (mask,) = processor.post_process_semantic_segmentation(model(**processor(IMAGE), full_size=False), [(45, 90)])
     assert len(expected.unique()) > 1 and torch.equal(mask, expected)
@@ -192,6 +193,7 @@ def test_a_classifier_becomes_multi_label_as_transformers_understands_it(tmp_pat
 
 
 def test_an_encoder_gets_a_head_only_for_training(tmp_path):
+    stock_processor("Segformer")
     encoder = stock_model("segformer").segformer
     encoder.save_pretrained(tmp_path)
     assert task_of(tmp_path) is None

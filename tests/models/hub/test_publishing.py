@@ -65,7 +65,7 @@ def flags(keywords):
 
 @pytest.fixture(scope="module")
 def finished(scans):
-    return train(**settings(scans, save_strategy="steps", save_steps=1))
+    return train(**settings(scans, save_strategy="steps", save_steps=1, save_total_limit=2))
 
 
 @pytest.fixture
@@ -219,7 +219,7 @@ def test_a_failed_upload_loses_nothing_and_the_same_command_tries_again(hub, sca
     hub.refuses_commits = True
     assert main(command) == 2
     assert "Storage limit reached" in capsys.readouterr().err
-    assert {path.name for path in tmp_path.iterdir()} == {"model", "audit", "recipe.yaml", "history.json"}
+    assert {path.name for path in tmp_path.iterdir()} == {"model", "audit", "recipe.yaml", "history.json", "seen.json"}
     hub.refuses_commits = False
     assert main(command) == 0
     assert "already trained" in capsys.readouterr().out

@@ -19,7 +19,7 @@ def steps(monkeypatch):
         backbone = settings["backbone"] | ({"depths": SHALLOW[name]} if name in SHALLOW else {})
         if "vision_config" in backbone:
             backbone["vision_config"] = backbone["vision_config"] | {"num_hidden_layers": 2, "global_attn_indexes": [1]}
-        monkeypatch.setitem(module.SMALL, name, settings | {"backbone": backbone, "use_cpu": True})
+        monkeypatch.setitem(module.SMALL, name, settings | {"backbone": backbone, "use_cpu": True, "bf16": False})
     return module
 
 
@@ -32,11 +32,12 @@ def test_a_workload_is_timed_beside_a_baseline_that_computes_the_same_loss(steps
     results = steps.time_workload(one_step(steps), workload, {}, steps.time_path)
     plain, tuned = results["plain"], results["tuned"]
     assert 0 < tuned["data_share"] < 1
-    assert tuned["operators"] < plain["operators"]
     # DAFormer's separate passes have their own dropout and batch norm.
     assert tuned["mean_loss"] == pytest.approx(plain["mean_loss"], rel=0.1 if workload == "daformer-fia" else 1e-4)
     if workload == "irm-fia":
         assert results["tuned without FIA"]["operators"] < tuned["operators"]
+    else:  # a CPU fuses none of Swin's attention
+        assert tuned["operators"] < plain["operators"]
 
 
 def test_a_speed_up_is_over_the_plain_path_and_fias_cost_over_the_same_path_without_it(steps):
