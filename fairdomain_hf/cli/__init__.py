@@ -3,7 +3,6 @@
 import argparse
 import io
 import os
-import re
 import signal
 import sys
 import threading
@@ -15,7 +14,7 @@ from typing import Any, TextIO
 
 from fairdomain_hf import __version__
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.settings import with_dashes
+from fairdomain_hf.settings import for_argparse
 
 COMMANDS = {
     "predict": "run any model on files, folders or a table",
@@ -45,22 +44,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(words[:1]).command
     try:
         with _stopping_cleanly(), _plain_output():
-            import_module(f"{__name__}.{command}").main(_for_argparse(words[1:]))
+            import_module(f"{__name__}.{command}").main(for_argparse(words[1:]))
     except InputError as error:
         print(f"fairdomain {command}: {error}", file=sys.stderr)
         return 2
     return 0
-
-
-def _for_argparse(words: list[str]) -> list[str]:
-    """It would take the value in `--window -600,1500` for a flag."""
-    joined: list[str] = []
-    for word in map(with_dashes, words):
-        if re.match(r"-\d.*[,=]", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
-    return joined
 
 
 class _Output:

@@ -138,6 +138,7 @@ class Catalogue:
         # With another prompt, an image may well have another answer.
         image = case.file_name, pixels.image_hash, case.slice, case.text
         label = None if self.layout.options.task == "segmentation" else case.label
+        label = str(case.findings) if case.findings else label
         for kind, answer in (("mask", pixels.mask_hash), ("label", label)):
             if answer:
                 first, first_answer = self._first_answers.setdefault((kind, *image), (case, answer))

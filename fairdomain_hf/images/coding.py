@@ -159,7 +159,9 @@ class MaskSurvey:
 
     def coding(self, where: object = "The masks") -> MaskCoding:
         coding = MaskCoding.infer(self.values, where, self._volumes)
-        if value := self.surround or next(filter(None, self._enclosed), None):
+        # Where structures often run off the edge, as in patches of tissue, one may well fill the whole of it.
+        are_patches = 5 * self._surrounds[None] > self._surrounds.total()
+        if value := self.surround or (not are_patches and next(filter(None, self._enclosed), None)):
             which = "most of them" if self.surround else self._enclosed[value]
             raise InputError(
                 f"{where} may show black structures on white: {value} and not 0 runs round the edge of {which}. "

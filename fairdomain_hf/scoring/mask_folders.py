@@ -132,6 +132,8 @@ def _matches(ids: Iterable[str], names: Collection[str]) -> list[str | None]:
     keys = {name: _key(name) for name in names}
     counts = Counter(keys.values())
     by_key = {key: name for name, key in keys.items() if key and counts[key] == 1}
+    # A table may name each case by its image, which nnU-Net ends in the number of its channel.
+    by_key = {_key(f"{name}_0000"): name for name in by_key.values()} | by_key
     return [str(each) if each in keys else by_key.get(_key(str(each))) for each in ids]
 
 

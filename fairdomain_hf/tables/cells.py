@@ -14,6 +14,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.flags import PADDING
 
 MISSING = frozenset({"", "unknown", "n/a", "#n/a", "na", "nan", "null"})
+SENTINELS = (-1, -9, -99, -999, -9999)  # what records write for a number that is not known
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
@@ -21,6 +22,7 @@ SPLIT_NAMES = {
 }
 UNCLEAR_THOUSANDS = "which may hold decimals or thousands. Save it without thousands separators."
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_FEWEST_FRACTIONS = 10
 
 
 def locate(frame: pd.DataFrame, row: object = None) -> str:
@@ -55,7 +57,19 @@ def read_numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
             numbers[position] = float(cell.replace(",", ".")) / (100 if percent else 1)
     if np.isinf(numbers).any():
         raise refuse(int(np.isinf(numbers).argmax()), "which is not a finite number. Correct or remove the row.")
+    if (coded := _codes_among_fractions(numbers)).any():
+        problem = "where all other values lie from 0 to 1. If it stands for a missing value, leave such cells empty."
+        raise refuse(int(coded.argmax()), problem)
     return numbers
+
+
+def _codes_among_fractions(numbers: np.ndarray) -> np.ndarray:
+    """Where a column of probabilities or overlaps holds a -1 or a 999, as programs write for a case that failed."""
+    coded = np.isin(numbers, (*SENTINELS, 999, 9999))
+    if coded.any():
+        others = np.unique(numbers[~coded & ~np.isnan(numbers)])
+        coded &= len(others) >= _FEWEST_FRACTIONS and others[0] >= 0 and others[-1] <= 1
+    return coded
 
 
 def read_spacings(frame: pd.DataFrame) -> list[tuple[float, float] | None]:
@@ -97,6 +111,11 @@ def cell_text(value: object) -> str:
 def plain_text(value: object) -> str:
     """A cell in the form in which names are matched: lower case, single spaces, one Unicode spelling."""
     return " ".join(unicodedata.normalize("NFKC", cell_text(value)).replace("\u2212", "-").lower().split())
+
+
+def name_of(value: object) -> str:
+    """What the spellings of a group or a domain share. Codes with a gap among them are saved as floats: 1.0 is 1."""
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain_text(value).removesuffix("."))
 
 
 def unclear_thousands(cells: Iterable[str]) -> set[str]:

@@ -1,12 +1,11 @@
 """Which scanner or site a row comes from, and the domains that flags name."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables.cells import cell_text, per_value, plain_text
+from fairdomain_hf.tables.cells import cell_text, name_of, per_value
 
 ONE_DOMAIN = "all"
 UNKNOWN_DOMAIN = "unknown"
@@ -14,7 +13,7 @@ UNKNOWN_DOMAIN = "unknown"
 
 def domain_key(value: object) -> str:
     """What two spellings of a domain share. Only an empty cell names none: `NA` is a site, and `-1` is too."""
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain_text(value).removesuffix("."))
+    return name_of(value)
 
 
 def read_domains(frame: pd.DataFrame, column: str = "domain") -> pd.Series:

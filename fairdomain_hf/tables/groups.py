@@ -9,26 +9,23 @@ from itertools import pairwise
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.tables.cells import MISSING, NUMBER, UNCLEAR_THOUSANDS, per_value, plain_text, unclear_thousands
+from fairdomain_hf.tables.cells import (
+    NUMBER,
+    SENTINELS,
+    UNCLEAR_THOUSANDS,
+    name_of,
+    per_value,
+    plain_text,
+    unclear_thousands,
+)
 from fairdomain_hf.tables.flags import INTERSECTION
+from fairdomain_hf.tables.unrecorded import is_unrecorded
 
 DEFAULT_BINS = {"age": [60.0]}
 OLDEST_AGE = 125
 
-_TOPIC = r"(patient|pt|i|data|value|information|race|ethnicity|race and ethnicity|sex|gender|age|language)"
-_UNTOLD = (
-    r"(un|not? ?(yet |been )?|none )(known|recorded|reported|specified|stated|given|provided|disclosed|documented"
-    r"|collected|asked|answered|available|applicable|determined|entered|obtained|obtainable|listed|identified"
-    r"|indicated|sure|on file)|(declined|declines|decline|refused|refuses|refusal)( to \w+| by patient| answer)?"
-    r"|(unable|(prefers?|preferred|chose|chooses?|would rather|rather|do(es)?|did) not( wish| want)?)"
-    r" (to )?(obtain|answer|say|disclose|state|specify|respond|provide|report|collect|determine|acquire|know)"
-    r"|no (data|answer|response|information|info|entry|value)|missing|withheld|blank|invalid|asked but unknown"
-    r"|unk|unkn|asku|nask|don'?t know|n[./][adkr]|nat|<na>|#(value|ref|null|num|div/0)!|#name\?|\\n"
-)
-# The ways in which records say that a value was not taken down or was refused, alone or as in `declined/unknown`.
-_PHRASE = rf"({_TOPIC} )?({_UNTOLD})( {_TOPIC}| \(default\))?"
-_NOT_RECORDED = re.compile(rf"[(\[]?{_PHRASE}(( ?[/,;-] ?| or ){_PHRASE}){{0,3}}[)\]]?|[?.*-]+")
-_SENTINELS = (-9, -99, -999, -9999)
+_ORIGIN = ("race", "ethnicity", "ethnic")
+_TRAITS = (*_ORIGIN, "sex", "gender", "language", "religion", "nationality", "marital")
 _SEXES = {
     **dict.fromkeys(("f", "female", "fem", "woman", "women", "w"), "female"),
     **dict.fromkeys(("m", "male", "man", "men"), "male"),
@@ -36,8 +33,11 @@ _SEXES = {
 }
 _SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no", "f": "female", "m": "male"}
 _RACES = {
+    **_SHORT_FORMS,
     **dict.fromkeys(("caucasian", "white or caucasian", "white/caucasian"), "white"),
     **dict.fromkeys(("black or african american", "black/african american", "african american"), "black"),
+    **dict.fromkeys(("hispanic or latino", "hispanic/latino"), "hispanic"),
+    **dict.fromkeys(("not hispanic or latino", "not hispanic/latino", "not hispanic"), "non hispanic"),
 }
 _AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(?:(y|yo|y/o|yrs?|years?)|(m|mos?|months?)|(w|wks?|weeks?)|(d|days?))?( old)?")
 _PER_YEAR = (1, 12, 365.25 / 7, 365.25)
@@ -52,22 +52,23 @@ def columns_of(attributes: Iterable[str]) -> list[str]:
 
 def group_name(value: object, signed: bool = False) -> str | None:
     """A value's group, or None if it is unknown. So are -1, -9 and -99, unless the column is `signed`."""
-    name = _spelling(value)
+    name = name_of(value)
     if signed and name == "-":
         return name
-    unknown = name in MISSING or _NOT_RECORDED.fullmatch(name.replace("_", " ").replace("\u2013", "-"))
-    return None if unknown or (not signed and re.fullmatch(r"-(1|9+)([.,]0+)?", name)) else name
+    return None if is_unrecorded(name) or (not signed and re.fullmatch(r"-(1|9+)([.,]0+)?", name)) else name
 
 
 def group_key(column: str, name: str) -> str:
-    """What the names of one group share: `f` and `female`, or `y` and `yes`."""
-    synonyms = _SEXES if _is_about(column, "sex", "gender") else _RACES if _is_about(column, "race") else _SHORT_FORMS
+    """What the names of one group share: `f` and `female`, `y` and `yes`, or `non-hispanic` and `non hispanic`."""
+    if _is_about(column, *_TRAITS):
+        name = re.sub(r"(?<=[a-z])[_-](?=[a-z])", " ", name)
+    synonyms = _SEXES if _is_about(column, "sex", "gender") else _RACES if _is_about(column, *_ORIGIN) else _SHORT_FORMS
     return synonyms.get(name, name)
 
 
 def age_in_years(value: object) -> float | None:
     """An age written as `58`, `58 years` or DICOM's `058Y` and `072M`. None if it is no age that a patient can have."""
-    years = _years(_spelling(value))
+    years = _years(name_of(value))
     return years if years is not None and years <= OLDEST_AGE else None
 
 
@@ -78,8 +79,8 @@ def is_signed(column: str, values: Iterable[object], bins: Bins | None = None) -
     """
     if _is_about(column, "age"):
         return False
-    names = set(map(_spelling, values))
-    below = {number for number in map(_number, names) if number is not None and number < 0} - {-1, *_SENTINELS}
+    names = set(map(name_of, values))
+    below = {number for number in map(_number, names) if number is not None and number < 0} - {*SENTINELS}
     return bool(below) or "+" in names or min(edges_of(column, bins), default=1) <= 0
 
 
@@ -95,9 +96,9 @@ def band_names(edges: Sequence[float]) -> list[str]:
 
 def group_of(column: str, value: object, bins: Bins | None = None, signed: bool = False) -> str | None:
     """One column's value as a group: its band if the column is cut into bins, else its name."""
-    name = group_name(value, signed)
+    name = "na" if (column, name_of(value)) == ("domain", "na") else group_name(value, signed)
     edges = edges_of(column, bins)
-    if name == "none" and (edges or _is_about(column, "sex", "gender", "race", "ethnicity")):
+    if name and (edges or _is_about(column, *_TRAITS)) and is_unrecorded(name, of_a_person=True):
         return None
     if name == "u" and _is_about(column, "sex", "gender"):
         return None
@@ -107,6 +108,8 @@ def group_of(column: str, value: object, bins: Bins | None = None, signed: bool 
     capped = re.fullmatch(r"(?:>=?|≥|over) ?(\d+)y?|(\d+)y? ?(?:\+|(?:or|and) (?:older|over|above))", name)
     if capped and int(capped[1] or capped[2]) >= edges[-1]:
         return band_names(edges)[-1]
+    if (below := re.fullmatch(r"(?:<|under) ?(\d+)y?", name)) and 0 < int(below[1]) <= edges[0]:
+        return band_names(edges)[0]
     number = _number(name)
     if _in_years(column, edges):
         number = _years(name) if number is None else number
@@ -124,8 +127,8 @@ def match_group(
     column: str, value: object, known: Collection[str], bins: Bins | None = None, signed: bool = False
 ) -> str | None:
     """As `group_of`, but in the spelling of the `known` groups, such as those that a model was trained with."""
-    if not edges_of(column, bins) and _spelling(value) in known:
-        return _spelling(value)
+    if not edges_of(column, bins) and name_of(value) in known:
+        return name_of(value)
     name = group_of(column, value, bins, signed)
     return name and next((each for each in known if group_key(column, each) == group_key(column, name)), name)
 
@@ -169,18 +172,13 @@ def _column_groups(frame: pd.DataFrame, column: str, bins: Bins | None) -> pd.Se
 
 def _check_years(ages: pd.Series) -> None:
     """A few impossible ages are slips, and 999 is a code. Many are in another unit, which would misplace the rest."""
-    numbers = per_value(ages, lambda value: _number(_spelling(value))).astype(float)
+    numbers = per_value(ages, lambda value: _number(name_of(value))).astype(float)
     over = numbers[numbers > OLDEST_AGE]
     if len(over) and (len(over) == numbers.count() > 1 or (over.nunique() > 5 and len(over) > 0.05 * numbers.count())):
         raise InputError(
             f"row {over.index[0]}: {ages.name} is {over.iloc[0]:g}, and {len(over)} ages are above {OLDEST_AGE}. Write "
             f"them in years or, if they are in another unit, cut them in that, as in --bins {ages.name}=720."
         )
-
-
-def _spelling(value: object) -> str:
-    # A column of codes with a gap in it is saved as floats: 1.0 is the group 1.
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain_text(value).removesuffix("."))
 
 
 def _number(name: str) -> float | None:

@@ -10,6 +10,8 @@ import pandas as pd
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.cells import MISSING, NUMBER, cell_text, locate, per_value, plain_text
 from fairdomain_hf.tables.domains import read_domains
+from fairdomain_hf.tables.groups import group_name
+from fairdomain_hf.tables.unrecorded import is_unrecorded
 
 NEGATIVE_AND_POSITIVE = [
     ("0", "1"),
@@ -30,7 +32,7 @@ _STATES = {
     **{name: float(state) for pair in NEGATIVE_AND_POSITIVE for state, name in enumerate(pair)},
     **dict.fromkeys(("-1", "uncertain", "u", "?", "equivocal"), _UNCERTAIN),
 }
-_NO_FINDING = ("no finding", "no findings", "no_finding", "none", "normal", "healthy")
+NO_FINDING = ("no finding", "no findings", "no_finding", "none", "normal", "healthy")
 
 
 class UnclearPositiveError(InputError):
@@ -74,10 +76,12 @@ def label_classes(values: Iterable[object], positive: object = None) -> list[str
     found = {name for value in set(values) if (name := label_name(value)) is not None}
     names = sorted(found, key=_in_order)
     listed = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
-    if names[:3] == ["-1", "0", "1"]:
-        raise InputError(f"The labels are {listed}. If -1 means no label, empty those cells; else name the classes.")
-    if joined := [name for name in names if ";" in name and set(map(str.strip, name.split(";"))) & found]:
-        raise InputError(f"The label {joined[0]!r} names several findings. Separate them with {SEPARATOR}, as in a|b.")
+    told = {name for name in names if group_name(name, signed="-2" in found or "+" in found)}
+    if (untold := found - told) and (told >= {"0", "1"} or any(told == {*pair} for pair in NEGATIVE_AND_POSITIVE)):
+        raise InputError(
+            f"The labels are {listed}. If {min(untold)} means no label, empty those cells; else name the classes."
+        )
+    _refuse_other_separators(found)
     if positive is not None:
         chosen = label_name(positive)
         if chosen not in names or len(names) > 2:
@@ -144,6 +148,16 @@ def read_findings(
     return pd.DataFrame(values, index=frame.index, columns=states.columns)
 
 
+def _refuse_other_separators(names: set[str]) -> None:
+    """A comma is often part of one name, as in `carcinoma, ductal`, so all of its parts must be known."""
+    for name in sorted(names):
+        for mark, enough in ((";", any), (",", all)):
+            if mark in name and enough(part.strip() in names for part in name.split(mark)):
+                raise InputError(
+                    f"The label {name!r} names several findings. Separate them with {SEPARATOR}, as in a|b."
+                )
+
+
 def _in_order(name: str) -> tuple[float, str]:
     return int(name) if re.fullmatch(r"-?\d+", name) else math.inf, name
 
@@ -165,7 +179,7 @@ def _is_list(cell: str) -> bool:
 def _from_columns(frame: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
     def state(value: object) -> float:
         name = label_name(value)
-        if name is not None and name not in _STATES:
+        if name is not None and name not in _STATES and (name == "-" or not is_unrecorded(name)):
             raise InputError(f"it is {cell_text(value)!r}. Write 1, 0, -1 for uncertain, or nothing.")
         return _STATES.get(name or "", math.nan)
 
@@ -180,6 +194,8 @@ def _from_cells(frame: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"{locate(frame)}: there is no column label, nor any label:FINDING.")
     codes, cells = pd.factorize(frame["label"].map(cell_text))
     listed = [{name for part in _parts(cell) if (name := label_name(part))} for cell in cells]
+    # A case that nobody read has no label, and is not one with a finding called `not recorded`.
+    listed = [set() if all(map(is_unrecorded, each)) and each.isdisjoint(findings) else each for each in listed]
     if (
         any(listed)
         and set().union(*listed) <= {"-1", "0", "1"}
@@ -190,7 +206,8 @@ def _from_cells(frame: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
             "edema|mass, or give each a column label:FINDING."
         )
     known = [label_name(name) or name for name in findings]
-    names = [*known, *sorted(set().union(*listed) - {*known, *_NO_FINDING}, key=_in_order)]
+    names = [*known, *sorted(set().union(*listed) - {*known, *NO_FINDING}, key=_in_order)]
+    _refuse_other_separators(set(names))
     states = np.array([[name in each if each else math.nan for name in names] for each in listed], dtype=float)
     return pd.DataFrame(states.reshape(len(cells), len(names))[codes], index=frame.index, columns=names)
 

@@ -11,18 +11,21 @@ from fairdomain_hf.tables.cells import MISSING, cell_text, locate, per_value, pl
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import age_in_years, group_key, group_name
 
-_ID = r"(id|uid|uuid|no|nr|num|number|code|key|identifier)"
+_ID = r"(id|uid|uuid|guid|no|nr|num|number|code|key|identifier|hash|idx|index|barcode)"
+_HIDDEN = r"(anon(ymi[sz]ed)?|deid(entified)?|hash(ed)?|masked|pseudo)"
 # Headers are matched on their letters alone. A patient comes before a part of one, such as a study or a lesion.
 _PATIENT = re.compile(
-    rf"(anon(ymi[sz]ed)?|deid|hashed|masked)?((patient|subject|participant|person|individual|donor){_ID}?"
-    rf"|(pat|pt|subj|sub){_ID}|{_ID}(patient|subject)|pid|mrn|empi|eid|rid|medicalrecordnumber|nhsnumber)"
+    rf"({_HIDDEN}|study|src|unique|u|bcr)?((patient|subject|participant|person|individual|donor)({_ID}|name|mrn)?"
+    rf"|(pat|pt|subj|sub){_ID}|{_ID}(patient|subject)|pid|mrn|empi|eid|rid|(medicalrecord|nhs|chart)(number|no)"
+    rf"|pseudonym){_HIDDEN}?|{_HIDDEN}id"
 )
-_PARTS = ("case", "study", "exam", "accession", "lesion", "series", "scan", "volume", "slide")
+_PARTS = ("case", "study", "exam", "encounter", "accession", "lesion", "series", "scan", "volume", "slide")
 _ANSWERS = {*MISSING, "yes", "no", "y", "n", "true", "false", "0", "control", "patient", "case"}  # are no ids
-_FEWEST_PARTS = 10  # A `study_id` with fewer values names a trial, and no examination.
+_FEWEST_PARTS = 10  # With fewer values, a `study_id` names a trial, and a `scan_number` counts within each patient.
 _SITE = re.compile(r"domain|(site|hospital|cent(er|re)|institution|clinic)(id|name|code)?")
 _TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birthyear|yearofbirth|age)")
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,2})")  # but not `3e12`, which may be hexadecimal
+_SPREADSHEET_DIGITS = 11  # It writes a whole number in full up to this length.
 _YEARS_APART, _LONGEST_WAIT = 10, 25
 _MOST_SITES, _NUMBERINGS_TRIED = 500, 5
 _PLAIN_TRAITS = {"female", "male", "white", "black", "asian"}
@@ -36,7 +39,9 @@ def patient_key(value: object) -> str:
     if number := re.fullmatch(r"0*(\d+)(?:[.,]00?)?", key):
         return number[1]
     if written := _SCIENTIFIC.fullmatch(key):
-        if len(written[1] or "") < int(written[2]) or int(written[2]) > 15:
+        digits, power = len(written[1] or ""), int(written[2])
+        is_round = digits <= 1 and power < _SPREADSHEET_DIGITS  # R writes the id 100000 as 1e+05
+        if (digits < power and not is_round) or power > 15:
             raise InputError(
                 f"the patient id {cell_text(value)} was cut to scientific notation, so different patients may now "
                 "share it. Export the table again with the ids as text."
@@ -60,8 +65,11 @@ def patient_column(frame: pd.DataFrame) -> str | None:
             if not found and re.fullmatch(rf"{part}(instance)?{_ID}", name):
                 ids = per_value(frame[column], plain_text)
                 ids = ids[~ids.isin(MISSING)]
-                fewest = _FEWEST_PARTS if part == "study" else 2
+                is_id = part == "case" or (part != "study" and name.endswith("id"))
+                fewest = 2 if is_id else _FEWEST_PARTS
                 found += [column] * (fewest <= ids.nunique() < len(ids))
+    if not found and "id" in frame.columns and _repeats_within_parts(frame, "id"):
+        return "id"
     return min(found, key=lambda column: frame[column].nunique(), default=None)
 
 
@@ -98,6 +106,13 @@ def read_patients(frame: pd.DataFrame) -> pd.Series:
 
 def _letters(header: object) -> str:
     return re.sub(r"[^a-z]", "", str(header).lower())
+
+
+def _repeats_within_parts(frame: pd.DataFrame, column: str) -> bool:
+    """A plain row number may start afresh in each split or domain, but never repeats within one."""
+    cells = pd.DataFrame({name: per_value(frame[name], plain_text) for name in {column, "split", "domain"} & {*frame}})
+    cells = cells[~cells[column].isin(MISSING)]
+    return cells[column].nunique() >= _FEWEST_PARTS and bool(cells.duplicated().any())
 
 
 def _has_ids(column: pd.Series) -> bool:

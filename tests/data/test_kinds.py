@@ -41,6 +41,8 @@ def test_one_image_with_two_answers_is_refused_unless_its_prompts_differ(tmp_pat
     assert len(load_dataset(make_folder(tmp_path, 2, **twice, text=["left", "right"]))["train"]) == 2
     with pytest.raises(InputError, match=r"another label .* as a\|b"):
         load_dataset(make_folder(tmp_path, 2, **twice, label=[0, 1]), task="classification")
+    with pytest.raises(InputError, match="another label"):
+        load_dataset(make_folder(tmp_path, 2, **twice, label=["a|b", "a"]), task="classification")
 
 
 def test_findings_load_export_and_survive_a_map(tmp_path):

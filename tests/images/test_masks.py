@@ -101,6 +101,11 @@ def test_black_on_white_is_not_guessed_at(white):
         surveyed(drawn, drawn, white - drawn)
 
 
+def test_a_patch_of_tissue_may_be_all_structure_but_for_a_hole():
+    half = np.pad(np.ones((8, 4), dtype=np.uint8), ((0, 0), (0, 4)))
+    assert surveyed(half, half.T, np.pad(np.zeros((2, 2), np.uint8), 3, constant_values=1)).indices == {0: 0, 1: 1}
+
+
 def test_volumes_may_lack_organs():
     volume = np.pad(np.array([[[1, 2, 4, 117]]], dtype=np.uint8), 1)
     assert surveyed(volume).class_names == ["background", "class_1", "class_2", "class_4", "class_117"]

@@ -225,6 +225,11 @@ def test_nnunets_folders_as_they_are(folders, labels):
     }
 
 
+def test_a_case_may_be_named_by_its_image(folders):
+    cases, _ = audited(folders, ["003_0000.nii.gz", "001_0000", "002"])
+    assert cases["file_name"].tolist() == ["003.nii.gz", "001.nii.gz", "002.nii.gz"]
+
+
 def test_overlapping_regions(folders):
     cases, _ = audited(folders, labels={"background": 0, "whole": [1, 2], "core": 2})
     assert cases.loc[0, ["dice:whole", "dice:core"]].tolist() == pytest.approx([(32 + 24) / (40 + 36), 2 / 3])

@@ -18,7 +18,16 @@ def test_unknown_values(value):
 
 
 @pytest.mark.parametrize(
-    ("age", "band"), [(59.9, "under 60"), ("59,5", "under 60"), (60, "60+"), ("90+", "60+"), (">89", "60+"), ("", None)]
+    ("age", "band"),
+    [
+        (59.9, "under 60"),
+        ("59,5", "under 60"),
+        (60, "60+"),
+        ("90+", "60+"),
+        (">89", "60+"),
+        ("<1", "under 60"),
+        ("", None),
+    ],
 )
 def test_age_is_cut_at_60(age, band):
     assert group_of("age", age) == band
@@ -37,7 +46,7 @@ def test_an_intersection_is_unknown_if_a_part_is():
     assert list(assign_groups(frame, attribute)) == ["black & 60+", None, None]
 
 
-@pytest.mark.parametrize("age", ["old", "50+", "inf"])
+@pytest.mark.parametrize("age", ["old", "50+", "<70", "inf"])
 def test_an_age_that_fits_no_band_names_its_row(age):
     with pytest.raises(InputError, match=r"row 3: .*not a number"):
         assign_groups(pd.DataFrame({"age": ["1", age]}, index=[2, 3]), "age")
@@ -60,6 +69,11 @@ def groups(column, values, bins=None):
         *("UNKNOWN/NOT SPECIFIED", "Not Recorded", "not stated", "Unspecified", "Chose not to disclose", "(missing)"),
         *("Unknown - Not Reported", "Asked but unknown", "UNK", "?", "--", "None", "Does not wish to disclose"),
         *("Race and Ethnicity Unknown", "UNKNOWN (DEFAULT)", "Unknown/Invalid", "I prefer not to answer", "#DIV/0!"),
+        *("Pt. refused", "Z - Not stated", "99 Not known", "Not stated/inadequately described", "Don\u2019t know"),
+        *("No matching concept", "not allowed to collect", "Unable to be obtained", "Unknown (Patient Refused)"),
+        *("Prefer not to self-describe", "Decline to self-identify", "No Race Recorded", "PreferNotToSay", "N/A - UNK"),
+        *("Patient chose not to answer this question", "Ethnic group not given - patient refused", "Opted out", "n.a."),
+        *("Cannot be determined", "Not disclosed by patient", "No response", "NotRecorded", "Declined to answer"),
     ],
 )
 def test_ways_of_saying_that_a_value_was_not_recorded(value):
@@ -68,13 +82,25 @@ def test_ways_of_saying_that_a_value_was_not_recorded(value):
 
 def test_real_values_that_look_like_those():
     values = ["none", "u", "no", "other", "not hispanic or latino", "unmarried", "uninsured", "+", "-", "-" * 99 + "x"]
+    values += ["not given", "not identified", "no response", "unable to walk", "missing tooth", "none known"]
+    values += ["no fracture reported", "2 - no", "a-"]
     assert groups("status", values) == values
+    values = ["asian - not specified", "other/unknown", "hispanic, race unknown", "unknown 2", "不詳 unknown"]
+    assert groups("race", values) == values
+
+
+def test_a_site_named_na_is_a_group_of_the_domains():
+    assert groups("domain", ["NA", "EU", ""]) == ["na", "eu", None]
 
 
 def test_short_and_long_names_are_one_group_and_clean_names_stay():
     assert groups("sex", ["F", "female", "Woman", "M", "Man", "U"]) == ["female"] * 3 + ["man"] * 2 + [None]
     assert groups("gender", ["F", "M"]) == ["f", "m"]
     assert groups("smoker", ["Y", "yes", "N"]) == ["yes", "yes", "n"]
+    spelled = groups(
+        "ethnicity", ["Non-Hispanic", "NOT HISPANIC OR LATINO", "non_hispanic", "Hispanic", "Hispanic/Latino"]
+    )
+    assert pd.factorize(pd.Series(spelled))[0].tolist() == [0, 0, 0, 1, 1]
 
 
 def test_a_value_finds_the_group_that_a_model_knows():

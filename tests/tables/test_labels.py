@@ -72,3 +72,24 @@ def test_lists_in_a_frame_are_findings_but_bare_flags_and_semicolons_are_refused
         read_findings(pd.DataFrame({"label": ["[1, 0, 1]", "0|0|1"]}))
     with pytest.raises(InputError, match="Separate them with"):
         label_classes(["a", "b", "a; b"])
+
+
+def test_a_comma_joins_findings_only_if_each_part_is_one():
+    assert len(label_classes(["carcinoma", "carcinoma, ductal", "cyst"])) == 3
+    with pytest.raises(InputError, match="Separate them with"):
+        label_classes(["a", "b", "a, b"])
+    with pytest.raises(InputError, match="Separate them with"):
+        read_findings(pd.DataFrame({"label": ["a|b", "a,b"]}))
+
+
+@pytest.mark.parametrize("labels", [[0, 1, "?"], [0, 1, 2, -99], ["no", "yes", "Not recorded"], [-1, 0, 1]])
+def test_a_mark_for_no_label_is_no_class(labels):
+    with pytest.raises(InputError, match="means no label, empty those cells"):
+        label_classes(labels)
+    assert label_classes([-1, 1]) == ["-1", "1"] and len(label_classes(["sound", "decayed", "missing"])) == 3
+
+
+@pytest.mark.parametrize("columns", [{"label": ["a|b", "Not reported"]}, {"label:a": [1, "not recorded"]}])
+def test_findings_that_were_not_recorded_are_blank(columns):
+    found = read_findings(pd.DataFrame(columns), blank="ignore")
+    assert found.iloc[0].eq(1).all() and found.iloc[1].isna().all()

@@ -6,6 +6,8 @@ from fairdomain_hf import InputError
 from fairdomain_hf.tables.domains import named_domains, read_domains
 from fairdomain_hf.tables.patients import patient_column, patient_key, read_patients
 
+OTHER_NAMES = ("usubjid", "empi_anon", "patientname", "anon_id", "patient_hash", "bcr_patient_barcode")
+
 
 def people(**columns):
     return pd.factorize(read_patients(pd.DataFrame(columns)))[0].tolist()
@@ -15,15 +17,18 @@ def test_spellings_of_one_patient():
     ids = ["1", "1.0", 1, "1,00", "001", "002", "2", "1.000000000000000000e+00", "p7", " P7", "1.1", "1.10", "NA", None]
     assert people(patient_id=ids) == [0, 0, 0, 0, 0, 1, 1, 0, 2, 2, 3, 4, -1, -1]
     assert patient_key("3e12") == "3e12"
+    assert people(patient_id=["1e+05", "100000", "1.2e+07", "12000000"]) == [0, 0, 1, 1]  # as R writes round numbers
 
 
-@pytest.mark.parametrize("cut", ["1.23457E+11", "1,23E+15", "1E+12", "1.2E11", 1.2345678901234567e18])
+@pytest.mark.parametrize("cut", ["1.23457E+11", "1.23E+08", "1,23E+15", "1E+12", "1.2E11", 1.2345678901234567e18])
 def test_an_id_that_a_spreadsheet_cut_is_refused(cut):
     with pytest.raises(InputError, match=r"row 1: the patient id .* scientific notation"):
         people(patient_id=["5", cut])
 
 
-@pytest.mark.parametrize("name", ["subject_id", "subject", "participant id", "patient", "mrn", "patient_no", "case_id"])
+@pytest.mark.parametrize(
+    "name", ["subject_id", "subject", "participant id", "patient", "mrn", "patient_no", "case_id", *OTHER_NAMES]
+)
 def test_a_like_column_stands_in_for_patient_id(name):
     assert people(**{name: [7, 8, 7.0]}) == [0, 1, 0]
     assert people(**{name: [7, 8, 7]}, patient_id=["", "", ""]) == [0, 1, 0]
@@ -35,10 +40,14 @@ def test_a_patient_comes_before_a_study_and_other_columns_are_no_patients():
         patient_column(pd.DataFrame({"study_id": np.arange(40) // 2, "subject_id": np.arange(40) // 4})) == "subject_id"
     )
     assert patient_column(pd.DataFrame({"study_id": np.arange(40) // 2})) == "study_id"
+    assert patient_column(pd.DataFrame({"id": np.arange(40) // 2})) == "id"
     others = {
         "study_id": ["trial a", "trial b"] * 20,
         "case_id": range(40),
         "patient_age": 50,
+        "scan_number": [1, 2] * 20,
+        "id": [*range(20)] * 2,
+        "split": ["train"] * 20 + ["test"] * 20,
         "patient": ["yes", "no"] * 20,
     }
     assert patient_column(pd.DataFrame(others)) is None

@@ -143,3 +143,11 @@ def test_an_unclear_positive_class_is_refused(values, positive):
 
 def test_windows_paths():
     assert resolve_path(Path("data"), "masks\\a.png") == Path("data/masks/a.png")
+
+
+@pytest.mark.parametrize("code", [-1, "-99", 999])
+def test_a_code_for_a_failed_case_is_no_probability(code):
+    fractions = np.linspace(0, 1, 20).tolist()
+    with pytest.raises(InputError, match=r"row 20: score is .* all other values lie from 0 to 1"):
+        read_numbers(pd.DataFrame({"score": [*fractions, code]}), "score")
+    assert read_numbers(pd.DataFrame({"score": [*fractions, -0.3, code]}), "score")[-1] == float(code)
