@@ -33,7 +33,7 @@ _OTHERS = "If these are other people under the same names, add --same-patients f
 
 
 def record_seen(folder: Path, trained: Rows, selected: Rows = (), earlier: Any = None, held_out: Rows = ()) -> None:
-    """Write a run's record.
+    """Write a run's record, unless there is nothing to put in it.
 
     Args:
         folder: the run's.
@@ -45,6 +45,8 @@ def record_seen(folder: Path, trained: Rows, selected: Rows = (), earlier: Any =
     parts = [_record_of(run_of(earlier))]
     for use, datasets in zip(_USES, (held_out, selected, trained), strict=True):
         parts += [_signed(Cases(rows)).assign(use=use) for rows in datasets if rows is not None]
+    if all(part is None for part in parts):
+        return
     cases = pd.concat([part for part in parts if part is not None]).fillna("").drop_duplicates()
     cases = cases.sort_values("use", key=lambda uses: uses.map(_USES.index), kind="stable")
     record = {"format_version": FORMAT_VERSION, "cases": cases.to_dict("list")}

@@ -106,6 +106,8 @@ def test_a_run_inherits_the_record_of_the_model_that_it_began_with(run, tmp_path
 def test_a_stored_run_without_a_record_is_held_to_its_own_audit(run, tmp_path):
     folder, rows = run
     stored = shutil.copytree(folder, tmp_path / "stored", ignore=shutil.ignore_patterns(SEEN_FILE))
+    record_seen(tmp_path, [], earlier=stored)
+    assert not (tmp_path / SEEN_FILE).exists()
     files, notes = scored(stored, rows.assign(split="test"), tmp_path)
     assert (files, "only the patients of its own audit" in notes) == (held_out(rows), True)
     assert scored(stored, rows, tmp_path, split="all")[0] == held_out(rows)
