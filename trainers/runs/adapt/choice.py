@@ -89,7 +89,8 @@ def objection(panel: Panel, candidate: Scores, untouched: Scores) -> str | None:
     """Why a candidate may not replace the model, or None if it may."""
     gain = candidate.overall - untouched.overall
     for (attribute, name), before in untouched.groups.items():
-        if panel.bounds(candidate.groups[attribute, name] - before, panel.groups[attribute, name])[1] < 0:
+        after = candidate.groups.get((attribute, name), before)
+        if panel.bounds(after - before, panel.groups[attribute, name])[1] < 0:
             return f"the group {attribute} = {name} is shown to lose"
     if not gain[0] > 0:
         return "it does no better overall"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from datasets import concatenate_datasets
 
+from fairdomain_hf.data import describe
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_folder, json_text, write_file, write_folder
 from fairdomain_hf.inference.evaluation.command import rows_for_model
@@ -22,8 +23,10 @@ from fairdomain_hf.models.hub.card import Training, model_card
 from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.lora import has_lora, merged
 from fairdomain_hf.reports.adaptation import print_adaptation
+from fairdomain_hf.reports.wording import listed
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.trainers.engine import inputs
+from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.runs.adapt.candidates import MIN_UNLABELLED, Weights, Workshop
 from fairdomain_hf.trainers.runs.adapt.choice import UNTOUCHED, Scores, best, unflattered_gains
 from fairdomain_hf.trainers.runs.adapt.scanner import NewScanner, new_scanner
@@ -71,6 +74,8 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
     given = Predictor.load(model, device, processor, settings.window)
     settings.bins = given.processor.bins | (settings.bins or {})
     rows = rows_for_model(data, settings, given, split="train")
+    if settings.attributes is None:
+        settings.attributes = [name for name in given.processor.attribute_groups if name in describe(rows).attributes]
     where = str(data) if isinstance(data, str | Path) else "The data"
     scanner = new_scanner(rows, settings, given.model.task.label_column, run_of(model), where)
     _refuse_too_few_labels(scanner, given.model, settings)
@@ -86,16 +91,15 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
     record["source"] = _old_scanner(workshop, scanner, given, changed)
 
     with write_folder(folder) as stage:
-        used = [cases.rows for cases in (scanner.labelled, scanner.unlabelled) if cases]
         if changed is None:
             given.model.save_with_card(stage / "model")
             given.processor.save_pretrained(stage / "model")
         else:
+            used = [cases.rows for cases in (scanner.labelled, scanner.unlabelled) if cases]
             remember_images(changed, concatenate_datasets(used))
             _save_changed(changed, workshop, scanner, stage / "model")
         if changed is not None or run_of(model):
-            # Only the renormalised candidates learn from the images that have no label.
-            trained = used if RENORMALISED in outcome["chosen"] else used[:1] * (changed is not None)
+            trained = [scanner.labelled.rows] if scanner.labelled and changed is not None else []
             record_seen(stage, trained, earlier=model)
         write_file(stage / RECORD_FILE, json_text(record), private=True)
     print_adaptation(record, folder)
@@ -122,9 +126,23 @@ def _workshop(given: Predictor, scanner: NewScanner, settings: AdaptSettings, sc
         pool = inputs.labelled_pool(cases.rows, model, processor)
         if model.task.has_masks:
             inputs.refuse_further_classes(pool, model.config.class_names)
+        if cases is scanner.labelled and model.task.exclusive:
+            _refuse_absent_classes(pool, model.config.class_names)
     workshop = Workshop(model, processor, settings, scratch)
     model.to(workshop.arguments().device)
     return workshop
+
+
+def _refuse_absent_classes(pool: Pool, classes: list[str]) -> None:
+    """Training would teach the model to give up such a class, and no held-out score would show it."""
+    found = {
+        int(index) for labels in (pool.masks() if pool.has_masks else [pool.labels]) for index in np.unique(labels)
+    }
+    if absent := [name for index, name in enumerate(classes) if index not in found]:
+        raise InputError(
+            f"No labelled case has the model's class {listed(absent)}, so adapting would unlearn it. Label a few that "
+            "do, or check --mask-values."
+        )
 
 
 def _checked(workshop: Workshop, scanner: NewScanner, given: Predictor) -> tuple[Weights | None, Record]:
@@ -190,7 +208,7 @@ def _setting_out(scanner: NewScanner, model: FairModel, settings: AdaptSettings)
         "target": scanner.domains,
         "n_labelled_patients": scanner.n_patients,
         "n_unlabelled_cases": len(scanner.unlabelled or ()),
-        "attributes": settings.attributes or [],
+        "attributes": settings.attributes,
         "seed": settings.seed,
         "notes": scanner.notes,
     }
@@ -214,15 +232,17 @@ def _by_attribute(values: Mapping[Any, Any]) -> dict[str, Record]:
 
 def _save_changed(model: FairModel, workshop: Workshop, scanner: NewScanner, folder: Path) -> None:
     """With a new card, as the old one's scores no longer hold."""
-    facts = scanner.facts
+    model.save_pretrained(folder)
+    workshop.processor.save_pretrained(folder)
+    facts, earlier = scanner.facts, model.card_for(folder, None).data
     training = Training(
         method="adapt",
-        simulated=facts.simulated,
+        simulated=facts.simulated or "simulated-data" in (earlier.get("tags") or ()),
         data_licence=facts.licence,
         n_images=len(scanner.labelled or ()),
         n_patients=scanner.n_patients if facts.has_patient_ids else None,
         domains=scanner.domains,
     )
-    model.save_pretrained(folder)
-    workshop.processor.save_pretrained(folder)
-    model_card(model, training, workshop.processor).save(folder / CARD_FILE)
+    card = model_card(model, training, workshop.processor)
+    card.text += "\nIt was adapted from another model, whose licence and limits, and those of its data, still apply.\n"
+    card.save(folder / CARD_FILE)

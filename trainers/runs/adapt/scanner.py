@@ -1,4 +1,4 @@
-"""The cases that `adapt` may use. The target's test split is never among them."""
+"""The cases that `adapt` may use. Of the target, those are only its training rows."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,12 +50,12 @@ def new_scanner(data: DatasetDict, settings: AdaptSettings, label: str, run: Pat
     split = np.repeat(names, [len(Cases(rows)) for rows in data.values()])
     frame, has_label = cases.frame, cases.have(label)
     sources, targets = _domains(settings, sorted(set(frame["domain"])), facts.default_target, where)
-    usable = frame["domain"].isin(targets).to_numpy() & (split != "test")
+    usable = frame["domain"].isin(targets).to_numpy() & (split == "train")
     if not usable.any():
-        raise InputError(f"{where} has only test images of {', '.join(targets)}, and a test must stay unseen.")
+        raise InputError(f"{where} has no row of {', '.join(targets)} whose split is train. Only those are used.")
     chosen = usable & has_label
     if settings.labels is not None:
-        chosen &= frame["patient_id"].isin(_drawn(frame["patient_id"][chosen & (split == "train")], settings))
+        chosen &= frame["patient_id"].isin(_drawn(frame["patient_id"][chosen], settings))
     others = usable & ~frame["patient_id"].isin(frame["patient_id"][chosen]).to_numpy()
 
     notes = ["The images are simulated."] * facts.simulated
@@ -85,7 +85,7 @@ def groups_of(frame: pd.DataFrame, settings: AdaptSettings) -> Groups:
 
 def case_weights(frame: pd.DataFrame) -> np.ndarray:
     """How many cases each stands for. A plan labels hard cases more often than easy ones."""
-    if "label_chance" not in frame:
+    if "label_chance" not in frame or not frame["label_chance"].map(plain_text).any():
         return np.ones(len(frame))
     chances = read_numbers(frame.set_index("file_name"), "label_chance")
     if (wrong := ~((chances > 0) & (chances <= 1))).any():

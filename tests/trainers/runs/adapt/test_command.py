@@ -135,15 +135,12 @@ def test_a_classifiers_test_labels_play_no_part(runs, tmp_path):
         for name, rows in (("first", data), ("second", flipped))
     )
     assert first["metric"] == "auc" and first["candidates"] == second["candidates"]
-    assert first["n_labelled_patients"] == len(
-        {*data["train"]["patient_id"], *data["validation"]["patient_id"]}
-        & {
-            row["patient_id"]
-            for split in data.values()
-            for row in split.select_columns(["patient_id", "domain"])
-            if row["domain"] == "slo"
-        }
-    )
+    assert first["n_labelled_patients"] == list(data["train"]["domain"]).count("slo")
+
+
+def test_a_class_that_no_label_has_is_not_trained_away(runs, tmp_path):
+    with pytest.raises(fairdomain_hf.InputError, match="class cup, so adapting would unlearn it"):
+        fairdomain_hf.adapt(runs / "fpn", cohort(), tmp_path / "out")
 
 
 def test_it_reads_a_worklist_and_reports_what_the_old_scanner_loses(tmp_path, monkeypatch, capsys):
