@@ -89,8 +89,11 @@ def test_labels_that_do_not_fit_leave_the_model_as_it_was(masks, level, reason, 
     assert not differing(state_of(wrapped(network())), saved_weights(outcome))
 
 
-def test_training_that_does_harm_is_thrown_away(tmp_path, capsys):
-    outcome = fairdomain_hf.adapt(wrapped(network()), cohort(level=170), tmp_path / "out", max_steps=2, learning_rate=5)
+def test_training_that_does_harm_is_thrown_away(tmp_path, capsys, monkeypatch):
+    harmed = network()
+    harmed[0].bias.data *= 1.4  # it now misses much of every lesion
+    monkeypatch.setattr(Workshop, "fine_tuned", lambda *_: wrapped(harmed).state_dict())
+    outcome = fairdomain_hf.adapt(wrapped(network()), cohort(level=170), tmp_path / "out")
     assert outcome.decision == "kept" and "Kept: the model is as it was" in capsys.readouterr().out
     assert not differing(state_of(wrapped(network())), saved_weights(outcome))
 
