@@ -4,12 +4,6 @@ import torch
 from torch import Tensor
 
 from fairdomain_hf.images import IGNORE
-from fairdomain_hf.models.tasks import CLASSIFICATION, SEGMENTATION
-
-
-def cross_entropies(logits: Tensor, labels: Tensor, weights: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
-    """Each sample's cross-entropy, (B,). A mask's is the mean over its labelled pixels, and 0 if it has none."""
-    return (CLASSIFICATION if labels.ndim == 1 else SEGMENTATION).losses(logits, labels, smoothing, weights)
 
 
 def one_hot(masks: Tensor, classes: int) -> Tensor:

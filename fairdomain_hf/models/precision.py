@@ -31,4 +31,4 @@ def use_channels_last(module: nn.Module) -> None:
     """Convolutions on channels-last images would otherwise copy their weights in every pass."""
     for part in module.modules():
         if isinstance(part, nn.Conv2d) and max(part.kernel_size) > 1:
-            part.to(memory_format=torch.channels_last)
+            part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
