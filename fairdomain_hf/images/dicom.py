@@ -61,6 +61,15 @@ def _lift(dicom: Any, macros: tuple[str, ...]) -> None:
                 dicom.update(dicom[groups][0][macro][0])
 
 
+def _complete_grey_levels(dicom: Any) -> None:
+    """Writers leave out half of a rescale or the window's function, and give PET windows narrower than 1."""
+    _lift(dicom, _FRAME_GREY_LEVELS)
+    if dicom.get("RescaleSlope") is not None or dicom.get("RescaleIntercept") is not None:
+        dicom.RescaleSlope, dicom.RescaleIntercept = dicom.get("RescaleSlope") or 1, dicom.get("RescaleIntercept") or 0
+    if dicom.get("WindowWidth") and (dicom.get("VOILUTFunction") or "LINEAR") == "LINEAR":
+        dicom.VOILUTFunction = "LINEAR" if float(np.ravel(dicom.WindowWidth)[0]) >= 1 else "LINEAR_EXACT"
+
+
 def _stored(dicom: Any) -> np.ndarray:
     pixels, syntax = optional_module("pydicom.pixels", dicom.filename), dicom.file_meta.TransferSyntaxUID
     if syntax.is_compressed and (not pixels.get_decoder(syntax).is_available or dicom.BitsStored > 8):
@@ -76,7 +85,7 @@ def is_lossy(dicom: Any) -> bool:
 
 def label_values(dicom: Any) -> np.ndarray:
     """A mask's values. Its rescale counts only where it undoes a scale, since many are copied from the image."""
-    _lift(dicom, _FRAME_GREY_LEVELS)
+    _complete_grey_levels(dicom)
     stored = _stored(dicom)
     levels = np.array(values_in(stored))
     rescaled = _modality_values(levels, dicom)
@@ -93,7 +102,7 @@ def displayed(dicom: Any, scaling: str) -> np.ndarray:
         colours = optional_module("pydicom.pixels", dicom.filename).apply_color_lut(values, dicom)
         return grey.picture_to_8_bits(colours, scaling)
     if not as_format_1:
-        _lift(dicom, _FRAME_GREY_LEVELS)
+        _complete_grey_levels(dicom)
     if values.dtype == np.uint8 or values.ndim == 3:
         padding, picture = None, grey.picture_to_8_bits(values, scaling)
     else:
@@ -284,7 +293,7 @@ def series_values(slices: list[Any], as_labels: bool = False) -> np.ndarray:
     values = np.empty((len(slices), slices[0].Rows, slices[0].Columns), dtype=np.float32)
     for plane, dicom in zip(values, slices, strict=True):
         with reading(dicom.filename):
-            _lift(dicom, _FRAME_GREY_LEVELS)
+            _complete_grey_levels(dicom)
             if as_labels:
                 plane[:] = label_values(dicom)
             else:

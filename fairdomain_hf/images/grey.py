@@ -14,6 +14,7 @@ Range = tuple[float, float]
 
 _WINDOW = "window:"
 _SAMPLE = 1 << 17
+_NO_DATA = 1e30
 _VOLUME_PERCENTILES = (0.5, 99.5)
 
 
@@ -95,10 +96,13 @@ def by_table(values: np.ndarray, to_grey: Callable[[np.ndarray], np.ndarray]) ->
 def picture_range(values: np.ndarray, scaling: str) -> Range:
     """The lowest and highest value. The default scaling passes over hot and dead pixels."""
     lowest, highest = _extremes(values)
-    if scaling == FORMAT_1_SCALING or (sample := _sample(values)).size < 50:
+    sample = _sample(values)
+    if scaling == FORMAT_1_SCALING or (sample := sample[~_at_limit(sample)]).size < 50:
         return lowest, highest
     tail = math.ceil(sample.size / 100)
     low, high = map(float, np.partition(sample, (tail, -1 - tail))[[tail, -1 - tail]])
+    if 0 < high - low < max(highest - high, low - lowest) and (marks := _at_limit(values)).any():
+        lowest, highest = _extremes(values := np.where(marks, np.nan, values))
     if low < high and highest - high > high - low:
         highest = _brightest(values, high, high - low)
     if low < high and low - lowest > high - low:
@@ -106,13 +110,19 @@ def picture_range(values: np.ndarray, scaling: str) -> Range:
     return lowest, highest
 
 
+def _at_limit(values: np.ndarray) -> np.ndarray:
+    """Defects, burned-in text and the mark for no data lie at the very ends of their type."""
+    if values.dtype.kind == "f":
+        return np.abs(values) > np.float32(_NO_DATA)
+    limits = np.iinfo(values.dtype)
+    return (values == limits.max) | (values == (limits.min or limits.max))
+
+
 def _brightest(values: np.ndarray, high: float, span: float) -> float:
     """The highest value that is near the bulk, or near that of a patch of 3 x 3 pixels, as a small lesion's is."""
     rows = np.minimum(np.minimum(values[:-2], values[1:-1]), values[2:])
     patches = np.minimum(np.minimum(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])
-    # A patch at the very top of its type is a defect or a burned-in mark.
-    top = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else np.inf
-    solid = float(patches[patches < top].max(initial=patches.dtype.type(high)))
+    solid = float(patches[patches < np.inf].max(initial=patches.dtype.type(high)))
     reach = solid + span + solid - high if solid - high > span else solid + span / 4
     return float(values[values <= reach].max())
 

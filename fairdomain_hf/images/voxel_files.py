@@ -18,7 +18,7 @@ from fairdomain_hf.images.geometry import (
 )
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
-VOXEL_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd")
+VOXEL_SUFFIXES = (*NIFTI_SUFFIXES, ".seg.nrrd", ".nrrd")  # 3D Slicer's masks are .seg.nrrd
 _MILLIMETRES = {"meter": 1000.0, "m": 1000.0, "cm": 10.0, "micron": 0.001, "microns": 0.001, "um": 0.001}
 _NRRD_SPACES = {
     "right-anterior-superior": np.eye(4),

@@ -182,6 +182,7 @@ def test_units_and_two_dimensional_nrrd(tmp_path):
 def test_a_folder_that_is_no_whole_series_is_refused(tmp_path, fault, message):
     folder = series(tmp_path / "a.b", IMAGE, AFFINE)
     (folder / "notes.txt").write_text("not a slice")
+    assert case_name("a.b.seg.nrrd") == "a.b"
     assert case_name(folder) == "a.b" and read_volume(folder).shape == SHOWN.shape
     file = pydicom.dcmread(folder / "IM1")
     if fault == "gap":

@@ -161,3 +161,24 @@ def test_every_kind_of_tiff_shows_one_picture(tmp_path, dtype):
                     tmp_path / "a.tif", values, byteorder=order, photometric=photometric, compression=compression
                 )
                 assert error(read_image(tmp_path / "a.tif")) == 0, (order, photometric, compression)
+
+
+@pytest.mark.parametrize(("dtype", "mark"), [("u2", 65535), ("i2", -32768), ("f4", np.finfo("f4").min)])
+def test_a_large_mark_at_the_limit_of_the_type_is_no_anatomy(dtype, mark):
+    values = np.tile(np.arange(0, 2560, 10, dtype=dtype), (32, 1))
+    values[:8] = mark
+    assert read_image(values)[-1].tolist() == list(range(256))
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"RescaleIntercept": -1000, "WindowCenter": 0, "WindowWidth": 2000, "VOILUTFunction": ""},
+        {"RescaleSlope": 2, "WindowCenter": 2000, "WindowWidth": 4000},
+        {"RescaleSlope": 0, "RescaleIntercept": 0},
+        {"RescaleSlope": 0.0001, "RescaleIntercept": 0, "WindowCenter": 0.1, "WindowWidth": 0.2},
+    ],
+)
+def test_a_rescale_or_window_that_is_half_written(tmp_path, tags):
+    path = dicom(tmp_path / "a.dcm", np.array([[0, 400], [1600, 2000]], dtype=np.uint16), **tags)
+    assert read_image(path).tolist() == [[0, 51], [204, 255]]
