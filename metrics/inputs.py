@@ -67,7 +67,8 @@ def reduce_case(row: Record, measuring: Record | None) -> Record:
     if "references" not in row:
         return case
     labels = _cells(reference)
-    if reference.ndim == 1 and (reference.dtype.kind == "U" or not labels):  # the names of its findings
+    are_names = reference.ndim == 1 and (reference.dtype.kind == "U" or not labels)
+    if are_names and prediction.size > 1:  # of its findings
         return case | {"label": SEPARATOR.join(labels or ["none"]) + SEPARATOR}
     if len(labels) not in (1, prediction.size):
         raise InputError(

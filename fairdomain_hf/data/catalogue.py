@@ -38,7 +38,7 @@ class Catalogue:
         self.split_origin = "drawn" if drawn == len(self.cases) else "partly drawn" if drawn else layout.split_origin
         columns = dict.fromkeys(column for case in self.cases for column in case.columns)
         self.columns = [column for column in columns if not (self.volumes and column in SLICE_COLUMNS)]
-        assign_splits(self.cases, self.problems)
+        assign_splits(self.cases, self.problems, layout.notes)
         hold_out_validation(self.cases, layout.options.validation_share or 0)
         if layout.options.prompts:
             with self.problems.noting():

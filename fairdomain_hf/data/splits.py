@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from fairdomain_hf.data.cases import SPLITS, Case, Problems
 from fairdomain_hf.errors import InputError
@@ -35,8 +36,11 @@ def drawn_split(patient_id: str) -> str:
     return "train" if position < _TRAIN_BELOW else "validation" if position < _VALIDATION_BELOW else "test"
 
 
-def assign_splits(cases: list[Case], problems: Problems) -> None:
-    """A case with no patient is its own. One with no split joins its patient's other cases, or has it drawn."""
+def assign_splits(cases: list[Case], problems: Problems, notes: Sequence[str] = ()) -> None:
+    """A case with no patient is its own. One with no split joins its patient's other cases, or has it drawn.
+
+    `notes` say how the patients were read, if not as written.
+    """
     spellings: dict[str, str] = {}
     placed: dict[str, Case] = {}
     for case in cases:
@@ -46,8 +50,8 @@ def assign_splits(cases: list[Case], problems: Problems) -> None:
             problems.add(
                 f"{case.where}: patient {case.patient_id} is in {case.split} here, but in {first.split} at "
                 f"{first.where}. Put all of a patient's images in one split."
-                + " If they are two people, put the site's name into the patient_id."
-                * (case.domain != first.domain)
+                + " If they are two people, put the site's name into the patient_id." * (case.domain != first.domain)
+                + f" {' '.join(notes)} --link-patients false turns that off." * bool(notes)
             )
     for case in cases:
         if not case.split:

@@ -10,6 +10,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.cells import MISSING, cell_text, locate, per_value, plain_text
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import age_in_years, group_key, group_name
+from fairdomain_hf.tables.unrecorded import is_unrecorded
 
 _ID = r"(id|uid|uuid|guid|no|nr|num|number|code|key|identifier|hash|idx|index|barcode)"
 _HIDDEN = r"(anon(ymi[sz]ed)?|deid(entified)?|hash(ed)?|masked|pseudo)"
@@ -19,9 +20,14 @@ _PATIENT = re.compile(
     rf"|(pat|pt|subj|sub){_ID}|{_ID}(patient|subject)|pid|mrn|empi|eid|rid|(medicalrecord|nhs|chart)(number|no)"
     rf"|pseudonym){_HIDDEN}?|{_HIDDEN}id"
 )
-_PARTS = ("case", "study", "exam", "encounter", "accession", "lesion", "series", "scan", "volume", "slide")
+# A `SeriesNumber` or a `lesion_no` counts within each patient, so those parts need an id.
+_PARTS = (
+    *(rf"{part}(instance)?{_ID}" for part in ("case", "study", "exam", "encounter", "accession")),
+    *(rf"{part}(instance)?u?id" for part in ("lesion", "series", "scan", "volume", "slide")),
+)
 _ANSWERS = {*MISSING, "yes", "no", "y", "n", "true", "false", "0", "control", "patient", "case"}  # are no ids
-_FEWEST_PARTS = 10  # With fewer values, a `study_id` names a trial, and a `scan_number` counts within each patient.
+_FEWEST_PARTS = 10  # With fewer values, a `study_id` names a trial, and an `exam_number` a patient's visit.
+_CASE = re.compile(r"(image|img|case|study|exam|scan|series|sop|dicom)(instance)?(u?id|name|path)|(file)?path")
 _SITE = re.compile(r"domain|(site|hospital|cent(er|re)|institution|clinic)(id|name|code)?")
 _TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birthyear|yearofbirth|age)")
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,2})")  # but not `3e12`, which may be hexadecimal
@@ -47,7 +53,7 @@ def patient_key(value: object) -> str:
                 "share it. Export the table again with the ids as text."
             )
         return str(int(Decimal(key.replace(",", "."))))
-    return "" if key in MISSING else key
+    return key if re.search(r"\d", key) or not is_unrecorded(key) else ""
 
 
 def patient_column(frame: pd.DataFrame) -> str | None:
@@ -62,15 +68,22 @@ def patient_column(frame: pd.DataFrame) -> str | None:
     found = [column for column in found if len(set(per_value(frame[column], plain_text)) - _ANSWERS) > 1]
     for part in _PARTS:
         for column, name in letters.items():
-            if not found and re.fullmatch(rf"{part}(instance)?{_ID}", name):
+            if not found and re.fullmatch(part, name):
                 ids = per_value(frame[column], plain_text)
                 ids = ids[~ids.isin(MISSING)]
-                is_id = part == "case" or (part != "study" and name.endswith("id"))
-                fewest = 2 if is_id else _FEWEST_PARTS
+                fewest = _FEWEST_PARTS if name.startswith(("study", "exam", "encounter")) else 2
                 found += [column] * (fewest <= ids.nunique() < len(ids))
     if not found and "id" in frame.columns and _repeats_within_parts(frame, "id"):
         return "id"
     return min(found, key=lambda column: frame[column].nunique(), default=None)
+
+
+def case_column(frame: pd.DataFrame) -> str | None:
+    """The column that names each case in place of a `file_name`. A plain `id` may be just the row's position."""
+    for column in (name for name in frame.columns if _CASE.fullmatch(_letters(name))):
+        if (names := per_value(frame[column], cell_text)).all() and names.is_unique:
+            return column
+    return None
 
 
 def read_patients(frame: pd.DataFrame) -> pd.Series:

@@ -34,6 +34,11 @@ def test_two_sites_may_number_their_own_patients(tmp_path):
     assert len(set(column(load_dataset(make_folder(tmp_path, 8, **table, sex=list("ffmmmmfm"))), "patient_id"))) == 8
 
 
+def test_a_refusal_names_the_column_that_stood_in_for_the_patient(tmp_path):
+    with pytest.raises(InputError, match=r"patient 2 is in test .* one case_id .* --link-patients false"):
+        load_dataset(make_folder(tmp_path, patient_id=None, case_id=[1, 2, 1, 2]))
+
+
 def test_one_image_with_two_answers_is_refused_unless_its_prompts_differ(tmp_path):
     twice = {"file_name": ["images/0.png"] * 2, "patient_id": ["a"] * 2, "split": ["train"] * 2}
     with pytest.raises(InputError, match=r"row 3: images/0.png has another mask at .*row 2"):

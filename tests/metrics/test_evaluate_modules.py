@@ -137,6 +137,11 @@ def test_groups_in_any_shape(metric, groups):
     assert {name: group["value"] for name, group in found["groups"].items()} == {"female": 1, "m": 0}
 
 
+def test_named_labels_in_a_column_vector_are_no_findings(metric):
+    found = metric.compute(predictions=[0.9, 0.2, 0.4, 0.6], references=np.array([["yes"], ["no"]] * 2), groups=SEXES)
+    assert found["overall"] == 0.75
+
+
 def test_a_frame_of_several_attributes_gives_their_intersection(metric):
     found = metric.compute(predictions=[1, 2, 3, 4], groups=pd.DataFrame({"sex": SEXES, "age": [50, 55, 70, None]}))
     assert {name: group["value"] for name, group in found["groups"].items()} == {"female & under 60": 1.5, "m & 60+": 3}

@@ -16,6 +16,7 @@ def people(**columns):
 def test_spellings_of_one_patient():
     ids = ["1", "1.0", 1, "1,00", "001", "002", "2", "1.000000000000000000e+00", "p7", " P7", "1.1", "1.10", "NA", None]
     assert people(patient_id=ids) == [0, 0, 0, 0, 0, 1, 1, 0, 2, 2, 3, 4, -1, -1]
+    assert people(patient_id=["-", "-", "Not recorded", "x"]) == [-1, -1, -1, 0]
     assert patient_key("3e12") == "3e12"
     assert people(patient_id=["1e+05", "100000", "1.2e+07", "12000000"]) == [0, 0, 1, 1]  # as R writes round numbers
 
@@ -45,7 +46,7 @@ def test_a_patient_comes_before_a_study_and_other_columns_are_no_patients():
         "study_id": ["trial a", "trial b"] * 20,
         "case_id": range(40),
         "patient_age": 50,
-        "scan_number": [1, 2] * 20,
+        "seriesnumber": np.arange(40) % 12,
         "id": [*range(20)] * 2,
         "split": ["train"] * 20 + ["test"] * 20,
         "patient": ["yes", "no"] * 20,
