@@ -54,9 +54,9 @@ def against_fairlearn() -> dict:
     from sklearn.metrics import roc_auc_score
 
     frame = predictions(2000)
-    ours = cpu_seconds(lambda: fairdomain_hf.audit(frame, ["race"], resamples=1000).to_dict(), repeats=5)
+    ours = cpu_seconds(lambda: fairdomain_hf.audit(frame, ["race"], resamples=200).to_dict(), repeats=5)
     inputs = {"y_true": frame["label"], "y_pred": frame["score"], "sensitive_features": frame["race"]}
-    theirs = cpu_seconds(lambda: MetricFrame(metrics=roc_auc_score, n_boot=1000, ci_quantiles=[0.025, 0.975], **inputs))
+    theirs = cpu_seconds(lambda: MetricFrame(metrics=roc_auc_score, n_boot=200, ci_quantiles=[0.025, 0.975], **inputs))
     return {"ours_seconds": round(ours, 3), "fairlearn_seconds": round(theirs, 1), "ratio": round(theirs / ours, 1)}
 
 
@@ -99,9 +99,8 @@ def main() -> None:
         results["command_200000_cases"] = command(predictions(200_000), folder)
         for shift in (0, 6):
             Image.fromarray(disc(shift)).save(folder / f"{shift}.png")
-        for n in (100, 1000):
-            masks = predictions(n)[["patient_id", "race"]].assign(mask_file_name="0.png", prediction_file_name="6.png")
-            results[f"command_{n}_mask_pairs"] = command(masks, folder)
+        masks = predictions(300)[["patient_id", "race"]].assign(mask_file_name="0.png", prediction_file_name="6.png")
+        results["command_300_mask_pairs"] = command(masks, folder)
     print(json.dumps(results, indent=1))
     keep(results, Path(__file__).parent / "results" / "audit_speed.json")
 

@@ -1,6 +1,6 @@
 """How many random labels a planned one is worth, for the age gap in a real model's predictions.
 
-python benchmarks/planned_labels.py SEGMENTER.csv CLASSIFIER.csv [--domain vidir_modern] [--draws 2000]
+python benchmarks/planned_labels.py SEGMENTER.csv CLASSIFIER.csv [--domain vidir_modern] [--draws 4000]
 
 Each table is a fully labelled `cases.csv` of `fairdomain evaluate --attributes age`. Every draw hides all labels but
 those that it chose, and its error is taken against the gap of all cases. `ppi-python` is compared if it is installed.
@@ -23,7 +23,8 @@ from fairdomain_hf.scoring.results import Results
 from fairdomain_hf.scoring.weighting import Sample
 
 OUTPUT = Path(__file__).parent / "results" / "planned_labels.json"
-MULTIPLES = (0.5, 1, 1.5, 2, 2.5, 3, 4)
+LABELS = {"dice": 80, "auc": 160}
+MULTIPLES = (0.5, 1, 2, 4, 6)
 
 
 class Cohort:
@@ -130,15 +131,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="+", type=Path)
     parser.add_argument("--domain", default="vidir_modern")
-    parser.add_argument("--draws", type=int, default=2000)
+    parser.add_argument("--draws", type=int, default=4000)
     options, rows = parser.parse_args(), []
     for cohort in (Cohort(path, options.domain) for path in options.tables):
         about = {"metric": cohort.metric, "cases": len(cohort.old), "gap": cohort.truth}
-        for labels in (50, 80) if cohort.metric == "dice" else (160,):
-            found = about | measure(cohort, labels, options.draws)
-            found |= through_the_audit(cohort, labels, options.draws // 20) if labels > 50 else {}
-            rows.append({key: round(value, 4) if isinstance(value, float) else value for key, value in found.items()})
-            print(json.dumps(rows[-1]), flush=True)
+        labels = LABELS[cohort.metric]
+        found = about | measure(cohort, labels, options.draws) | through_the_audit(cohort, labels, options.draws // 40)
+        rows.append({key: round(value, 4) if isinstance(value, float) else value for key, value in found.items()})
+        print(json.dumps(rows[-1]), flush=True)
     keep({"domain": options.domain, "draws": options.draws, "rows": rows}, OUTPUT)
 
 

@@ -300,8 +300,18 @@ def _check_names(audit: Audit) -> None:
             raise InputError(f"{flag} names {stray[0]!r}, but the metrics are: {', '.join(dict.fromkeys(known))}.")
     for measure in measures:
         for name in settings.require.keys() & floor_names(measure.metric, measure.class_name):
-            if measure.counted.any() and measure.higher_is_better and settings.require[name] > 1 >= measure.range[1]:
+            is_fraction = measure.counted.any() and measure.range[1] <= 1
+            if measure.higher_is_better and is_fraction and settings.require[name] > 1:
                 raise InputError(f"--require {name}={settings.require[name]:g}: write a fraction, such as 0.8.")
+            if (
+                direction_of(name) == "higher"
+                and measure.counted.any()
+                and measure.range[1] > 2 > settings.require[name]
+            ):
+                raise InputError(
+                    f"--require {name}={settings.require[name]:g} is a fraction, but {name} reaches "
+                    f"{measure.range[1]:.0f}. Write the floor and --margin in the table's unit."
+                )
     has_size = SIZE in audit.cases.columns or columns_named(audit.cases, "reference_pixels")
     if SIZE in settings.adjust_for and measures and not has_size:
         raise InputError(f"{locate(audit.cases)}: --adjust-for size needs reference masks, or a column named size.")

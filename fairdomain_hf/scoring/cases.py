@@ -51,10 +51,16 @@ def has_findings(frame: pd.DataFrame) -> bool:
 def identified(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The table with one spelling of each patient and domain, which only all its rows and columns can tell."""
     frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
-    ids = read_patients(frame)
+    ids, domains = read_patients(frame), read_domains(frame)
+    notes = ids.attrs.get("notes", [])
+    if "file_name" in frame.columns and ids.isna().any():
+        names = per_value(frame["file_name"], cell_text)
+        files = (domains + "/" + names).where(ids.isna() & (names != ""))
+        if (repeated := files.notna() & files.duplicated(keep=False)).any():
+            ids, notes = ids.mask(repeated, files), [*notes, "Rows with one file_name count as one patient."]
     read = {"patient_id": ids.fillna("").to_numpy()} if ids.notna().any() or "patient_id" in frame.columns else {}
-    read |= {"domain": read_domains(frame).to_numpy()} if "domain" in frame.columns else {}
-    return frame.assign(**read), ids.attrs.get("notes", [])
+    read |= {"domain": domains.to_numpy()} if "domain" in frame.columns else {}
+    return frame.assign(**read), notes
 
 
 def split_of(cell: object) -> str | None:
@@ -162,6 +168,10 @@ def _signal(frame: pd.DataFrame, column: str) -> np.ndarray | None:
 
 def _findings(frame: pd.DataFrame, settings: Settings) -> tuple[dict[str, np.ndarray], list[str], list[str]]:
     scored = columns_by_class(frame, "score")
+    labels = columns_by_class(frame, "label")
+    spelled = {re.sub(r"[ _-]", "", name): name for name in scored if name not in labels}
+    alike = {column: spelled.get(re.sub(r"[ _-]", "", name), name) for name, column in labels.items()}
+    frame = frame.rename(columns={column: label_column(name) for column, name in alike.items()})
     if not columns_named(frame, "label"):
         frame = frame.assign(label="")
     if CHANCE in frame.columns and CHOSEN not in frame.columns:  # its empty rows are those that were not drawn
@@ -175,7 +185,7 @@ def _findings(frame: pd.DataFrame, settings: Settings) -> tuple[dict[str, np.nda
         )
     for name in (name for name in states.columns if name not in scored and not re.search(r"\d", name)):
         # In a cell, a misspelt finding would count as absent.
-        if not columns_by_class(frame, "label") and (hint := did_you_mean(name, scored, 0.85)):
+        if not labels and (hint := did_you_mean(name, scored, 0.85)):
             raise InputError(f"{locate(frame)}: a label names {name!r}, but there is no score:{name}.{hint}")
     if settings.blank_labels != "ignore":  # as -1, an ignored label is read the same way from cases.csv
         states = states.mask(states.isna() & states.notna().any(axis=1).to_numpy()[:, None], -1.0)

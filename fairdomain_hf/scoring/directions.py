@@ -7,10 +7,13 @@ _WORD = r"(?<![a-z])({})(?![a-z])".format
 _LOWER = re.compile(
     r"(?<![gf])loss(?!less|y)|(?<!t)error|distance|hausdorff|brier|entropy|perplexity|latency|duration|runtime|regret"
     r"|misclass|mistake|mismatch|incorrect|inaccura|failure|deviation|divergence|discrepan|penalty|disagree|uncertain"
-    r"|false[ _-]?(pos|neg|alarm|discover|omission)|residual|"
-    + _WORD(
-        r"errs?|ma[ed]|s?mape|n?r?ms[el]e?|hd|a?hd\d*|as?sd|ms?sd|masd|dist|time|secs?|seconds|minutes|ms|cost|nll|b?ce"
-        r"|ece|mce|kld?|[wce]er|f[pn]r?|fdr|miss(es|ed)?|wrong|fail(s|ed)?|lpips|fid|r?a?vd|a?r?ve|voe|tre|l[12]"
+    r"|false[ _-]?(pos|neg|alarm|discover|omission)|residual|" + _WORD("errs?")
+)
+# Beside a word for a good score, one of these may stand for something else.
+_LIKELY_LOWER = re.compile(
+    _WORD(
+        r"ma[ed]|s?mape|n?r?ms[el]e?|a?hd|as?sd|ms?sd|masd|dist|time|secs?|seconds|minutes|ms$|cost|nll|b?ce|ece|mce"
+        r"|kld?|[wce]er|f[pn]r?|fdr|miss(es|ed)?|wrong|fail(s|ed)?|lpips|fid|r?a?vd|a?r?ve|voe|tre"
     )
 )
 _HIGHER = re.compile(
@@ -26,6 +29,9 @@ _REVERSED = re.compile(
 def direction_of(name: str) -> str | None:
     """`higher` or `lower`; `unclear` for a name such as `error_reduction`; None if it gives no hint."""
     rest, lower = _LOWER.subn(" ", name)
-    if not lower and not _HIGHER.search(name):
+    likely, higher = _LIKELY_LOWER.search(name), _HIGHER.search(name)
+    if not (lower or likely or higher):
         return None
-    return "unclear" if _REVERSED.search(rest) else "lower" if lower else "higher"
+    if _REVERSED.search(rest) or (likely and higher and not lower):
+        return "unclear"
+    return "lower" if lower or likely else "higher"

@@ -19,6 +19,7 @@ CHANCE = 0.5
 USUAL_UNFAMILIAR = 0.1  # the share of flagged images that a model's own test data stays under
 _LARGE_GAP = 0.2
 _SHIFT_IN_SHARE, _SHIFT_IN_SIZE = 0.1, 0.25  # of all cases, and of the source's size
+_NOT_COMPARED = ("ppv", "npv", "calibration_bias", "calibration_error")  # prevalence or noise alone moves them
 _SUBJECT = ("domain", "metric", "class_name", "attribute", "unit", "leaves_out_empty")
 
 
@@ -29,7 +30,8 @@ def conclude(report: Record) -> Record:
     adjusted = [result["p_adjusted"] for result in results if result["p_adjusted"] is not None]
     confirmed = sum(p_value < ALPHA for p_value in adjusted)
     of_gaps = "disparity" if confirmed else "within_margin" if set(verdicts) == {"within_margin"} else "inconclusive"
-    found = [*_falls(report, settings), *_label_free(report, settings), *_left_unlabelled(report["domains"])]
+    found = [*_falls(report, settings), *_other_falls(report, settings)]
+    found += [*_label_free(report, settings), *_left_unlabelled(report["domains"])]
     for _, by_attribute in group_by(map(basis, results), "domain", "metric", "class_name"):
         found += [*_at_chance(by_attribute[0], settings), *_floors(by_attribute, settings)]
         found += [finding for result in by_attribute for finding in _beyond_the_test(result)]
@@ -96,8 +98,7 @@ def _falls(report: Record, settings: Settings) -> Iterator[Record]:
     either_way = not (settings.source or settings.target)
     results = {(each["domain"], each["metric"], each["class_name"]): each for each in report["results"]}
     changes = [members[0] for _, members in group_by(report["changes"], "source", "target", "metric", "class_name")]
-    if any(each["metric"] == "dice" for each in changes):
-        changes = [each for each in changes if each["metric"] not in IN_OWN_UNITS or each["metric"] in settings.margins]
+    changes = _with_margins(changes, settings)
     p_values = holm([_p_value(each["overall"]) * (1 + either_way) for each in changes])
     for change, p_value in zip(changes, p_values, strict=True):
         metric, margin = change["metric"], settings.margin_of(change["metric"])
@@ -121,6 +122,31 @@ def _falls(report: Record, settings: Settings) -> Iterator[Record]:
                 kind = "fall" if is_basis and p_value < ALPHA and is_clear else "possible_fall"
                 yield _finding(kind, new, _overall(new), old["overall"], old["domain"])
                 break
+
+
+def _other_falls(report: Record, settings: Settings) -> Iterator[Record]:
+    """In pairs of domains that are not compared otherwise, a fall counts if the two intervals do not meet."""
+    compared = {frozenset((each["source"], each["target"])) for each in report["changes"]}
+    sources = [domain["name"] for domain in report["domains"] if domain["role"] == "source"]
+    results = [basis(members[0]) for _, members in group_by(report["results"], "domain", "metric", "class_name")]
+    judged = [_overall(each) for each in _with_margins(results, settings) if each["overall_interval"]]
+    for shared, members in group_by(judged, "metric", "class_name", "unit"):
+        references = [each for each in members if each["domain"] in sources or not sources]
+        if not references or shared["metric"] in _NOT_COMPARED or shared["unit"] in ("px", "voxels"):
+            continue
+        best = min(references, key=lambda each: _shortfall(each, each["value"], 0))
+        for each in (each for each in members if {each["domain"], best["domain"]} not in compared):
+            if _shortfall(each, each["value"], best["value"]) > settings.margin_of(each["metric"]) and _apart(
+                each, best
+            ):
+                yield _finding("fall", each, each, best["value"], best["domain"])
+
+
+def _with_margins(records: list[Record], settings: Settings) -> list[Record]:
+    """Beside Dice, a distance or a volume is judged only against a margin of its own."""
+    has_dice = any(each["metric"] == "dice" for each in records)
+    unjudged = set(IN_OWN_UNITS) - settings.margins.keys() if has_dice else set()
+    return [each for each in records if each["metric"] not in unjudged]
 
 
 def _p_value(change: Record | None) -> float:

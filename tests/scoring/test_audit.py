@@ -177,3 +177,8 @@ def test_a_cell_is_read_in_the_light_of_every_domain():
         ("EU", "female"),
         ("NA", "female"),
     ]
+
+
+def test_rows_of_one_file_are_one_patient_within_a_domain():
+    frame = pd.DataFrame({"file_name": ["1.png", "1.png", "2.png", "1.png"], "domain": list("aaab"), "dice": 0.5})
+    assert [each["n_patients"] for each in report(frame, ())["domains"]] == [2, 1]

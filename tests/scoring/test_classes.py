@@ -118,6 +118,8 @@ def test_findings_in_one_cell_read_as_columns_do():
     cells = ["|".join(np.array(FINDINGS)[row]).title() or "No Finding" for row in truth]
     in_a_cell = frame.drop(columns=[f"label:{name}" for name in FINDINGS]).assign(label=cells)
     assert report(in_a_cell, ())["results"] == report(frame, ())["results"]
+    respelled = frame.rename(columns={"label:mass": "label:Lung Mass", "score:mass": "score:lung_mass"})
+    assert pick(report(respelled, ())["results"], metric="auc", class_name="lung_mass")["n_scored_patients"] == 100
     with pytest.raises(InputError, match="Did you mean edema"):
         report(in_a_cell.assign(label=["Oedema", *cells[1:]]), ())
 

@@ -32,6 +32,17 @@ def test_without_named_roles_the_worse_domain_counts_whatever_its_name():
     assert (fall["domain"], fall["against"], fall["value"]) == ("new", "old", pytest.approx(0.75))
 
 
+@pytest.mark.parametrize(("third", "roles"), [("", {}), ("third", {"source": "old", "target": "new"})])
+def test_a_domain_outside_the_compared_pairs_cannot_hide(third, roles):
+    frame = pd.concat([two_scanners(FAIR, FAIR), measured({"a": 0.4, "b": 0.4}).assign(domain=third)])
+    assert [each["domain"] for each in report(frame, **roles)["headline"]["degraded"]] == [third or "unknown"]
+
+
+def test_dice_in_percent_meets_no_floor_that_is_a_fraction():
+    with pytest.raises(InputError, match="the table's unit"):
+        report(measured({"a": 40, "b": 40}), require="dice=0.8")
+
+
 def test_a_fall_follows_the_direction_of_the_column():
     rises = {"a": 0.95, "b": 0.95}
     assert kinds(report(two_scanners(FAIR, rises, "valloss"), values="valloss", source="old"), "degraded") == ["fall"]
@@ -110,9 +121,9 @@ def test_an_inconclusive_verdict_says_how_many_more_patients_settle_it():
     ("direction", "names"),
     [
         ("lower", "loss dice_loss testloss errorrate fpr hd95 assd cross-entropy nll misclassified inaccuracy"),
-        ("higher", "dice accuracy is_correct agreement"),
-        ("unclear", "error_reduction 1-dice neg_log_loss survival_time error_free"),
-        (None, "aorta glossiness x forearm heart"),
+        ("higher", "dice accuracy is_correct agreement dice_l1 ms_ssim"),
+        ("unclear", "error_reduction 1-dice neg_log_loss survival_time error_free dice_ce"),
+        (None, "aorta glossiness x forearm heart l1"),
     ],
 )
 def test_what_a_name_says_of_its_direction(direction, names):
