@@ -18,7 +18,7 @@ from fairdomain_hf.tables.labels import (
     read_findings,
     read_labels,
 )
-from fairdomain_hf.tables.patients import read_patients
+from fairdomain_hf.tables.patients import case_column, read_patients
 
 MAX_GROUPS = 50
 MASK_METRICS = ("dice", "iou", "hd95", "nsd", "volume_error")
@@ -148,6 +148,8 @@ def _typed(frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, list[
         )
     named = ("patient_id", "domain", "file_name", *columns_of(settings.attributes), *columns_of(settings.adjust_for))
     words = {column: per_value(frame[column], cell_text).to_numpy() for column in named if column in frame.columns}
+    if "file_name" not in words and (column := case_column(frame)):  # by which `compare` pairs cases
+        words["file_name"] = per_value(frame[column], cell_text).to_numpy()
     numbers = [*outcomes, *(columns_named(frame, *_UNDEFINED_AT_TIMES) if masks else []), *scores]
     cases = pd.DataFrame(signals | words | labels, index=frame.index)
     cases = cases[[*words, *(name for name in cases.columns if name not in words)]]

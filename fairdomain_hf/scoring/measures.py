@@ -12,12 +12,12 @@ from fairdomain_hf.scoring.classes import Classification
 from fairdomain_hf.scoring.estimators import Auc, CalibrationError, Estimator, Linear, Mean
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.weighting import Sample
+from fairdomain_hf.tables.labels import NO_FINDING
 
 IN_OWN_UNITS = ("hd95", "volume_error")  # lower is better, and the usual margin means nothing
 FOLLOWS_PREVALENCE = "it follows prevalence, so a gap in it is no sign of unfairness"
 # How much of one failure is allowed for. A positive with a low score is a whole error in a rate, but not in AUC.
 _UNSEEN_ERRORS = {Mean: 0.5, Auc: 0.1}
-_HEALTHY = ("no finding", "no findings", "no_finding", "none", "normal", "healthy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +200,7 @@ def _class_measures(cases: pd.DataFrame, classification: Classification, sample:
     probabilities = scores if classification.probabilities else None
     by_top = sample and sample.guided_by(scores.max(axis=1))
     if multi_label and classification.decides:
-        ill = [name not in _HEALTHY for name in names]
+        ill = [name not in NO_FINDING for name in names]
         sick = (truth & known)[:, ill].any(axis=1) & ~unscored[:, ill].any(axis=1)
         cleared = (~called[:, ill].any(axis=1)).astype(float)
         yield Measure(

@@ -136,12 +136,13 @@ def test_dropping_a_patients_hard_image_or_one_organs_hard_scores_gains_nothing(
         (lambda frame: frame.assign(label=frame["label"][::-1].to_numpy()), "differ in the label"),
         (lambda frame: frame.assign(reference_pixels=8), "differ in the reference mask"),
         (lambda frame: frame.assign(race=sorted(frame["race"])), "differ in the race"),
-        (lambda frame: frame.assign(patient_id=range(100)), "no labelled case in common"),
-        (lambda frame: frame.drop(columns="patient_id")[1:], "file_name or a patient_id"),
+        (lambda frame: frame.assign(patient_id=range(100)).drop(columns="image_id"), "no labelled case in common"),
+        (lambda frame: frame.assign(image_id=range(100, 200)).drop(columns="patient_id"), "no labelled case in common"),
+        (lambda frame: frame.drop(columns=["patient_id", "image_id"])[1:], "file_name or a patient_id"),
     ],
 )
 def test_runs_on_other_cases_or_references_are_refused(other, cause):
-    frame = classified(100).assign(dice=0.5, reference_pixels=9)
+    frame = classified(100).assign(dice=0.5, reference_pixels=9, image_id=range(100))
     with pytest.raises(InputError, match=cause):
         change(frame, other(frame))
 
