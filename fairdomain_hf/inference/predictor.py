@@ -132,9 +132,8 @@ class Predictor:
     def context(self, rows: Sequence[Mapping[str, Any]]) -> Context:
         """From a table's rows. A column that is absent, and a group that the model never saw, are unknown."""
         processor = self.processor
-        patients = [{name: row.get(name) for name in processor.columns} for row in rows]
         prompts = processor.prompts_of_rows(rows) if processor.text_length else []
-        return Context(processor.attribute_ids(patients, unseen_as_unknown=True), prompts)
+        return Context(processor.attribute_ids_of_rows(rows), prompts)
 
     def shrink(self, row: int, image: np.ndarray, is_volume: bool, kept: Any = None) -> Shrunk:
         """From an 8-bit picture, or the stack of a volume's slices."""

@@ -263,6 +263,11 @@ class FairProcessor(Publishable, BaseImageProcessor):
                     )
         return ids
 
+    def attribute_ids_of_rows(self, rows: Sequence[Attributes]) -> np.ndarray:
+        """The same for a table's rows. A column that is absent, and a group that training never saw, are unknown."""
+        columns = self.columns
+        return self.attribute_ids([{name: row.get(name) for name in columns} for row in rows], unseen_as_unknown=True)
+
     def groups_of(self, patient: Attributes | None) -> dict[str, str | None]:
         """The patient's group under each attribute that the model reads."""
         values, read = _by_column(patient), self.columns

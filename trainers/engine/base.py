@@ -21,6 +21,8 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.inference.familiarity import remember_images
 from fairdomain_hf.models import CLASSIFICATION, MODELS, MULTI_LABEL, SEGMENTATION, FairModel, FairOutput
+from fairdomain_hf.models.hub.card import model_card
+from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.lora import add_peft, has_lora
 from fairdomain_hf.models.losses import dice_loss, soft_dice
 from fairdomain_hf.models.precision import use_channels_last
@@ -143,10 +145,8 @@ class FairTrainer(EvaluatingTrainer):
         self.environments: Any = inputs.environments_for(environments, self.min_environments, source, self.bins)
         share = len(self.environments) if self.environments else 1
         self.batch_size = args.per_device_train_batch_size = share * math.ceil(args.per_device_train_batch_size / share)
-        if isinstance(eval_dataset, Dataset):
-            eval_dataset = inputs.rows_for(model, self.processor, eval_dataset, "validation")
-            if args.load_best_model_at_end:
-                inputs.refuse_shared_patients(source, eval_dataset)
+        if eval_dataset is not None:
+            eval_dataset = self.rows_to_score(model, eval_dataset, source if args.load_best_model_at_end else None)
         trainer_options |= {"train_dataset": source, "eval_dataset": eval_dataset, "processing_class": self.processor}
         super().__init__(model, args, len(source), **trainer_options)
         self.refuse_unknown_metric()
@@ -381,6 +381,11 @@ class FairTrainer(EvaluatingTrainer):
             self.processor.save_pretrained(folder)
         if self._pushes and not _internal_call:
             self.push_to_hub()
+
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """Write our card to `OUTPUT_DIR/README.md`. It takes none of `Trainer`'s options."""
+        if self.args.should_save:
+            model_card(self.network, None, self.processor).save(Path(self.args.output_dir) / CARD_FILE)
 
     def push_to_hub(self, commit_message: str | None = None, **options: Any) -> Any:
         """Publish the model alone, privately unless told otherwise. `Trainer`'s own would upload the whole folder."""

@@ -93,8 +93,7 @@ class Pool:
 
     @cached_property
     def attribute_ids(self) -> np.ndarray:
-        # A model that was trained elsewhere may meet a group that it has no embedding for.
-        return self.processor.attribute_ids(self.frame.to_dict("records"), unseen_as_unknown=True)
+        return self.processor.attribute_ids_of_rows(self.frame.to_dict("records"))
 
     @cached_property
     def planes(self) -> Dataset:

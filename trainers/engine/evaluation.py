@@ -12,17 +12,23 @@ from torch import Tensor
 from transformers import EvalPrediction
 from transformers.trainer_utils import PredictionOutput, denumpify_detensorize, speed_metrics
 
-from fairdomain_hf.data.selecting import is_labelled, metadata
+from fairdomain_hf.data import describe
+from fairdomain_hf.data.selecting import is_labelled, metadata, refuse_absent_attributes
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.inference.scorer import Batching, score_cases
-from fairdomain_hf.models import FairOutput, FairProcessor
+from fairdomain_hf.models import FairModel, FairOutput, FairProcessor
 from fairdomain_hf.scoring import group_scores
 from fairdomain_hf.scoring.disclosure import nameable_groups
-from fairdomain_hf.tables.groups import Bins, assign_groups
+from fairdomain_hf.tables.groups import Bins, assign_groups, columns_of
 from fairdomain_hf.trainers.engine.batches import Pool, Sample
-from fairdomain_hf.trainers.engine.inputs import labelled_pool, rows_for, without_labels
+from fairdomain_hf.trainers.engine.inputs import labelled_pool, refuse_shared_patients, rows_for, without_labels
 from fairdomain_hf.trainers.engine.phases import PhasedTrainer
+
+
+def _labelled(rows: Dataset, model: FairModel) -> np.ndarray:
+    column = model.task.label_column
+    return is_labelled(rows, column) if column in rows.column_names else np.zeros(len(rows), bool)
 
 
 class EvaluatingTrainer(PhasedTrainer):
@@ -65,10 +71,7 @@ class EvaluatingTrainer(PhasedTrainer):
             sets = {chosen: self.eval_dataset[chosen]} if isinstance(chosen, str) else chosen
             each = [self.evaluate(rows, None, f"{metric_key_prefix}_{name}") for name, rows in sets.items()]
             return {name: value for metrics in each for name, value in metrics.items()}
-        rows = rows_for(self.network, self.processor, chosen, "validation")
-        if not (labelled := self._labelled(rows)).any():
-            raise InputError(f"No row of the eval_dataset has a {self.network.task.label_column}. Use predict.")
-        rows = rows if labelled.all() else rows.select(np.flatnonzero(labelled))
+        rows = self.rows_to_score(self.network, chosen)
         metrics = self._scored(rows, metric_key_prefix, keep_outputs=self.compute_metrics is not None).metrics
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
@@ -80,7 +83,7 @@ class EvaluatingTrainer(PhasedTrainer):
         A segmenter's logits and masks are at the model's input size, with 255 where a mask is padded or ignored.
         """
         rows = rows_for(self.network, self.processor, test_dataset, "test")
-        if self._labelled(rows).all():
+        if _labelled(rows, self.network).all():
             output = self._scored(rows, metric_key_prefix, keep_outputs=True)
         else:
             pool = Pool(without_labels(rows), self.processor)
@@ -89,9 +92,17 @@ class EvaluatingTrainer(PhasedTrainer):
         self.control = self.callback_handler.on_predict(self.args, self.state, self.control, output.metrics)
         return output
 
-    def _labelled(self, rows: Dataset) -> np.ndarray:
-        column = self.network.task.label_column
-        return is_labelled(rows, column) if column in rows.column_names else np.zeros(len(rows), bool)
+    def rows_to_score(self, model: FairModel, data: Any, apart_from: Dataset | None = None) -> Any:
+        """The labelled rows of an `eval_dataset`, or of each in a dict. They may share no patient with `apart_from`."""
+        if isinstance(data, Mapping):
+            return {name: self.rows_to_score(model, rows, apart_from) for name, rows in data.items()}
+        rows = rows_for(model, self.processor, data, "validation")
+        if not (labelled := _labelled(rows, model)).any():
+            raise InputError(f"No row of the eval_dataset has a {model.task.label_column}. Use predict.")
+        refuse_absent_attributes(self.attributes, describe(rows).attributes, "The eval_dataset")
+        if apart_from is not None:
+            refuse_shared_patients(apart_from, rows)
+        return rows if labelled.all() else rows.select(np.flatnonzero(labelled))
 
     def _for_metrics(self, logits: Tensor, labels: Tensor | None) -> Tensor:
         return self.preprocess_logits_for_metrics(logits, labels) if self.preprocess_logits_for_metrics else logits
@@ -127,13 +138,18 @@ class EvaluatingTrainer(PhasedTrainer):
 
     def _group_metrics(self, cases: pd.DataFrame) -> dict[str, float]:
         names = self.network.config.class_names
-        scores = group_scores(cases, self.attributes, self.bins, positive_label=names[1] if len(names) == 2 else None)
+        positive = names[1] if len(names) == 2 else None
+        scores = group_scores(cases, self._attributes_in(cases), self.bins, positive_label=positive)
         by_group = {name: scores.groups[attribute].get(group, np.nan) for name, attribute, group in self._logged(cases)}
         return {"score": scores.overall, "worst_score": scores.worst, **by_group}
 
+    def _attributes_in(self, frame: pd.DataFrame) -> list[str]:
+        """`predict` needs none of them."""
+        return [name for name in self.attributes if set(columns_of([name])) <= set(frame)]
+
     def _logged(self, frame: pd.DataFrame) -> Iterator[tuple[str, str, str]]:
         """Each logged score's name, attribute and group. Logs travel, so they name no small group."""
-        for attribute in self.attributes:
+        for attribute in self._attributes_in(frame):
             for group in nameable_groups(assign_groups(frame, attribute, self.bins), frame.get("patient_id")):
                 yield f"score/{attribute}={group}", attribute, group
 

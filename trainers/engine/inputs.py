@@ -1,13 +1,14 @@
 """Any model as a `FairModel`, any dataset as our rows, and the two in agreement."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from datasets import Dataset
+from datasets import ClassLabel, Dataset
 
 from fairdomain_hf import data as loading
 from fairdomain_hf.data.facts import stored_facts
@@ -15,6 +16,7 @@ from fairdomain_hf.data.selecting import groups_by_file, is_labelled, metadata, 
 from fairdomain_hf.data.sides import names_a_side, swapped_by_mirroring
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
+from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.models import MULTI_LABEL, FairModel, FairProcessor, present, task_of
 from fairdomain_hf.models.class_layers import unnamed
 from fairdomain_hf.models.foreign.stock import StockModel
@@ -83,16 +85,15 @@ def labelled_pool(rows: Dataset, model: FairModel, processor: FairProcessor) -> 
     if facts.multi_label == model.task.exclusive:
         kind = "several findings" if facts.multi_label else "one label"
         raise InputError(f"The data has {kind} for each image, and the model does {model.task}.")
-    names, labels = facts.label_classes, metadata(rows)["label"]
-    own = [label_name(name) for name in model.config.class_names]
-    found = [names[index] for index in np.unique(labels)] if model.task.exclusive else names
-    if unknown := [name for name in found if label_name(name) not in own]:
-        raise InputError(f"The data has the label {unknown[0]!r}. The model has {_listed(model.config.class_names)}.")
-    places = {index: own.index(label_name(name)) for index, name in enumerate(names) if name in found}
+    names, own, labels = facts.label_classes, model.config.class_names, np.array(metadata(rows)["label"].tolist())
+    places = ClassMap.by_name(own, names, own, otherwise=len(own)).of_data.astype(np.int64)
+    found = np.unique(labels).astype(int) if model.task.exclusive else range(len(names))
+    if unknown := [names[index] for index in found if places[index] == len(own)]:
+        raise InputError(f"The data has the label {unknown[0]!r}. The model has {_listed(own)}.")
     if model.task.exclusive:
-        return Pool(rows, processor, labels.map(places).to_numpy(np.int64))
+        return Pool(rows, processor, places[labels.astype(int)])
     findings = np.full((len(rows), len(own)), IGNORE, np.int64)
-    findings[:, list(places.values())] = np.nan_to_num(np.stack(list(labels)).astype(float), nan=IGNORE)
+    findings[:, places] = np.nan_to_num(labels.astype(float), nan=IGNORE)
     return Pool(rows, processor, findings)
 
 
@@ -128,15 +129,24 @@ def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, Fai
         # A model that was never trained here has no scaling of its own, unless it is an older release's.
         is_open = processor.grey_scaling == DEFAULT_SCALING
         processor = processor.replace(grey_scaling=facts.grey_scaling) if is_open else processor
-    if not (unnamed(model.config.class_names) or (is_given_by_name and isinstance(model, StockModel))):
+    own, takes_new_head = model.config.class_names, is_given_by_name and isinstance(model, StockModel)
+    if not (takes_new_head or unnamed(own)):
         return model, processor, rows_for(model, processor, data, "train")
-    has_text_labels = "string" in getattr(data.features.get("label"), "dtype", "") and not model.task.has_masks
-    rows = rows_for(model, processor, data, "train", own_names=has_text_labels)
+    label = None if model.task.has_masks else data.features.get("label")
+    own_names = "string" in getattr(label, "dtype", "")
+    if takes_new_head and model.card_source is None:  # A bare 0 and 1 are not two of another's 1,000 classes.
+        with suppress(InputError):  # Such as masks with 255, which only a list of classes explains.
+            own_names |= len(_classes_of(rows_for(model, processor, data, "train", True), model)) != len(own)
+    rows = rows_for(model, processor, data, "train", own_names)
+    if unnamed(own) and isinstance(label, ClassLabel):  # The rows may have moved the positive class to the end.
+        model = model.with_classes(label.names)
+    task = MULTI_LABEL if loading.describe(rows).multi_label and not model.task.has_masks else model.task
+    return model.with_classes(_classes_of(rows, model), task), processor, rows
+
+
+def _classes_of(rows: Dataset, model: FairModel) -> list[str]:
     facts = loading.describe(rows)
-    if model.task.has_masks:
-        return model.with_classes(facts.mask_classes or model.config.class_names), processor, rows
-    task = MULTI_LABEL if facts.multi_label else model.task
-    return model.with_classes(facts.label_classes or model.config.class_names, task), processor, rows
+    return (facts.mask_classes if model.task.has_masks else facts.label_classes) or model.config.class_names
 
 
 def suited_to_method(model: FairModel, wishes: Mapping[str, Any]) -> FairModel:

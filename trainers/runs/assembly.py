@@ -30,9 +30,10 @@ from fairdomain_hf.models import (
 from fairdomain_hf.models.class_layers import unnamed
 from fairdomain_hf.models.fia import UNKNOWN
 from fairdomain_hf.models.foreign.base import ForeignModel
+from fairdomain_hf.models.foreign.wrapped import WrappedModel
 from fairdomain_hf.models.lora import add_lora
 from fairdomain_hf.settings import flag_of
-from fairdomain_hf.tables.labels import label_classes
+from fairdomain_hf.tables.labels import label_classes, label_name
 from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.inputs import (
     groups_to_read,
@@ -57,6 +58,12 @@ class Start:
     model_class: type[FairModel]
     model: Any = None
     processor: Any = None
+
+    @property
+    def fixed_classes(self) -> list[str] | None:
+        """A wrapped classifier's head can be neither replaced nor put in another order."""
+        is_fixed = isinstance(self.model, WrappedModel) and not self.task.has_masks
+        return self.model.config.class_names if is_fixed else None
 
 
 def is_architecture(model: Any) -> bool:
@@ -121,7 +128,7 @@ def make_processor(recipe: Recipe, roles: Roles, start: Start) -> FairProcessor:
 
 def _refuse_other_spellings(roles: Roles, processor: FairProcessor) -> None:
     seen = roles.seen()
-    ids = processor.attribute_ids(seen.to_dict("records"), unseen_as_unknown=True)
+    ids = processor.attribute_ids_of_rows(seen.to_dict("records"))
     for (name, known), column in zip(processor.attribute_groups.items(), ids.T, strict=True):
         if (column == UNKNOWN).all():
             found = ", ".join(sorted(set(groups_by_file(seen, name, processor.bins).dropna()))) or "none"
@@ -149,6 +156,9 @@ def _normalisation_of(backbone: str | None) -> dict[str, Any]:
 def source_classes(roles: Roles, processor: FairProcessor, start: Start) -> list[str]:
     """The classes to predict. Unless the user or the layout named them, they are those of the source's labels."""
     facts, task = roles.facts, start.task
+    fixed = None if facts.positive_label else start.fixed_classes
+    if fixed and set(map(label_name, fixed)) == set(map(label_name, facts.label_classes)):
+        return fixed
     if task.has_masks:
         count = None if facts.classes_declared else 1 + highest_class(Pool(roles.source, processor))
         own = start.model.config.class_names if isinstance(start.model, ForeignModel) else []

@@ -78,7 +78,7 @@ class Run:
     def prepare(cls, **options: Any) -> "Run":
         """Refuse all that can be refused before training. No file of a run is written or changed."""
         setup = Setup(**options)
-        rows = setup.divide(as_rows(setup.recipe.data, **setup.loader_options))
+        rows = setup.divide(as_rows(setup.recipe.data, classes=setup.fixed_classes, **setup.loader_options))
         model, processor = setup.make_model(rows)
         trainer = setup.method(
             model=model,

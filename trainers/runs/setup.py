@@ -34,6 +34,7 @@ class Setup:
         recipe, settings: what to train, and the method's own settings.
         method: the trainer's class.
         loader_options: the keywords of `load_dataset`.
+        fixed_classes: those of a wrapped classifier, which whole numbers in a plain dataset stand for.
 
     Example:
         >>> setup = Setup(data="scans/", output_dir="runs/mine")
@@ -56,6 +57,7 @@ class Setup:
         self.loader_options = loader_keywords(recipe) | {"task": start.task.name}
         if start.processor and not (recipe.window or recipe.grey_scaling):
             self.loader_options["grey_scaling"] = start.processor.grey_scaling
+        self.fixed_classes = start.fixed_classes
 
     def divide(self, data: DatasetDict) -> Roles:
         """The labelled `source`, the `target` without labels, the source's `validation` rows, and those to audit."""

@@ -18,6 +18,7 @@ from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.models.lora import has_lora
 from fairdomain_hf.models.tasks import SEGMENTATION, Task, classifier_task, task_named
 
+_OWN_PROCESSOR = "fairdomain_processor"
 # For each family that takes FIA, the part of its encoder that holds the stages, or that comes last.
 # UperNet's encoder may be any, so there FIA acts on what the head reads.
 FIA_PLACES = {
@@ -87,6 +88,15 @@ class StockModel(ForeignModel):
     @property
     def display_name(self) -> str:
         return type(self.network).__name__
+
+    @property
+    def own_processor(self) -> Any:
+        """It stays with the `network`, since that is the object which a trainer's user goes on with."""
+        return getattr(self.network, _OWN_PROCESSOR, None)
+
+    @own_processor.setter
+    def own_processor(self, processor: Any) -> None:
+        setattr(self.network, _OWN_PROCESSOR, processor)
 
     @property
     def origin(self) -> str | None:

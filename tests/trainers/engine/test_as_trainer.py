@@ -23,6 +23,7 @@ from transformers import (
 )
 
 from fairdomain_hf import InputError, load_dataset, wrap
+from fairdomain_hf.models import present
 from fairdomain_hf.trainers import (
     METHODS,
     DAFormerSettings,
@@ -126,6 +127,49 @@ def test_stock_models_train_on_plain_datasets_and_load_without_this_package(tmp_
     for trainer, (_, _, logits) in zip(trainers.values(), found, strict=True):
         unlabelled = source.select([0]).select_columns("image")
         np.testing.assert_allclose(trainer.predict(unlabelled).predictions, logits, atol=1e-5)
+
+
+def test_a_trained_head_without_names_keeps_the_meaning_that_the_datasets_numbers_gave_it(tmp_path):
+    model, rows = vit().eval(), boxes(4).cast_column("label", ClassLabel(names=["glaucoma", "normal"]))
+    inputs = small_processor()([image.convert("RGB") for image in rows["image"]], return_tensors="pt")
+    glaucoma = model(**inputs).logits[:, 0].detach()
+    trainer = FairTrainer(model, arguments(tmp_path), train_dataset=rows, processing_class=small_processor())
+    assert model.config.id2label == {0: "normal", 1: "glaucoma"}
+    np.testing.assert_allclose(trainer.predict(rows).predictions[:, 1], glaucoma, atol=1e-6)
+
+
+@pytest.mark.parametrize(("labels", "classes"), [([0, 1, 0], ["0", "1"]), ([0, 1, 2], ["tench", "goldfish", "shark"])])
+def test_bare_numbers_are_a_checkpoints_classes_only_if_they_are_as_many(tmp_path, labels, classes):
+    config = AutoConfig.for_model(**VIT | {"image_size": SIZE}, id2label={0: "tench", 1: "goldfish", 2: "shark"})
+    for part in (AutoModelForImageClassification.from_config(config), small_processor()):
+        part.save_pretrained(tmp_path / "fish")
+    trainer = FairTrainer(str(tmp_path / "fish"), arguments(tmp_path), train_dataset=boxes(3, label=labels))
+    assert (trainer.network.config.class_names, trainer.source.labels.tolist()) == (classes, labels)
+
+
+def test_unnamed_classes_are_scored_against_labels_that_are_numbers(tmp_path):
+    trainer = FairTrainer(vit(), arguments(tmp_path), train_dataset=boxes(4), processing_class=small_processor())
+    numbered = load_dataset({"train": boxes(4)}, task="classification")["train"]
+    assert trainer.predict(numbered).label_ids.tolist() == [0, 0, 1, 1]
+
+
+def test_the_users_own_object_keeps_the_processor_that_it_was_trained_with(tmp_path):
+    model = segformer()
+    trainer = FairTrainer(model, arguments(tmp_path), train_dataset=boxes(4), processing_class=small_processor())
+    assert present(model)[1].shape == (SIZE, SIZE)
+    trainer.create_model_card(finetuned_from="org/name")
+    assert "resized to 32 x 32 px" in (tmp_path / "README.md").read_text()
+
+
+def test_attributes_are_optional_in_the_target_and_in_predict_but_not_where_groups_are_scored(tmp_path):
+    bare = boxes(4, seed=1).remove_columns("sex")
+    rows = {"train_dataset": boxes(12), "target_dataset": bare, "processing_class": small_processor()}
+    trainer = DAFormerTrainer(segformer(), arguments(tmp_path), **rows, fia="sex", attributes="sex")
+    assert not trainer.next_batch().target.attribute_ids.any()
+    metrics = trainer.predict(bare).metrics
+    assert metrics["test_worst_score"] == metrics["test_score"]
+    with pytest.raises(InputError, match="eval_dataset has no attribute 'sex'"):
+        FairTrainer(unet(), arguments(tmp_path), train_dataset=boxes(4), eval_dataset=bare, attributes="sex")
 
 
 def test_the_targets_labels_are_removed_inside(tmp_path):
@@ -275,8 +319,9 @@ def test_masks_of_black_and_white_are_two_classes(tmp_path):
 def test_training_patients_may_not_choose_the_checkpoint(tmp_path):
     rows = {"train_dataset": boxes(4, patient_id=[1, 2, 3, 4]), "eval_dataset": boxes(4, 1, patient_id=[4, 5, 6, 7])}
     args = arguments(tmp_path, load_best_model_at_end=True, eval_strategy="epoch", save_strategy="epoch")
-    with pytest.raises(InputError, match="1 patients are in"):
-        FairTrainer(linear(), args, **rows)
+    for given in (rows, rows | {"eval_dataset": {"old": rows["eval_dataset"]}}):
+        with pytest.raises(InputError, match="1 patients are in"):
+            FairTrainer(linear(), args, **given)
 
 
 def test_a_metric_that_evaluate_will_not_give_is_refused_at_once(tmp_path):

@@ -12,7 +12,7 @@ from transformers import AutoModelForSemanticSegmentation
 
 from fairdomain_hf import InputError, evaluate_model, load_dataset, train
 from fairdomain_hf.trainers import Run
-from tests.trainers.engine.test_as_trainer import boxes, segformer, small_processor, unet
+from tests.trainers.engine.test_as_trainer import boxes, linear, segformer, small_processor, unet
 from tests.trainers.tiny import DATA, TINY_CONFIGS, differing, state_of
 
 QUICK = {"use_cpu": True, "bf16": False, "disable_tqdm": True, "max_steps": 2}
@@ -106,3 +106,13 @@ def test_volumes_train_by_slice_are_scored_whole_and_the_model_remembers_the_win
     )
     further = Run.prepare(model=run.folder, output_dir=tmp_path / "further", **options)
     assert further.roles.facts.grey_scaling == further.trainer.processor.grey_scaling == "window:40,400"
+
+
+@pytest.mark.parametrize(("labels", "indices"), [([0, 1, 2], [0, 1, 2]), (["a", "b", "c"], [1, 2, 0])])
+def test_a_wrapped_classifier_keeps_the_order_of_its_logits(tmp_path, labels, indices):
+    rows = {"train": boxes(3, label=labels), "test": boxes(3, seed=1, label=labels)}
+    run = Run.prepare(
+        data=DatasetDict(rows), model=linear(class_names=["c", "a", "b"]), output_dir=tmp_path, use_cpu=True
+    )
+    assert run.trainer.network.config.class_names == ["c", "a", "b"]
+    assert run.trainer.source.labels.tolist() == indices
