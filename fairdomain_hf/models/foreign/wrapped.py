@@ -24,6 +24,7 @@ from fairdomain_hf.models.tasks import Task, task_named
 MONAI = "monai.networks.nets"
 # A config may have these built, and nothing else: they take only sizes and names of layers, and read no file.
 REBUILT = ("UNet", "AttentionUnet", "DynUNet", "SegResNet")
+RESHAPING = ("View", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Upsample", "Clone", "ToCopy", "Alias")
 HUB_OPTIONS = ("cache_dir", "revision", "subfolder", "token", "local_files_only", "force_download")
 
 
@@ -169,10 +170,21 @@ def wrap(
         if shape[1:2] != (len(names),) or len(shape) != 2 + 2 * kind.has_masks:
             wanted = f"(1, {len(names)}{', height, width' * kind.has_masks})"
             raise InputError(f"For one image the module returns {tuple(own)}. This {kind} needs {wanted}.")
+        _refuse_probabilities(model, blank)
         config.module_arguments = _arguments_of(module, own[1], blank[:, : config.channels])
     if features is not None and not model.has_features:
         raise InputError(f"The submodule {features!r} gives no features: maps (B, C, H, W), or vectors (B, C).")
     return model
+
+
+@torch.enable_grad()
+def _refuse_probabilities(model: WrappedModel, blank: torch.Tensor) -> None:
+    """Taken for logits, a sigmoid's outputs would all be positive: every pixel a structure, every patient sick."""
+    last: Any = model.logits_of(blank.detach().requires_grad_().clone()).grad_fn
+    while last is not None and type(last).__name__.startswith(RESHAPING):
+        last = last.next_functions[0][0]
+    if type(last).__name__.startswith(("Sigmoid", "Softmax")):
+        raise InputError(f"{model.display_name} ends in a sigmoid or softmax. Leave that out, to give logits.")
 
 
 def _built(name: str, arguments: dict[str, Any] | None) -> nn.Module:

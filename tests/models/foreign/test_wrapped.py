@@ -87,6 +87,8 @@ def test_monais_unet_loads_from_its_folder_alone_and_a_config_can_build_nothing_
         (Net(), {"features": "stems"}, "Did you mean stem"),
         (Net(channels=4), {}, "cannot take an image"),
         (nn.Conv3d(1, 3, 1), {}, "3-D"),
+        (nn.Sequential(Net(logits=1), nn.Sigmoid()).requires_grad_(False), {"class_names": CLASSES[:2]}, "sigmoid"),
+        (nn.Sequential(Net(), nn.Softmax(1), nn.Upsample(scale_factor=2)), {}, "softmax"),
     ],
 )
 def test_a_module_that_does_not_fit_is_refused_at_once(module, options, words):
