@@ -17,7 +17,9 @@ UNSUPPORTED = {
     "auto_find_batch_size": "a run's batches must follow from its recipe. Set --per-device-train-batch-size",
     "save_only_model": "a run could not resume from such checkpoints. Use --save-strategy no",
     "enable_jit_checkpoint": "it saves in the middle of a step, and ends the run as if finished. Lower --save-steps",
+    "neftune_noise_alpha": "it adds noise to a language model's embeddings",
 }
+SCHEDULES_BY_METRIC = ("reduce_lr_on_plateau", "greedy")
 POSITIVE = ("max_steps", "num_train_epochs", "per_device_train_batch_size", "per_device_eval_batch_size")
 
 

@@ -12,6 +12,7 @@ from fairdomain_hf.inference.predictor import default_batch_size
 from fairdomain_hf.models import FairModel
 from fairdomain_hf.models.lora import has_lora
 from fairdomain_hf.models.precision import has_native_bf16
+from fairdomain_hf.trainers.engine.arguments import SCHEDULES_BY_METRIC
 
 LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch`
 MIN_STEPS, MAX_STEPS, EPOCHS = 300, 40_000, 10
@@ -81,6 +82,6 @@ def complete_arguments(
     if given.get("load_best_model_at_end"):
         defaults["eval_strategy"] = "epoch" if given.get("save_strategy") == "epoch" else "steps"
         defaults["eval_steps"] = given.get("save_steps", defaults["save_steps"])
-    if given.get("load_best_model_at_end") or "plateau" in str(given.get("lr_scheduler_type")):
+    if given.get("load_best_model_at_end") or given.get("lr_scheduler_type") in SCHEDULES_BY_METRIC:
         defaults["metric_for_best_model"] = "score"
     return defaults | given

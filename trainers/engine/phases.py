@@ -22,7 +22,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairModel
 from fairdomain_hf.models.encoders import refuse_checkpointing
 from fairdomain_hf.models.precision import keep_freed_memory
-from fairdomain_hf.trainers.engine.arguments import refuse_unsupported
+from fairdomain_hf.trainers.engine.arguments import SCHEDULES_BY_METRIC, refuse_unsupported
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.checkpoints import CheckpointingTrainer
 from fairdomain_hf.trainers.engine.compiling import CompiledPasses, compile_options
@@ -84,11 +84,16 @@ class PhasedTrainer(CheckpointingTrainer):
         args.ddp_find_unused_parameters = True  # a phase uses only some of the parameters
         args.logging_nan_inf_filter = False  # it waits for the device at every step, and hides the fault
         args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot share a method's memory; several processes can
+        if args.lr_scheduler_type in SCHEDULES_BY_METRIC and args.greater_is_better:
+            # They would take a rising score for a stalled loss.
+            args.lr_scheduler_kwargs = {"mode": "max"} | dict(args.lr_scheduler_kwargs or {})
         # Accelerate would compile the whole step, and do so again for every step's number.
         self._compile_options = compile_options(args)
         args.torch_compile_backend = "no"
+        # The task smooths its own labels. `Trainer` would look for a config to build its smoother from.
+        smoothing, args.label_smoothing_factor = args.label_smoothing_factor, 0.0
         super().__init__(TrainingModule(network, self.losses), args, **trainer_options)
-        args.torch_compile_backend = self._compile_options.get("backend")
+        args.torch_compile_backend, args.label_smoothing_factor = self._compile_options.get("backend"), smoothing
         self.network = network
         self.memory: Any = self.model.memory
         self.draw = 0

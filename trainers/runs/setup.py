@@ -21,6 +21,7 @@ from fairdomain_hf.trainers.runs.publishing import take_hub_options
 from fairdomain_hf.trainers.runs.roles import Roles, assign_roles
 
 GIVEN_IN_PYTHON = "(given in Python)"
+NEED_EVALUATION = ("load_best", "eval_", "lr_scheduler")
 
 
 class Setup:
@@ -48,7 +49,7 @@ class Setup:
         recipe, self.hub_options = self.recipe, take_hub_options(self._arguments)
         self.method: type[FairTrainer] = METHODS[recipe.method]
         # The full arguments depend on the data; these first ones know the seed and the processes.
-        early = {name: value for name, value in self._arguments.items() if not name.startswith(("load_best", "eval_"))}
+        early = {name: value for name, value in self._arguments.items() if not name.startswith(NEED_EVALUATION)}
         self._launch = make_arguments(early)
         set_seed(self._launch.seed)
         self._start = start = starting_point(recipe, processor)

@@ -257,6 +257,13 @@ def test_an_own_loss_and_optimiser_take_the_place_of_ours(tmp_path):
     assert (bias - before).tolist() == pytest.approx([-0.5, 0])
 
 
+def test_label_smoothing_moves_a_share_of_each_label_to_all_classes(tmp_path):
+    trainer = FairTrainer(linear(), arguments(tmp_path, label_smoothing_factor=0.2), train_dataset=boxes(4))
+    logits, labels, metrics = trainer.predict(boxes(4))
+    surprise = -torch.tensor(logits).log_softmax(1).numpy()
+    assert metrics["test_loss"] == pytest.approx((surprise * (0.1 + 0.8 * np.eye(2)[labels])).sum(1).mean(), rel=1e-5)
+
+
 def test_ignored_pixels_reach_no_loss_and_no_class_count(tmp_path):
     def hidden(row):
         mask = np.array(row["mask"])

@@ -116,3 +116,15 @@ def test_a_wrapped_classifier_keeps_the_order_of_its_logits(tmp_path, labels, in
     )
     assert run.trainer.network.config.class_names == ["c", "a", "b"]
     assert run.trainer.source.labels.tolist() == indices
+
+
+def test_a_plateau_schedule_keeps_its_rate_while_the_score_rises(tmp_path):
+    rows = DatasetDict(train=boxes(4), validation=boxes(4, seed=1), test=boxes(4, seed=2))
+    schedule = {"lr_scheduler_type": "reduce_lr_on_plateau", "lr_scheduler_kwargs": {"patience": 0}}
+    run = Run.prepare(data=rows, model=unet(), output_dir=tmp_path, eval_strategy="steps", **schedule, **QUICK)
+    run.trainer.create_optimizer_and_scheduler(2)
+    rates = []
+    for score in (0.5, 0.6, 0.55):
+        run.trainer.lr_scheduler.step(score)
+        rates.append(run.trainer.optimizer.param_groups[0]["lr"] / run.trainer.args.learning_rate)
+    assert rates == pytest.approx([1, 1, 0.1])
