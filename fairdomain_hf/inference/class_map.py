@@ -112,7 +112,7 @@ def _targets(data: Sequence[str], model: Sequence[str], segments: bool, label_ma
         cure += " or name the data's classes with --mask-values."
         # The background is whatever is not scored, also for a model that has no class of that name.
         background = known.setdefault(_key(data[0]), frozenset())
-        if len(data) == len(model) == 2 and _key(model[1]).isdigit():
+        if len(data) == len(model) == 2 and (_key(model[1]).isdigit() or _key(data[1]).isdigit()):
             known.setdefault(_key(data[1]), frozenset([1]))
     targets = []
     for name in data:

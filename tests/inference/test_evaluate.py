@@ -120,6 +120,13 @@ def test_mask_classes_are_matched_joined_or_dropped(data, label_map, names, of_d
     assert (classes.names, list(classes.of_data), list(classes.of_model)) == (names, of_data, of_model)
 
 
+def test_a_models_only_structure_is_that_of_unnamed_masks_but_not_of_named_ones():
+    classes = ClassMap.between(["background", "class_1"], ["background", "lung"], True, None, None)
+    assert list(classes.of_data) == list(classes.of_model) == [0, 1]
+    with pytest.raises(InputError, match="no class 'lesion'"):
+        ClassMap.between(["background", "lesion"], ["background", "lung"], True, None, None)
+
+
 def test_joined_classes_add_their_probabilities():
     classes = ClassMap.between(["well", "ill"], ["mild", "none", "severe"], False, "ill=mild+severe,well=none", "ill")
     assert classes.names == ["well", "ill"]
