@@ -4,6 +4,7 @@ import importlib
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 from typing import Any
@@ -180,7 +181,9 @@ def wrap(
 @torch.enable_grad()
 def _refuse_probabilities(model: WrappedModel, blank: torch.Tensor) -> None:
     """Taken for logits, a sigmoid's outputs would all be positive: every pixel a structure, every patient sick."""
-    last: Any = model.logits_of(blank.detach().requires_grad_().clone()).grad_fn
+    last: Any = None
+    with suppress(RuntimeError):  # a module that allows no gradient can still predict
+        last = model.logits_of(blank.detach().requires_grad_().clone()).grad_fn
     while last is not None and type(last).__name__.startswith(RESHAPING):
         last = last.next_functions[0][0]
     if type(last).__name__.startswith(("Sigmoid", "Softmax")):
