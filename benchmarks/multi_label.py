@@ -1,6 +1,6 @@
 """False alarms of the headline over 14 findings, and the cost of 200,000 such rows. All data is simulated.
 
-OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/multi_label.py [--cohorts 300] [--rows 200000]
+OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/multi_label.py [--cohorts 200] [--rows 200000]
 """
 
 import argparse
@@ -56,7 +56,7 @@ def at_scale(rows: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=300, help="0 keeps the last figures")
+    parser.add_argument("--cohorts", type=int, default=200, help="0 keeps the last figures")
     parser.add_argument("--rows", type=int, default=200_000, help="0 keeps the last figures")
     options, report = parser.parse_args(), json.loads(OUTPUT.read_text()) if OUTPUT.exists() else {}
     if options.cohorts:

@@ -18,7 +18,7 @@ _LIKELY_LOWER = re.compile(
 )
 _HIGHER = re.compile(
     r"dice|jaccard|accura|precision|recall|sensitiv|specific|quality|overlap|similar|(?<!dis)agreement|(?<!in)correct|"
-    + _WORD(r"dsc|m?iou|nsd|auc|auroc|acc|f1|tpr|tnr|ppv|npv|m?ap|psnr|ssim|kappa|mcc|right|r2")
+    + _WORD(r"dsc|m?iou|nsd|auc|auroc|acc|f1|tpr|tnr|ppv|npv|m?ap|psnr|ssim|kappa|mcc|^(is_)?right$|r2")
 )
 _REVERSED = re.compile(
     r"reduc|improv|saved|saving|surviv|decreas|minus|invers|\b1 ?- ?[a-z]|"

@@ -120,7 +120,7 @@ def test_an_inconclusive_verdict_says_how_many_more_patients_settle_it():
 @pytest.mark.parametrize(
     ("direction", "names"),
     [
-        ("lower", "loss dice_loss testloss errorrate fpr hd95 assd cross-entropy nll misclassified inaccuracy"),
+        ("lower", "loss dice_loss testloss errorrate fpr hd95_right assd cross-entropy nll misclassified inaccuracy"),
         ("higher", "dice accuracy is_correct agreement dice_l1 ms_ssim"),
         ("unclear", "error_reduction 1-dice neg_log_loss survival_time error_free dice_ce"),
         (None, "aorta glossiness x forearm heart l1"),
