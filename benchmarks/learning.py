@@ -1,9 +1,9 @@
 """Train one method on one of the measured tasks, and keep its scores in `benchmarks/results/learning/`.
 
-    python benchmarks/learning.py drishti daformer --seeds 0 1 2 --split validation --real-data FOLDER
+    python benchmarks/learning.py chest-lvit fairvlm --seeds 0 1 2 --split validation --real-data FOLDER
 
 Settings are chosen with `--split validation`, which keeps nothing. The same command without it then scores the same
-trained models on the test split. `FOLDER` holds the three public sets that docs/reference/results.md describes.
+trained models on the test split. `FOLDER` holds `chest_xray_lungs`.
 """
 
 import argparse
@@ -18,19 +18,13 @@ from fairdomain_hf.inference import evaluate_model
 from fairdomain_hf.trainers import Run, read_flags
 
 RESULTS = Path(__file__).parent / "results" / "learning"
-RESNET = "--backbone microsoft/resnet-18 --image-size 128 --max-steps 300"
-NOTES = "--data DATA/chest_xray_lungs --attributes sex,age"
+NOTES = "--data DATA/chest_xray_lungs --attributes sex,age --bf16 false --rephrase false"
 TASKS = {
-    "chest": f"--data DATA/chest_xray_lungs --source PA --target AP --model daformer {RESNET} "
-    "--fia sex --attributes sex,age",
-    "drishti": "--data DATA/drishti_cup_disc/two_domains.csv --mask-values 0=background,1=rim,2=cup "
-    f"--source drishti --target degraded --model daformer {RESNET}",
-    "odir": f"--data DATA/odir_glaucoma --model classifier {RESNET} --fia sex --attributes sex,age",
-    "simulated-classification": "--data simulated:patients=2000,size=64 --model classifier --max-steps 300",
     "chest-samed": f"{NOTES} --model samed --backbone facebook/sam-vit-base --image-size 224 "
     "--per-device-train-batch-size 2 --max-steps 150",
     "chest-lvit": f"{NOTES} --model lvit --image-size 112 --per-device-train-batch-size 4 --max-steps 250",
-    "disparity": "--data simulated:patients=4000,size=64 --model daformer --attributes race --max-steps 600",
+    "disparity": "--data simulated:patients=4000,size=64 --model daformer --attributes race --max-steps 600 "
+    "--fia-full-attention --bf16 false",
 }
 
 

@@ -50,7 +50,7 @@ class Registry(MutableMapping[str, Any]):
 
     def homes(self) -> dict[str, str]:
         """The module of each built-in class and settings class, by the class's name."""
-        homes = {}
+        homes: dict[str, str] = {}
         for place, settings in self.built_in.values():
             module, _, name = place.partition(":")
             homes |= {name: f"{__package__}.{module}", settings.__name__: settings.__module__}

@@ -47,13 +47,13 @@ class Cases:
         return self.pictures(case) if self.are_volumes else self.pictures(case)[0]
 
     def mask(self, case: int) -> np.ndarray | None:
-        masks = [self._cell("mask", row) for row in self._spans[case]] if "mask" in self._pictures else [None]
-        if masks[0] is None:
+        masks = [self._cell("mask", row) for row in self._spans[case] if "mask" in self._pictures]
+        if not masks or masks[0] is None:
             return None
         return np.stack(masks) if self.are_volumes else np.asarray(masks[0])
 
     def spacing(self, case: int) -> list[float] | None:
-        within = self.frame["spacing"][case] if "spacing" in self.frame else None
+        within: Any = self.frame["spacing"][case] if "spacing" in self.frame else None
         steps = [*([self.frame["slice_spacing"][case]] if self.are_volumes else []), *np.atleast_1d(within)]
         return None if pd.isna(steps).any() else [float(step) for step in steps]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from ipaddress import ip_address
 from random import Random
+from typing import Any
 from urllib.parse import urlsplit
 
 from fairdomain_hf.errors import InputError
@@ -105,11 +106,11 @@ def chat_endpoint(url: str, model: str | None) -> Generator:
         return request
 
     def rewrite(prompt: str, seed: int) -> str:
-        question = {"messages": _conversation(prompt), "temperature": TEMPERATURE, "max_tokens": _token_limit(prompt)}
+        question: dict[str, Any] = {"messages": _conversation(prompt), "temperature": TEMPERATURE, "seed": seed}
         try:
             response = session.post(
                 _completions_url(url),
-                json=question | {"seed": seed} | ({"model": model} if model else {}),
+                json=question | {"max_tokens": _token_limit(prompt)} | ({"model": model} if model else {}),
                 auth=with_key,
                 timeout=TIMEOUT_SECONDS,
                 # The notes go to the named server alone.

@@ -222,7 +222,8 @@ class Results:
     _overall: dict[Measure, Part] = field(default_factory=dict)
 
     def of(self, domain: str, side: Side, measures: list[Measure]) -> list[Result]:
-        by_attribute = [list(self._by(domain, side, measures, name)) for name in [*self.settings.attributes] or [None]]
+        attributes: list[str | None] = [*self.settings.attributes]
+        by_attribute = [list(self._by(domain, side, measures, name)) for name in attributes or [None]]
         return [result for results in zip(*by_attribute, strict=True) for result in results]
 
     def _by(self, domain: str, side: Side, measures: list[Measure], attribute: str | None) -> Iterator[Result]:

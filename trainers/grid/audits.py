@@ -124,7 +124,7 @@ def _domains(row: Row, plan: AuditPlan, task: str) -> tuple[list[str], list[str]
     if not (scored := sorted(set(plan.cases.frame["domain"][plan.cases.have(TASKS[task].label_column)]))):
         raise InputError(f"it has no labelled {plan.split} rows to score.")
     sources, targets = ([name for name in role if name in scored] for role in (plan.sources, plan.targets))
-    shown = []
+    shown: list[str] = []
     for name in row.domains or ["target"]:
         if name.lower() in _ROLES:
             shown += sources if name.lower() == "source" else targets or scored

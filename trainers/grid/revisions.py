@@ -52,7 +52,7 @@ def is_ours(kind: type) -> bool:
 @cache  # an edit while the grid runs does not change the code that is loaded
 def revision_of(part: type) -> list[str]:
     """A user's class is known by its file and by the local files that this imports, so that every edit is trained."""
-    words, ours, files, helpers = [], [], set(), set[Path]()
+    words, ours, files, helpers = [], list[type](), set(), set[Path]()
     for kind in part.__mro__:
         if any(issubclass(each, kind) for each in [object, *ours]):
             continue

@@ -44,7 +44,7 @@ class DAFormerSettings(DAFormerSourceSettings):
     unmixed_share: float = setting(0.5, "the share of target images that nothing is pasted into", high=1)
     joint_pass: bool = setting(True, "pass source and mixed images together, so that they share batch norm")
     restyle_source: bool = setting(False, "also jitter, grey and blur the source images")
-    teacher_statistics: str = setting("running", "for the teacher's batch norm", choices=STATISTICS, formerly="batch")
+    teacher_statistics: str = setting("batch", "for the teacher's batch norm", choices=STATISTICS, formerly="batch")
     jitter: float = setting(0.2, "the strength of the colour jitter on mixed images", high=1)
     mixed_attributes: str = setting("target", "whose attributes a mixed image has", choices=("target", "source"))
 
@@ -58,7 +58,7 @@ class DAFormerDGSettings(DAFormerSourceSettings):
 
 @dataclass
 class SelfTrainingSettings(RestylingSettings):
-    teacher_statistics: str = setting("running", "for batch norm in labelling", choices=STATISTICS, formerly="batch")
+    teacher_statistics: str = setting("batch", "for batch norm in labelling", choices=STATISTICS, formerly="batch")
     source_only: float = setting(0.3, "the share of the run before self-training begins", high=1)
 
 

@@ -150,9 +150,9 @@ class Options(NamedTuple):
 
 def split_options(options: Mapping[str, Any]) -> Options:
     given = typed_options(options)
+    parts: list[Any] = [Recipe, *chosen_parts(given).values()]
     recipe, settings, *objective = (
-        part(**{name: given.pop(name) for name in _fields(part) if name in given})
-        for part in (Recipe, *chosen_parts(given).values())
+        part(**{name: given.pop(name) for name in _fields(part) if name in given}) for part in parts
     )
     return Options(recipe, settings, given, objective[0] if objective else None)
 

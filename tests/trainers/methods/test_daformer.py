@@ -38,7 +38,7 @@ def test_the_teacher_has_no_dropout_and_uses_the_batchs_statistics():
     torch.testing.assert_close(teacher(torch.tensor([[10.0], [14.0]])), torch.tensor([[-1.0], [1.0]]))
 
 
-def test_by_default_the_teachers_statistics_follow_the_students():
+def test_a_teachers_running_statistics_follow_the_students():
     student = nn.BatchNorm1d(1, eps=1e-12)
     teacher = FrozenCopy(student)
     student.running_mean.fill_(4)

@@ -116,13 +116,13 @@ def test_each_view_is_scored_against_the_clean_images_labels_under_its_own_patie
     assert gradient(trainer, losses["cutmix"]).any()
 
 
-def test_by_default_an_images_labels_do_not_depend_on_its_batch(trainer):
+def test_under_running_statistics_an_images_labels_do_not_depend_on_its_batch(trainer):
+    trainer.settings.teacher_statistics = "running"
     target = trainer.next_batch().target
     torch.testing.assert_close(trainer.target_probabilities(target)[:1], trainer.target_probabilities(target[:1]))
 
 
 def test_labelling_under_batch_statistics_draws_nothing_and_leaves_no_trace(trainer):
-    trainer.settings.teacher_statistics = "batch"
     target, before = trainer.next_batch().target, state_of(trainer.network)
     first = trainer.target_probabilities(target)
     assert differing(before, state_of(trainer.network)) == []

@@ -57,7 +57,8 @@ class Panel:
                 elif len(set(truth := self.truth[known, index] == 1)) == 2:
                     area = Auc(np.arange(known.sum()), truth[:, None], column[known, None])
                     by_class.append(area.weighted(weights[known])[0])
-        return pd.DataFrame(by_class, columns=range(1 + RESAMPLES), dtype=float).mean().to_numpy()
+            scored = np.reshape(by_class, (-1, 1 + RESAMPLES))
+            return np.nansum(scored, 0) / (~np.isnan(scored)).sum(0)
 
     def bounds(self, resampled: np.ndarray, rows: np.ndarray | None = None) -> tuple[float, float]:
         """One-sided bounds below and above. They take Student's t, as the bootstrap of few patients is too narrow."""

@@ -82,10 +82,8 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
 
     with tempfile.TemporaryDirectory() as scratch:
         workshop = _workshop(given, scanner, settings, Path(scratch))
-        if scanner.n_patients < MIN_LABELS:
-            weights, outcome = _unchecked(workshop, scanner)
-        else:
-            weights, outcome = _checked(workshop, scanner, given)
+        can_check = scanner.n_patients >= MIN_LABELS
+        weights, outcome = _checked(workshop, scanner, given) if can_check else _unchecked(workshop, scanner)
     changed = workshop.holding(weights) if weights else None
     record = {"format_version": FORMAT_VERSION, **outcome, **_setting_out(scanner, given.model, settings)}
     record["source"] = _old_scanner(workshop, scanner, given, changed)
@@ -136,7 +134,9 @@ def _workshop(given: Predictor, scanner: NewScanner, settings: AdaptSettings, sc
 def _refuse_absent_classes(pool: Pool, classes: list[str]) -> None:
     """Training would teach the model to give up such a class, and no held-out score would show it."""
     found = {
-        int(index) for labels in (pool.masks() if pool.has_masks else [pool.labels]) for index in np.unique(labels)
+        int(index)
+        for labels in (pool.masks() if pool.has_masks else [np.asarray(pool.labels)])
+        for index in np.unique(labels)
     }
     if absent := [name for index, name in enumerate(classes) if index not in found]:
         raise InputError(
@@ -184,7 +184,13 @@ def _unchecked(workshop: Workshop, scanner: NewScanner) -> tuple[Weights, Record
             "data offers none. Label some cases, or train on the old scanner's labels with --method robust."
         )
     reason = "Nothing shows that this helps, and it may harm. Label some cases before you use it."
-    outcome = {"decision": UNCHECKED, "chosen": f"half {name}", "reason": reason, "candidates": [], "gain": None}
+    outcome: Record = {
+        "decision": UNCHECKED,
+        "chosen": f"half {name}",
+        "reason": reason,
+        "candidates": [],
+        "gain": None,
+    }
     return workshop.halfway(weights), outcome
 
 
