@@ -14,8 +14,8 @@ def prepare(patients: int, steps: int) -> None:
     from transformers import (
         SegformerConfig,
         SegformerForSemanticSegmentation,
-        SegformerImageProcessorPil,
         TrainingArguments,
+        ViTImageProcessorPil,
         set_seed,
     )
 
@@ -38,7 +38,8 @@ def prepare(patients: int, steps: int) -> None:
         SegformerForSemanticSegmentation(config),
         TrainingArguments("their-model", max_steps=steps, learning_rate=3e-3, save_strategy="no"),
         train_dataset=scans("en-face", seed=0),
-        processing_class=SegformerImageProcessorPil(size={"height": 64, "width": 64}),
+        # Under transformers 5.17, SegFormer's own processor needs torchvision.
+        processing_class=ViTImageProcessorPil(size={"height": 64, "width": 64}),
     )
     trainer.train()
     trainer.save_model("their-model")

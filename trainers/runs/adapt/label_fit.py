@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 
 SKETCH_CELLS, MAX_CASES, PERMUTATIONS = 4096, 500, 5000
 FITS, CONTRADICTS = 0.002, 0.95  # the shares of random pairings that agree as well as the given one
+TURNED_DICE = 0.5  # below it the model is too poor to show how the masks should lie
 CLEARLY_OWN = 0.8  # the share of the others' predictions that a label's own must beat
 
 
@@ -73,6 +74,8 @@ class LabelFit:
             mirrors = [np.flip(self.labels, axes) for axes in (-1, -2, (-1, -2), 1)]
             turns = [*mirrors, *(labels.swapaxes(-1, -2) for labels in (self.labels, *mirrors[:3]))]
             for turned in (self.agreement(untouched, labels) for labels in turns):
+                if turned.diagonal().mean() < TURNED_DICE:
+                    continue
                 if self._fits(turned) and _is_clearly_above(turned.diagonal(), self.agreement(untouched).diagonal()):
                     return "The masks fit the predictions better when mirrored or turned. Check how they were saved."
         return None

@@ -102,6 +102,8 @@ def test_only_masks_of_their_own_images_fit(seed):
     assert "swapped" in LabelFit(1 - masks, 2).fault(predictions)
     for turned in (masks[:, ::-1], masks[:, :, ::-1], masks.swapaxes(1, 2), np.rot90(masks, axes=(1, 2))):
         assert "mirrored or turned" in LabelFit(turned, 2).fault(predictions)
+    specks = masks[:, ::-1] * (np.indices(masks.shape).sum(0) % 8 == 0)
+    assert "mirrored" not in (LabelFit(masks, 2).fault(specks) or "")
     half_shuffled = np.r_[masks[:10], np.roll(masks[10:], 1, axis=0)]
     own = LabelFit(half_shuffled, 2).clearly_own(predictions, predictions)
     assert own[:10].all() and own[10:].sum() <= 4

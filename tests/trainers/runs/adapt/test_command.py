@@ -9,7 +9,7 @@ import torch
 from datasets import Dataset
 from PIL import Image
 from torch import nn
-from transformers import AutoConfig, AutoModelForSemanticSegmentation, SegformerImageProcessorPil
+from transformers import AutoConfig, AutoModelForSemanticSegmentation, ViTImageProcessorPil
 
 import fairdomain_hf
 from fairdomain_hf.cli import main
@@ -78,7 +78,8 @@ def test_it_mends_a_model_and_never_scores_a_patient_that_it_trained_on(tmp_path
     ("masks", "level", "reason"),
     [
         (np.roll(blobs(0, 18), 1, axis=0), 100, "not shown to fit|fit other images"),
-        (blobs(0, 18)[:, ::-1], 100, "mirrored"),
+        (blobs(0, 18)[:, ::-1], 170, "mirrored"),
+        (blobs(0, 18)[:, ::-1], 100, "not shown to fit"),
         (1 - blobs(0, 18), 100, "swapped"),
     ],
 )
@@ -101,13 +102,15 @@ def test_training_that_does_harm_is_thrown_away(tmp_path, capsys, monkeypatch):
 def test_a_stock_segformer_stays_its_own_class(tmp_path):
     config = AutoConfig.for_model(**MIT, decoder_hidden_size=8, id2label={0: "background", 1: "lesion"})
     torch.manual_seed(0)
-    AutoModelForSemanticSegmentation.from_config(config).save_pretrained(tmp_path / "stock")
-    SegformerImageProcessorPil(size={"height": 64, "width": 64}).save_pretrained(tmp_path / "stock")
-    outcome = fairdomain_hf.adapt(tmp_path / "stock", cohort(), tmp_path / "out", **QUICK | {"learning_rate": 0.003})
-    assert outcome.decision == "adapted"
-    assert type(AutoModelForSemanticSegmentation.from_pretrained(tmp_path / "out/model")).__name__.startswith(
-        "Segformer"
+    stock = AutoModelForSemanticSegmentation.from_config(config)
+    nn.init.zeros_(stock.decode_head.classifier.weight)  # it draws nothing, where a random one may draw the inverse
+    stock.save_pretrained(tmp_path / "stock")
+    ViTImageProcessorPil(size=64, image_std=[0.2] * 3).save_pretrained(tmp_path / "stock")
+    outcome = fairdomain_hf.adapt(
+        tmp_path / "stock", cohort(), tmp_path / "out", **QUICK | {"learning_rate": 0.003, "max_steps": 40}
     )
+    assert outcome.decision == "adapted"
+    assert type(AutoModelForSemanticSegmentation.from_pretrained(tmp_path / "out/model")) is type(stock)
 
 
 @pytest.fixture(scope="module")
