@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fairdomain_hf.tables.groups import group_name
+from fairdomain_hf.tables.cells import MISSING, name_of
 
 FIELD = re.compile(r"\{\s*([^{}]+?)\s*\}")
 
@@ -21,4 +21,10 @@ def template_fields(template: str) -> list[str]:
 
 def filled(template: str, values: Mapping[str, Any]) -> str:
     """`{age}` and the like become the patient's values, or `unknown`. The keys of `values` are in lower case."""
-    return FIELD.sub(lambda field: group_name(values.get(field[1].lower())) or "unknown", template)
+    return FIELD.sub(lambda field: _as_recorded(values.get(field[1].lower())), template)
+
+
+def _as_recorded(value: Any) -> str:
+    """Words such as `declined` are no group, but they stay: a stored model was trained on prompts that hold them."""
+    name = name_of(value)
+    return "unknown" if name in MISSING or re.fullmatch(r"-1([.,]0+)?", name) else name
