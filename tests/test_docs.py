@@ -69,6 +69,10 @@ def test_a_recipe_is_accepted(recipe, tmp_path):
     model_config = architecture.model_settings() | TINY_CONFIGS[architecture.model]
     run = Run.prepare(**options | stand_ins | {"model_config": model_config})
     assert run.resolved["method"] == architecture.method
+    assert not run.resolved["hold_statistics"]  # no paper has these two, but for FairVLM's Dice loss
+    assert run.trainer.network.prompted or not (
+        run.trainer.network.task.has_masks and run.resolved.get("soft_dice_weight")
+    )
 
 
 def test_the_results_page_shows_the_committed_scores():

@@ -10,6 +10,8 @@ model: daformer
 fia_full_attention: true
 backbone: microsoft/resnet-18
 method: aadg
+hold_statistics: false
+soft_dice_weight: 0
 environments: appearance
 image_size: 256
 pad: false

@@ -9,6 +9,8 @@ model: daformer
 fia_full_attention: true
 backbone: nvidia/mit-b5
 method: daformer
+hold_statistics: false
+soft_dice_weight: 0
 restyle: 0
 target_colours: 0
 teacher_statistics: batch

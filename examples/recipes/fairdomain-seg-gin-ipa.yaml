@@ -9,6 +9,7 @@ model: daformer
 fia_full_attention: true
 backbone: microsoft/resnet-18
 method: gin-ipa
+hold_statistics: false
 image_size: 192
 pad: false
 dice_weight: 0.5

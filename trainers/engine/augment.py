@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairdomain_hf.images import IGNORE
-
-LUMA = (0.299, 0.587, 0.114)
+from fairdomain_hf.models.foreign.base import LUMA
 
 
 def uniform(pixels: Tensor, low: float, high: float) -> Tensor:

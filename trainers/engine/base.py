@@ -30,6 +30,7 @@ from fairdomain_hf.tables.flags import parse_bins, parse_names
 from fairdomain_hf.trainers.engine import inputs
 from fairdomain_hf.trainers.engine.augment import random_affine, warp
 from fairdomain_hf.trainers.engine.batches import Batch, Pool, Sample, to_device
+from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.engine.evaluation import EvaluatingTrainer
 from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.engine.pushing import push_run
@@ -70,6 +71,10 @@ class FairTrainer(EvaluatingTrainer):
         needs_features: whether it reads `feature_maps` or `pooled`.
         min_environments: how many environments it needs; 0 if it uses none.
         argument_defaults, model_defaults: its own defaults for a run's `TrainingArguments` and the model's config.
+
+    Attributes that `prepare` may set:
+        row_chances: each source image's chance of being drawn. By default they are gone through in turn.
+        held_norms: the batch norm layers that keep their statistics.
 
     Example:
         >>> trainer = FairTrainer(model, TrainingArguments("out"), train_dataset=rows, attributes=["age"])
@@ -152,7 +157,9 @@ class FairTrainer(EvaluatingTrainer):
         self.refuse_unknown_metric()
         self.groups: TrainingGroups | None = None
         self.objective_settings: Any = None
-        self._chances: np.ndarray | None = None
+        self.row_chances: np.ndarray | None = None
+        holds = self.settings.hold_statistics and model.config.pretrained_backbone
+        self.held_norms = batch_norms(model.encoder) if holds else []
         self.prepare()
         self.model.to(args.device)
         self.refuse_accumulating(self.phases())
@@ -213,6 +220,8 @@ class FairTrainer(EvaluatingTrainer):
             settings.head_lr_factor = 10.0 if model.config.pretrained_backbone and not has_lora(model) else 1.0
         if settings.soft_dice_weight is None and model.prompted:
             settings.soft_dice_weight = 1.0
+        if settings.hold_statistics is None:
+            settings.hold_statistics = model.task.has_masks
         self.why_not_mirrored = None
         if settings.flip is None:
             self.why_not_mirrored = inputs.reason_not_to_mirror(self.source, self.target, model.config.class_names)
@@ -232,7 +241,7 @@ class FairTrainer(EvaluatingTrainer):
         if self.objective_settings.balance_groups:
             if self.chooses_rows:
                 raise InputError("This method chooses its own batches. Leave --balance-groups out.")
-            self._chances = self.groups.balanced_chances()
+            self.row_chances = self.groups.balanced_chances()
         self.memory.objective = objective.for_run(self, self.groups, self.objective_settings)
 
     # What a method defines
@@ -258,8 +267,7 @@ class FairTrainer(EvaluatingTrainer):
 
     def run(self, sample: Sample, network: Callable[..., FairOutput] | None = None, **inputs: Any) -> FairOutput:
         """The outputs of the network, or of a copy of it, with each image under its own attributes and prompt."""
-        if sample.input_ids is not None:
-            inputs |= {"input_ids": sample.input_ids, "attention_mask": sample.attention_mask}
+        inputs |= sample.text
         return (network or self.network)(self.processor.normalise(sample.pixels), sample.attribute_ids, **inputs)
 
     def run_together(self, *samples: Sample) -> list[FairOutput]:
@@ -309,6 +317,8 @@ class FairTrainer(EvaluatingTrainer):
     # Batches
 
     def next_batch(self) -> Batch:
+        for norm in self.held_norms:  # `Trainer` wakes them after every evaluation
+            norm.eval()
         rows = self.source_rows()
         source = self.augmented(self.source.take(rows, self.args.device))
         if self.groups is not None:
@@ -324,8 +334,8 @@ class FairTrainer(EvaluatingTrainer):
         return bool(self.environments) or type(self).source_rows is not FairTrainer.source_rows
 
     def source_rows(self) -> np.ndarray:
-        if self._chances is not None:
-            return self.rng.choice(len(self.source), self.batch_size, p=self._chances)
+        if self.row_chances is not None:
+            return self.rng.choice(len(self.source), self.batch_size, p=self.row_chances)
         if not self.environments:
             return self.next_rows(np.arange(len(self.source)), SOURCE_STREAM)
         share = self.batch_size // len(self.environments)

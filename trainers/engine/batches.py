@@ -50,6 +50,11 @@ class Sample:
         pairs = ((getattr(self, entry.name), getattr(other, entry.name)) for entry in fields(self))
         return Sample(*(None if any(part is None for part in pair) else torch.cat(pair) for pair in pairs))  # type: ignore[arg-type]
 
+    @property
+    def text(self) -> dict[str, Tensor]:
+        """The keywords that give a model the prompts, if there are any."""
+        return {} if self.input_ids is None else {"input_ids": self.input_ids, "attention_mask": self.attention_mask}
+
     def showing(self, pixels: Tensor) -> "Sample":
         """The same patients and labels under other pixels."""
         return replace(self, pixels=pixels)

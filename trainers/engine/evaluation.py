@@ -41,18 +41,21 @@ class EvaluatingTrainer(PhasedTrainer):
     run: Callable[..., FairOutput]
     sample_losses: Callable[[FairOutput, Sample], Tensor]
 
-    def sweep(self, pool: Pool, measure: Callable[[Sample], tuple[Tensor, ...]]) -> Iterator[tuple[Tensor, ...]]:
-        """For `refresh`: measure a whole pool, unaugmented, in chunks that come in row order.
+    def sweep(
+        self, pool: Pool, measure: Callable[[Sample], tuple[Tensor, ...]], rows: np.ndarray | None = None
+    ) -> Iterator[tuple[Tensor, ...]]:
+        """For `refresh`: measure a pool, or these `rows` of it, unaugmented, in chunks that come in order.
 
         The ranks share the work, and every rank gets all the results. `measure` returns tensors with a row per image.
         """
         count, ranks = self.args.per_device_eval_batch_size, self.args.world_size
-        for start in range(0, len(pool), count * ranks):
+        rows = np.arange(len(pool)) if rows is None else rows
+        for start in range(0, len(rows), count * ranks):
             # Ranks must pass equal shapes, so the last chunk repeats its last row.
-            rows = (start + self.args.process_index * count + np.arange(count)).clip(max=len(pool) - 1)
+            own = rows.take(start + self.args.process_index * count + np.arange(count), mode="clip")
             with self.accelerator.autocast():
-                measured = measure(pool.take(rows, self.args.device))
-            yield tuple(self.accelerator.gather(part.contiguous())[: len(pool) - start] for part in measured)
+                measured = measure(pool.take(own, self.args.device))
+            yield tuple(self.accelerator.gather(part.contiguous())[: len(rows) - start] for part in measured)
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"

@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from fairdomain_hf.settings import Checked, setting
 
+HOLDING = "keep a pretrained encoder's batch norm statistics as they are"
+
 
 @dataclass
 class Settings(Checked):
@@ -23,5 +25,6 @@ class Settings(Checked):
     head_lr_factor: float | None = setting(None, "the head's rate over the encoder's: 10 if that is pretrained, else 1")
     dice_weight: float = setting(0.0, "the share of soft Dice in a segmenter's supervised loss", high=1)
     soft_dice_weight: float | None = setting(None, "the weight of each image's own Dice loss: 1 with prompts, else 0")
+    hold_statistics: bool | None = setting(False, HOLDING)
     augment: bool = setting(True, "zoom, turn and shift the training images a little")
     flip: bool | None = setting(None, "mirror training images; on unless a class or a prompt has a side")

@@ -29,8 +29,15 @@ _OF_EVERY_AUDIT = (
     *("generator_model", "synonym_rate", "meaning_guard", "neutralise", "max_attempts", "srcp_seed", *_REWRITING_FILES),
     *("split", "domains", "source", "target", "attributes", "bins", "label_map", "protocols", "resamples", "seed"),
 )
-# A format 1 recipe does not say which of its values were defaults. These were, and are no longer.
-_FORMAT_1_DEFAULTS = {"model": "daformer", "environments": "appearance", "restyle_source": True, "min_crop_area": 0.2}
+# These were defaults in an earlier release, and are no longer, or not for every model.
+_FORMER_DEFAULTS = {
+    "model": "daformer",
+    "environments": "appearance",
+    "restyle_source": True,
+    "min_crop_area": 0.2,
+    "teacher_statistics": "batch",
+    "hold_statistics": True,
+}
 
 
 def run_name(recipe: Mapping[str, Any]) -> str:
@@ -119,8 +126,9 @@ class StoredRuns:
                 entry.name: entry.default for part in (Recipe, *chosen_parts(stored).values()) for entry in fields(part)
             }
             former = {name: value for name, value in stored[RECORD]["formerly"].items() if value != today[name]}
-            if "given" not in stored[RECORD]:
-                former |= {name: value for name, value in _FORMAT_1_DEFAULTS.items() if stored.get(name) == value}
+            if former:
+                unasked = {name: stored[name] for name in stored.keys() - stored[RECORD].get("given", ())}
+                former |= {name: value for name, value in _FORMER_DEFAULTS.items() if unasked.get(name) == value}
                 if len(stored["source"]) > 1:  # then the default was, and is, their domains
                     former.pop("environments", None)
             former = {name: value for name, value in former.items() if name not in options}

@@ -56,6 +56,7 @@ class CBSTTrainer(SelfTrainer):
     settings_class = CBSTSettings
 
     def prepare(self) -> None:
+        super().prepare()
         shape = (len(self.target), *self.target.shape)
         self.pseudo_labels = self.disk_array("pseudo_labels", shape, np.uint8)
 

@@ -1,17 +1,22 @@
-"""Our own recipe for a new scanner without labels: vary what scanners and sites vary, and trust no pseudo-label."""
+"""Our own recipe for a new scanner without labels: vary what scanners and sites vary, and learn no pseudo-label."""
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fairdomain_hf.models.losses import one_hot
 from fairdomain_hf.trainers.engine.augment import grid_of, resample, uniform
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
-from fairdomain_hf.trainers.engine.copies import batch_norms
+from fairdomain_hf.trainers.methods.case_mix import matching_weights, proportions
 from fairdomain_hf.trainers.methods.restyling import RestylingTrainer
 from fairdomain_hf.trainers.methods.settings import RobustSettings
+
+MATCH_AT = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)  # shares of the run
+MEASURED_IMAGES = 64
 
 
 def swollen(sample: Sample, classes: int, amounts: Tensor) -> Sample:
@@ -35,7 +40,8 @@ def swollen(sample: Sample, classes: int, amounts: Tensor) -> Sample:
 class RobustTrainer(RestylingTrainer):
     """Supervised training that holds up on another scanner. It takes `FairTrainer`'s arguments.
 
-    A `target_dataset` is optional, and lends its colours to the source images.
+    A `target_dataset` is optional. It lends its colours to the source images, and those whose structures have its
+    proportions are drawn more often.
 
     Example:
         >>> RobustTrainer(model, args, train_dataset=source, target_dataset=new_scanner).train()
@@ -45,13 +51,36 @@ class RobustTrainer(RestylingTrainer):
     adapts, needs_target = True, False
 
     def prepare(self) -> None:
-        holds = self.settings.hold_statistics and self.network.config.pretrained_backbone
-        self.held = batch_norms(self.network.encoder) if holds else []
+        has_proportions = self.network.task.has_masks and self.network.config.num_labels > 2
+        self.matches = bool(self.settings.match_proportions and self.target and has_proportions)
+        if self.matches:
+            self.case_weights = self.disk_array("case_weights", (len(self.source),), np.float64)
+
+    def refresh_steps(self) -> list[int]:
+        return sorted({self.step_at(share) for share in MATCH_AT}) if self.matches else []
+
+    def refresh(self) -> None:
+        classes, rows = self.network.config.num_labels, self.rng.permutation(len(self.target))[:MEASURED_IMAGES]
+        chunks = self.sweep(self.target, lambda target: (self.run(target).logits.max(1).indices,), rows)
+        predicted = proportions((mask for (masks,) in chunks for mask in masks.cpu().numpy()), classes)
+        self.case_weights[:] = matching_weights(self.source_proportions, predicted, self.settings.match_proportions)
+
+    @cached_property
+    def source_proportions(self) -> np.ndarray:
+        return proportions(self.source.masks(), self.network.config.num_labels)
+
+    @property
+    def chooses_rows(self) -> bool:
+        return False  # the weights only scale the chances of balanced groups
+
+    def source_rows(self) -> np.ndarray:
+        if not (self.matches and self.case_weights.any()):
+            return super().source_rows()
+        weights = self.case_weights * (1 if self.row_chances is None else self.row_chances)
+        return self.rng.choice(len(weights), self.batch_size, p=weights / weights.sum())
 
     def next_batch(self) -> Batch:
         batch, swell = super().next_batch(), self.settings.swell
-        for norm in self.held:
-            norm.eval()
         if swell and self.network.task.has_masks:
             amounts = uniform(batch.source.pixels, -swell, swell)
             batch.source = swollen(batch.source, self.network.config.num_labels, amounts)

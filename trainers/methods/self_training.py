@@ -13,6 +13,9 @@ class SelfTrainer(RestylingTrainer):
     tasks = (SEGMENTATION,)
     adapts = True
 
+    def prepare(self) -> None:
+        self.settings.choose_statistics(bool(self.held_norms))
+
     @property
     def adapting(self) -> bool:
         return self.step >= self.step_at(self.settings.source_only)
@@ -23,7 +26,7 @@ class SelfTrainer(RestylingTrainer):
 
         With `teacher_statistics` set to `batch`, batch norm uses these images' statistics and keeps none.
         """
-        was_training = self.network.training
+        modes = {module: module.training for module in self.network.modules()}
         norms = batch_norms(self.network) if self.settings.teacher_statistics == "batch" else []
         self.network.eval()
         for norm in norms:
@@ -31,6 +34,7 @@ class SelfTrainer(RestylingTrainer):
         logits = self.run(target).logits
         for norm in norms:
             norm.track_running_stats = True
-        self.network.train(was_training)
+        for module, mode in modes.items():
+            module.training = mode
         torch.clear_autocast_cache()  # it now holds weights that were cast without a gradient
         return logits.float().softmax(1)

@@ -5,13 +5,21 @@ from typing import ClassVar
 
 from fairdomain_hf.prompts.settings import SRCPSettings
 from fairdomain_hf.settings import setting
-from fairdomain_hf.trainers.engine.settings import Settings
+from fairdomain_hf.trainers.engine.settings import HOLDING, Settings
 
 STATISTICS = ("running", "batch")
 
 
 @dataclass
-class RestylingSettings(Settings):
+class SteadySettings(Settings):
+    """Two defaults that `erm` and the papers lack, and that help a segmenter on a real new scanner."""
+
+    soft_dice_weight: float | None = setting(1.0, "the weight of each image's own Dice loss", formerly=0.0)
+    hold_statistics: bool | None = setting(None, f"{HOLDING}; on for a segmenter", formerly=False)
+
+
+@dataclass
+class RestylingSettings(SteadySettings):
     restyle: float = setting(1.0, "how widely the source's colours, light and sharpness vary", high=2, formerly=0.0)
     target_colours: float = setting(0.5, "the share of source images in a target image's colours", high=1, formerly=0.0)
 
@@ -20,9 +28,19 @@ class RestylingSettings(Settings):
 class RobustSettings(RestylingSettings):
     """For `RobustTrainer`, as in `RobustSettings(restyle=0.5)`. Each field is also a flag."""
 
-    soft_dice_weight: float | None = setting(1.0, "the weight of each image's own Dice loss")
     swell: float = setting(0.6, "how far a structure grows or shrinks within its surroundings", high=1)
-    hold_statistics: bool = setting(True, "keep a pretrained encoder's batch norm statistics as they are")
+    match_proportions: float = setting(2.0, "how far draws favour the target's proportions", high=4, formerly=0.0)
+
+
+@dataclass
+class TeacherSettings(RestylingSettings):
+    teacher_statistics: str | None = setting(
+        None, "for batch norm in labelling: running if the encoder's are held", choices=STATISTICS, formerly="batch"
+    )
+
+    def choose_statistics(self, held: bool) -> None:
+        """A batch's own statistics erase the target's case mix. Running ones that follow the source do worse still."""
+        self.teacher_statistics = self.teacher_statistics or ("running" if held else "batch")
 
 
 @dataclass
@@ -34,7 +52,7 @@ class DAFormerSourceSettings(RestylingSettings):
 
 
 @dataclass
-class DAFormerSettings(DAFormerSourceSettings):
+class DAFormerSettings(TeacherSettings, DAFormerSourceSettings):
     """For `DAFormerTrainer`, as in `DAFormerSettings(source_only=0.3)`. Each field is also a flag."""
 
     source_only: float = setting(0.2, "the share of the run before self-training begins", high=1)
@@ -44,7 +62,6 @@ class DAFormerSettings(DAFormerSourceSettings):
     unmixed_share: float = setting(0.5, "the share of target images that nothing is pasted into", high=1)
     joint_pass: bool = setting(True, "pass source and mixed images together, so that they share batch norm")
     restyle_source: bool = setting(False, "also jitter, grey and blur the source images")
-    teacher_statistics: str = setting("batch", "for the teacher's batch norm", choices=STATISTICS, formerly="batch")
     jitter: float = setting(0.2, "the strength of the colour jitter on mixed images", high=1)
     mixed_attributes: str = setting("target", "whose attributes a mixed image has", choices=("target", "source"))
 
@@ -57,8 +74,7 @@ class DAFormerDGSettings(DAFormerSourceSettings):
 
 
 @dataclass
-class SelfTrainingSettings(RestylingSettings):
-    teacher_statistics: str = setting("batch", "for batch norm in labelling", choices=STATISTICS, formerly="batch")
+class SelfTrainingSettings(TeacherSettings):
     source_only: float = setting(0.3, "the share of the run before self-training begins", high=1)
 
 
@@ -86,10 +102,11 @@ class CBSTSettings(SelfTrainingSettings):
 
 
 @dataclass
-class GinIpaSettings(Settings):
+class GinIpaSettings(SteadySettings):
     """For `GinIpaTrainer`, as in `GinIpaSettings(consistency_weight=5)`. Each field is also a flag."""
 
     dice_weight: float = setting(0.5, "the share of soft Dice in the supervised loss", high=1)
+    soft_dice_weight: float | None = setting(None, "the weight of each image's own Dice loss, beside that one")
     consistency_weight: float = setting(10.0, "the weight of the divergence between the views' predictions")
     views: int = setting(2, "the looks of each image in a step; the paper has 3", low=2, high=3, formerly=3)
     gin_layers: int = setting(4, "layers in each random network", low=1, high=16)
@@ -98,7 +115,7 @@ class GinIpaSettings(Settings):
 
 
 @dataclass
-class AADGSettings(Settings):
+class AADGSettings(SteadySettings):
     """For `AADGTrainer`, as in `AADGSettings(policies=4)`. Each field is also a flag."""
 
     source_only: float = setting(0.2, "the share of the run before policies are applied", high=1)
@@ -133,7 +150,7 @@ class CGDMSettings(ClusteringSettings):
 
 
 @dataclass
-class IRMSettings(Settings):
+class IRMSettings(SteadySettings):
     """For `IRMTrainer`, as in `IRMSettings(penalty_weight=10)`. Each field is also a flag."""
 
     penalty_weight: float = setting(1.0, "the weight of the invariance penalty; 0 is plain training")
@@ -141,7 +158,7 @@ class IRMSettings(Settings):
 
 
 @dataclass
-class GroupDROSettings(Settings):
+class GroupDROSettings(SteadySettings):
     """For `GroupDROTrainer`, as in `GroupDROSettings(group_step_size=0.05)`. Each field is also a flag."""
 
     group_step_size: float | None = setting(None, "how fast weight moves to the worst environment: 0.01 to 0.1")
@@ -149,7 +166,7 @@ class GroupDROSettings(Settings):
 
 
 @dataclass
-class G2DMSettings(Settings):
+class G2DMSettings(SteadySettings):
     """For `G2DMTrainer`, as in `G2DMSettings(task_share=0.9)`. Each field is also a flag."""
 
     task_share: float = setting(0.8, "the supervised loss's share; the rest goes to fooling the discriminators", high=1)

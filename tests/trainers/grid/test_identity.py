@@ -13,6 +13,7 @@ from fairdomain_hf.trainers.objectives import OBJECTIVES
 from tests.trainers.grid.grids import cells_of, command, read_csv, write_grid
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures" / "grids-format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +63,19 @@ def test_a_grid_of_an_earlier_release_keeps_its_defaults_for_a_new_row_and_seed(
         ("daformer", False, True)
     ] * 3
     assert "An earlier release began these cells" in (old / "segmenters" / "tables.md").read_text()
+
+
+def test_a_grid_keeps_the_defaults_that_were_mended_after_it_began(tmp_path):
+    old = shutil.copytree(FORMAT_2, tmp_path / "old")
+    stored = {path.name for path in (old / "cells").iterdir()}
+    assert command(old / "grid.yaml", old, "--seeds", "0,1") == 0
+    new = [path for path in (old / "cells").glob("*/recipe.yaml") if path.parent.name not in stored]
+    recipes = {(each["method"], each["model"]): each for each in (yaml.safe_load(path.read_text()) for path in new)}
+    assert len(new) == 3 and {each["seed"] for each in recipes.values()} == {1}
+    daformer = recipes["daformer", "fpn"]
+    assert [daformer[name] for name in ("teacher_statistics", "hold_statistics", "soft_dice_weight")] == ["batch", 0, 0]
+    assert recipes["robust", "fpn"]["match_proportions"] == 0
+    assert recipes["robust", "classifier"]["hold_statistics"] is True
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from fairdomain_hf.trainers.methods.robust import swollen
 from tests.trainers.lineup import saved_backbone
 from tests.trainers.tiny import RESNET, differing, prepared, state_of, trained
 
-BARE = {"restyle": 0, "target_colours": 0, "swell": 0, "soft_dice_weight": 0}
+BARE = {"restyle": 0, "target_colours": 0, "swell": 0, "match_proportions": 0, "soft_dice_weight": 0}
+HOLDERS = ("robust", "daformer", "daformer-dg", "pixmatch", "cbst", "gin-ipa", "aadg", "irm", "group-dro", "g2dm")
 
 
 def rings(*radii, side=200):
@@ -68,13 +69,30 @@ def test_each_part_changes_the_weights_and_without_them_it_is_erm(tmp_path):
         assert differing(plain, weights(part, method="robust", **BARE | {part: 0.5})), part
 
 
-@pytest.mark.parametrize("holds", [True, False])
-def test_a_pretrained_encoders_statistics_are_held_and_the_heads_are_not(holds, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "method", "settings", "holds"),
+    [
+        *(("fpn", method, {}, True) for method in HOLDERS),
+        ("fpn", "pixmatch", {"teacher_statistics": "batch"}, True),
+        ("fpn", "robust", {"hold_statistics": False}, False),
+        ("fpn", "erm", {}, False),
+        ("fpn", "erm", {"hold_statistics": True}, True),
+        ("classifier", "robust", {}, False),
+    ],
+)
+def test_a_pretrained_encoders_statistics_are_held_and_the_heads_are_not(model, method, settings, holds, tmp_path):
     backbone = saved_backbone(tmp_path / "encoder", RESNET)
-    run = trained(tmp_path / "run", "fpn", "robust", hold_statistics=holds, max_steps=2, **backbone)
-    network = run.trainer.network
+    network = trained(tmp_path / "run", model, method, target="slo", **settings, **backbone).trainer.network
     assert {bool(norm.running_mean.any()) for norm in batch_norms(network.encoder)} == {not holds}
     assert all(norm.running_mean.any() for norm in batch_norms(network.head))
+
+
+@pytest.mark.parametrize("method", ["daformer", "pixmatch", "cbst"])
+def test_a_teacher_takes_the_running_statistics_only_where_they_are_held(method, tmp_path):
+    backbone = saved_backbone(tmp_path / "encoder", RESNET)
+    starts = (backbone, backbone | {"hold_statistics": False}, {})
+    chosen = [prepared(tmp_path / "run", "fpn", method, **start).resolved["teacher_statistics"] for start in starts]
+    assert chosen == ["running", "batch", "batch"]
 
 
 def test_the_styles_environments_leave_the_first_alone_and_change_the_last_most(tmp_path):

@@ -112,7 +112,7 @@ parts:
     tables: *auc
     rows: {erm: *erm, robust: *robust, adapt 40: *forty}
 defaults:
-  vit: google/vit-base-patch16-224
+  vit: google/vit-base-patch32-224-in21k
 presets:
   small:  # the simulated cohort stands in for every set
     notes: A smoke run of a few steps, which reads no --data. Its scores mean nothing.

@@ -63,6 +63,7 @@ class DAFormerTrainer(DAFormerSourceTrainer):
 
     def prepare(self) -> None:
         super().prepare()
+        self.settings.choose_statistics(bool(self.held_norms))
         if self.settings.teacher_momentum is None:
             # This is the paper's 0.999 at its 40,000 steps.
             self.settings.teacher_momentum = max(0.5, 1 - 40 / self.args.max_steps)

@@ -70,7 +70,7 @@ class DAFormerSourceTrainer(RestylingTrainer):
         if settings.rare_class_temperature is None:
             # At the paper's 0.01, two or three classes leave the rarest all the chance, and scans without it none.
             settings.rare_class_temperature = 0.5
-        self.chances = rare_class_chances(counts, settings.rare_class_temperature, settings.rare_class_min_pixels)
+        self.row_chances = rare_class_chances(counts, settings.rare_class_temperature, settings.rare_class_min_pixels)
 
     def batch_wide_term(self) -> str | None:
         distance = self.settings.feature_distance_weight
@@ -79,11 +79,6 @@ class DAFormerSourceTrainer(RestylingTrainer):
     @property
     def chooses_rows(self) -> bool:
         return bool(self.environments or self.settings.rare_class_sampling)
-
-    def source_rows(self) -> np.ndarray:
-        if not self.settings.rare_class_sampling:
-            return super().source_rows()
-        return self.rng.choice(len(self.source), self.batch_size, p=self.chances)
 
     def source_losses(self, source: Sample, outputs: FairOutput | None = None) -> Losses:
         outputs = self.run(source) if outputs is None else outputs

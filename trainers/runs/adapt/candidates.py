@@ -36,14 +36,9 @@ class FineTuner(FairTrainer):
     """Plain training that leaves batch norm's statistics alone. With `attributes`, it draws their groups evenly."""
 
     def prepare(self) -> None:
-        self._norms = batch_norms(self.network)
+        self.held_norms = batch_norms(self.network)
         if self.attributes:
-            self._chances = TrainingGroups.find(self.source.frame, self.attributes, self.bins).balanced_chances()
-
-    def before_step(self) -> None:
-        self.model.train()
-        for norm in self._norms:
-            norm.eval()
+            self.row_chances = TrainingGroups.find(self.source.frame, self.attributes, self.bins).balanced_chances()
 
 
 @dataclass(frozen=True)
@@ -111,12 +106,7 @@ class Workshop:
         batches = max(1, len(pool) // default_batch_size(model.task, self.processor.image_size))
         for rows in np.array_split(np.arange(len(pool)), batches):
             sample = pool.take(rows, model.device)
-            text = (
-                {}
-                if sample.input_ids is None
-                else {"input_ids": sample.input_ids, "attention_mask": sample.attention_mask}
-            )
-            model(self.processor.normalise(sample.pixels), sample.attribute_ids, **text)
+            model(self.processor.normalise(sample.pixels), sample.attribute_ids, **sample.text)
         return model.state_dict()
 
 
