@@ -39,8 +39,8 @@ parts:
       no restyling: {method: robust, restyle: 0}
       no target colours: {method: robust, target_colours: 0}
       no held statistics: {method: robust, hold_statistics: false}
-      irm: {method: irm}
-      irm, held: {method: irm, hold_statistics: true}
+      full rate: {method: robust, encoder_lr_factor: 1}
+      full rate, not held: {method: robust, encoder_lr_factor: 1, hold_statistics: false}
   tuberculosis:
     evaluate: *unlabelled
     rows: *classifiers

@@ -36,7 +36,6 @@ _FORMER_DEFAULTS = {
     "restyle_source": True,
     "min_crop_area": 0.2,
     "teacher_statistics": "batch",
-    "hold_statistics": True,
 }
 
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fairdomain_hf.models.lora import has_lora
 from fairdomain_hf.models.losses import one_hot
 from fairdomain_hf.trainers.engine.augment import grid_of, resample, uniform
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
@@ -51,10 +52,18 @@ class RobustTrainer(RestylingTrainer):
     adapts, needs_target = True, False
 
     def prepare(self) -> None:
+        if self.settings.encoder_lr_factor is None:
+            # One label an image is soon learned by heart, and the features that would carry over go with it.
+            is_gentle = self.held_norms and not (self.network.task.has_masks or has_lora(self.network))
+            self.settings.encoder_lr_factor = 0.25 if is_gentle else 1.0
         has_proportions = self.network.task.has_masks and self.network.config.num_labels > 2
         self.matches = bool(self.settings.match_proportions and self.target and has_proportions)
         if self.matches:
             self.case_weights = self.disk_array("case_weights", (len(self.source),), np.float64)
+
+    def learning_rates(self) -> dict[nn.Parameter, float]:
+        rate = self.args.learning_rate * self.settings.encoder_lr_factor
+        return dict.fromkeys(self.network.encoder.parameters(), rate) | super().learning_rates()
 
     def refresh_steps(self) -> list[int]:
         return sorted({self.step_at(share) for share in MATCH_AT}) if self.matches else []

@@ -28,6 +28,8 @@ class RestylingSettings(SteadySettings):
 class RobustSettings(RestylingSettings):
     """For `RobustTrainer`, as in `RobustSettings(restyle=0.5)`. Each field is also a flag."""
 
+    hold_statistics: bool | None = setting(True, HOLDING)
+    encoder_lr_factor: float | None = setting(None, "scales the encoder's rate: 0.25 in a classifier", formerly=1.0)
     swell: float = setting(0.6, "how far a structure grows or shrinks within its surroundings", high=1)
     match_proportions: float = setting(2.0, "how far draws favour the target's proportions", high=4, formerly=0.0)
 

@@ -75,7 +75,7 @@ def test_a_grid_keeps_the_defaults_that_were_mended_after_it_began(tmp_path):
     daformer = recipes["daformer", "fpn"]
     assert [daformer[name] for name in ("teacher_statistics", "hold_statistics", "soft_dice_weight")] == ["batch", 0, 0]
     assert recipes["robust", "fpn"]["match_proportions"] == 0
-    assert recipes["robust", "classifier"]["hold_statistics"] is True
+    assert recipes["robust", "classifier"]["encoder_lr_factor"] == 1
 
 
 @pytest.mark.parametrize(

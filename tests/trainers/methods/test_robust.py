@@ -77,7 +77,8 @@ def test_each_part_changes_the_weights_and_without_them_it_is_erm(tmp_path):
         ("fpn", "robust", {"hold_statistics": False}, False),
         ("fpn", "erm", {}, False),
         ("fpn", "erm", {"hold_statistics": True}, True),
-        ("classifier", "robust", {}, False),
+        ("classifier", "robust", {}, True),
+        ("classifier", "irm", {}, False),
     ],
 )
 def test_a_pretrained_encoders_statistics_are_held_and_the_heads_are_not(model, method, settings, holds, tmp_path):
@@ -93,6 +94,18 @@ def test_a_teacher_takes_the_running_statistics_only_where_they_are_held(method,
     starts = (backbone, backbone | {"hold_statistics": False}, {})
     chosen = [prepared(tmp_path / "run", "fpn", method, **start).resolved["teacher_statistics"] for start in starts]
     assert chosen == ["running", "batch", "batch"]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "rate"),
+    [("classifier", {}, 5e-5), ("classifier", {"hold_statistics": False}, 2e-4), ("fpn", {}, 2e-4)],
+)
+def test_only_a_held_classifiers_encoder_learns_at_a_quarter_of_the_rate(model, settings, rate, tmp_path):
+    backbone = saved_backbone(tmp_path / "encoder", RESNET)
+    trainer = prepared(tmp_path / "run", model, "robust", **settings, **backbone).trainer
+    rates = {each: group["lr"] for group in trainer.create_optimizer().param_groups for each in group["params"]}
+    assert {rates[each] for each in trainer.network.encoder.parameters()} == {rate}
+    assert {rates[each] for each in trainer.network.head_parameters()} == {2e-3}
 
 
 def test_the_styles_environments_leave_the_first_alone_and_change_the_last_most(tmp_path):
