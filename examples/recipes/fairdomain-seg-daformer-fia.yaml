@@ -13,6 +13,7 @@ hold_statistics: false
 soft_dice_weight: 0
 restyle: 0
 target_colours: 0
+match_proportions: 0
 teacher_statistics: batch
 image_size: 512
 pad: false

@@ -1,10 +1,15 @@
-"""Weights under which the source's structures have the proportions that are found at another site."""
+"""Draw the source so that its structures have the proportions that are found at another site."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
 
+from fairdomain_hf.trainers.methods.restyling import RestylingTrainer
+
+MATCH_AT = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)  # shares of the run
+MEASURED_IMAGES = 64
 MAX_WEIGHT = 10
 MIN_IMAGES = 32  # the draws spread over at least as many, or a small source would be learned by heart
 EVEN_SHARE = 0.1
@@ -43,3 +48,36 @@ def _capped(logs: np.ndarray, limit: float) -> np.ndarray:
         return np.exp(np.minimum(logs + offset, np.log(limit)))
 
     return scaled(brentq(lambda offset: scaled(offset).mean() - 1, -logs.max() - 1, np.log(limit) - logs.min()))
+
+
+class MatchingTrainer(RestylingTrainer):
+    """Measures the target with the network as it learns, and draws the source to match."""
+
+    def prepare(self) -> None:
+        has_proportions = self.network.task.has_masks and self.network.config.num_labels > 2
+        self.matches = bool(self.settings.match_proportions and self.target and has_proportions)
+        if self.matches:
+            self.case_weights = self.disk_array("case_weights", (len(self.source),), np.float64)
+
+    def refresh_steps(self) -> list[int]:
+        return sorted({self.step_at(share) for share in MATCH_AT}) if self.matches else []
+
+    def refresh(self) -> None:
+        classes, rows = self.network.config.num_labels, self.rng.permutation(len(self.target))[:MEASURED_IMAGES]
+        chunks = self.sweep(self.target, lambda target: (self.run(target).logits.max(1).indices,), rows)
+        predicted = proportions((mask for (masks,) in chunks for mask in masks.cpu().numpy()), classes)
+        self.case_weights[:] = matching_weights(self.source_proportions, predicted, self.settings.match_proportions)
+
+    @cached_property
+    def source_proportions(self) -> np.ndarray:
+        return proportions(self.source.masks(), self.network.config.num_labels)
+
+    @property
+    def chooses_rows(self) -> bool:
+        return type(self).source_rows is not MatchingTrainer.source_rows  # the weights only scale other chances
+
+    def source_rows(self) -> np.ndarray:
+        if not (self.matches and self.case_weights.any()):
+            return super().source_rows()
+        weights = self.case_weights * (1 if self.row_chances is None else self.row_chances)
+        return self.rng.choice(len(weights), self.batch_size, p=weights / weights.sum())

@@ -25,13 +25,17 @@ class RestylingSettings(SteadySettings):
 
 
 @dataclass
-class RobustSettings(RestylingSettings):
+class MatchingSettings(RestylingSettings):
+    match_proportions: float = setting(2.0, "how far draws favour the target's proportions", high=4, formerly=0.0)
+
+
+@dataclass
+class RobustSettings(MatchingSettings):
     """For `RobustTrainer`, as in `RobustSettings(restyle=0.5)`. Each field is also a flag."""
 
     hold_statistics: bool | None = setting(True, HOLDING)
     encoder_lr_factor: float | None = setting(None, "scales the encoder's rate: 0.25 in a classifier", formerly=1.0)
     swell: float = setting(0.6, "how far a structure grows or shrinks within its surroundings", high=1)
-    match_proportions: float = setting(2.0, "how far draws favour the target's proportions", high=4, formerly=0.0)
 
 
 @dataclass
@@ -54,7 +58,7 @@ class DAFormerSourceSettings(RestylingSettings):
 
 
 @dataclass
-class DAFormerSettings(TeacherSettings, DAFormerSourceSettings):
+class DAFormerSettings(TeacherSettings, MatchingSettings, DAFormerSourceSettings):
     """For `DAFormerTrainer`, as in `DAFormerSettings(source_only=0.3)`. Each field is also a flag."""
 
     source_only: float = setting(0.2, "the share of the run before self-training begins", high=1)

@@ -49,8 +49,9 @@ def test_no_mask_is_dropped_or_drawn_too_often_and_empty_ones_take_no_part(seed)
 
 
 @pytest.mark.parametrize(("predicted", "sign"), [(2, 1), (1, -1)])
-def test_draws_follow_what_the_model_finds_in_the_target(predicted, sign, tmp_path):
-    trainer = prepared(tmp_path, "fpn", "robust", per_device_train_batch_size=50, **COHORT).trainer
+@pytest.mark.parametrize("method", ["robust", "daformer"])
+def test_draws_follow_what_the_model_finds_in_the_target(method, predicted, sign, tmp_path):
+    trainer = prepared(tmp_path, "fpn", method, per_device_train_batch_size=50, **COHORT).trainer
     cups = np.array([(mask == 2).sum() / (mask > 0).sum() for mask in trainer.source.masks()])
     with torch.no_grad():
         trainer.network.eval().head.classifier.bias[predicted] = 1e4

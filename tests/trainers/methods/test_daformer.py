@@ -144,7 +144,7 @@ def test_with_its_parts_switched_off_it_is_erm(tmp_path):
 
     plain = weights("erm")
     bare = {"method": "daformer", "rare_class_sampling": False, "restyle": 0, "target_colours": 0, "source_only": 1}
-    bare["soft_dice_weight"] = 0
+    bare |= {"soft_dice_weight": 0, "match_proportions": 0}
     assert not differing(plain, weights("bare", **bare))
     assert differing(plain, weights("self-trained", **bare | {"source_only": 0.2}))
     assert differing(plain, weights("restyled", **bare | {"restyle_source": True}))

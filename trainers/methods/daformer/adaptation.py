@@ -8,6 +8,7 @@ from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, 
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.engine.phases import Losses
+from fairdomain_hf.trainers.methods.case_mix import MatchingTrainer
 from fairdomain_hf.trainers.methods.daformer.source import DAFormerSourceTrainer
 from fairdomain_hf.trainers.methods.settings import DAFormerSettings
 
@@ -47,7 +48,7 @@ def jitter_source(pixels: Tensor) -> Tensor:
     return sometimes(0.5, gaussian_blur(pixels, 0.15, 1.15), pixels)
 
 
-class DAFormerTrainer(DAFormerSourceTrainer):
+class DAFormerTrainer(DAFormerSourceTrainer, MatchingTrainer):
     """Adapts a segmenter: a slowly moving teacher labels the target, and source classes are pasted into it.
 
     Args:

@@ -54,6 +54,7 @@ class DAFormerSourceTrainer(RestylingTrainer):
     tasks = (SEGMENTATION,)
 
     def prepare(self) -> None:
+        super().prepare()
         settings, classes = self.settings, self.network.config.num_labels
         if settings.feature_distance_weight is None:
             has_reference = self.network.config.pretrained_backbone and self.network.has_features
