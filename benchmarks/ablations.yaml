@@ -5,31 +5,24 @@ evaluate: {split: validation}
 parts:
   skin:
     rows: &segmenters
-      erm: {method: erm}
-      erm, held, with Dice: {hold_statistics: true, soft_dice_weight: 1}
       robust: {method: robust}
       no restyling: {method: robust, restyle: 0}
       no target colours: {method: robust, target_colours: 0}
+      neither of those: {method: robust, restyle: 0, target_colours: 0}
       no swelling: {method: robust, swell: 0}
       no matching: {method: robust, match_proportions: 0}
       no held statistics: {method: robust, hold_statistics: false}
       no Dice loss: {method: robust, soft_dice_weight: 0}
+      erm: {method: erm}
       daformer: {method: daformer}
-      daformer, not held: {method: daformer, hold_statistics: false}
-      daformer, not held, batch teacher: {method: daformer, hold_statistics: false, teacher_statistics: batch}
-      pixmatch: {method: pixmatch}
-      cbst: {method: cbst}
-      daformer-dg: {method: daformer-dg}
-      irm: {method: irm}
-      irm, held, with Dice: {method: irm, hold_statistics: true, soft_dice_weight: 1}
-      gin-ipa: {method: gin-ipa}
-      gin-ipa, held: {method: gin-ipa, hold_statistics: true}
+      daformer, no matching: {method: daformer, match_proportions: 0}
+      daformer, batch teacher: &published
+        {method: daformer, match_proportions: 0, soft_dice_weight: 0, hold_statistics: false, teacher_statistics: batch}
+      daformer, running teacher: {<<: *published, teacher_statistics: running}
   drishti-to-refuge:
     rows: *segmenters
   refuge-to-drishti:
     evaluate: &unlabelled {split: train}  # the target has few validation images, and no run sees these labels
-    rows: *segmenters
-  lungs:
     rows: *segmenters
   malignancy:
     evaluate: *unlabelled

@@ -1,16 +1,43 @@
-"""Write the tables and the picture of docs/reference/results.md from the scores in `benchmarks/results/`."""
+"""Write the tables and the picture of docs/reference/results.md from the scores in `benchmarks/results/`.
 
+    python benchmarks/results_page.py [GRID_FOLDER]
+
+The finished rows of the grids in `GRID_FOLDER` first replace the kept ones. Rows that it lacks stay.
+"""
+
+import argparse
 import json
 import re
 from pathlib import Path
 
 import pandas as pd
 
+from fairdomain_hf.trainers.grid.definition import read_grid
+
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "results.md"
 METRIC_NAMES = {"dice": "Dice", "auc": "AUC"}
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "real-shift.png"
-SHIFTS = RESULTS / "real-shifts"
+GRIDS = {"real-shifts": "real-shifts", "ablations": Path(__file__).with_name("ablations.yaml")}
+FAIRNESS_ROWS = ("fia", "dafn", "fcl", "group-dro on age", "adversarial", "febs")
+
+
+def read_rows(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=str, keep_default_na=False) if path.exists() else pd.DataFrame(columns=["row"])
+
+
+def keep_finished_rows(folder: Path) -> None:
+    """Each part's scores, and the changes that the fairness parts make, in the order of the grid's rows."""
+    for name, source in GRIDS.items():
+        for grid in read_grid(source, given={"data": ""}):
+            order = {row.name: place for place, row in enumerate(grid.rows)}
+            scores, changes = (read_rows(folder / name / grid.part / file) for file in ("scores.csv", "changes.csv"))
+            for new, suffix in ((scores, ""), (changes[changes["row"].isin(FAIRNESS_ROWS)], "-changes")):
+                if len(new):
+                    kept = read_rows(path := RESULTS / name / f"{grid.part}{suffix}.csv")
+                    rows = pd.concat([new, kept[~kept["row"].isin(new["row"])]])
+                    path.parent.mkdir(exist_ok=True)
+                    rows.iloc[rows["row"].map(order).argsort(kind="stable")].to_csv(path, index=False)
 
 
 def heading(key: str) -> str:
@@ -40,9 +67,9 @@ def task_table(task: str) -> str:
     return markdown(["Run", "Seeds", *map(heading, scores)], rows)
 
 
-def target_scores(part: str) -> pd.DataFrame:
-    """From the `scores.csv` of `fairdomain benchmark real-shifts`, with a heading for each figure on the target."""
-    scores = pd.read_csv(SHIFTS / f"{part}.csv", dtype=str, keep_default_na=False)
+def target_scores(part: str, grid: str = "real-shifts") -> pd.DataFrame:
+    """From a grid's `scores.csv`, with a heading for each figure on the target."""
+    scores = read_rows(RESULTS / grid / f"{part}.csv")
     scores = scores[scores["attribute"].isin(["age", ""]) & scores["figure"].isin(["overall", "groups"])]
     targets = scores["domain"][scores["row"] == "robust"].unique()
     scores = scores[scores["domain"].isin(targets) & (scores["mean"] != "") & (scores["class_name"] != "(mean)")]
@@ -55,16 +82,44 @@ def target_scores(part: str) -> pd.DataFrame:
 def shift_table(part: str) -> str:
     scores = target_scores(part)
     headings, rows = list(scores["heading"].unique()), []
-    for name, own in scores.groupby("row", sort=False):
+    for name, own in scores[~scores["row"].isin(FAIRNESS_ROWS)].groupby("row", sort=False):
         cells = {each.heading: spread(each.mean, each.sd) for each in own.itertuples()}
         rows.append([f"`{name}`", own["seeds"].max(), *(cells.get(heading, "-") for heading in headings)])
     return markdown(["Run", "Seeds", *headings], rows)
+
+
+def ablation_table(parts: str) -> str:
+    """The parts side by side, each cell with all of its part's figures."""
+    cells, header = {}, ["Run"]
+    for part in parts.split():
+        scores = target_scores(part, "ablations")
+        header.append(f"`{part}`: {' / '.join(scores['heading'].unique()).lower()}")
+        for name, own in scores.groupby("row", sort=False):
+            figures, seeds = " / ".join(f"{mean:.3f}" for mean in own["mean"]), own["seeds"].max()
+            cells.setdefault(name, {})[part] = figures + f" ({seeds} seeds)" * (seeds != "1")
+    return markdown(header, [[name, *(own.get(part, "-") for part in parts.split())] for name, own in cells.items()])
+
+
+def fairness_table(part: str) -> str:
+    """Changes from `erm` on the target, by age, with their 95% intervals."""
+    changes = read_rows(RESULTS / "real-shifts" / f"{part}-changes.csv")
+    changes = changes[(changes["attribute"] == "age") & changes["domain"].isin(target_scores(part)["domain"])]
+    rows = []
+    for name, own in changes.groupby("row", sort=False):
+        by_figure = own.drop_duplicates("figure").set_index("figure")
+        cells = [
+            by_figure.loc[figure, ["change", "low", "high"]].astype(float) for figure in ("overall", "worst", "gap")
+        ]
+        shown = ["{:+.3f} ({:+.3f} to {:+.3f})".format(*cell) for cell in cells]
+        rows.append([f"`{name}`", own["seeds"].max(), *shown, by_figure.loc["gap", "verdict"]])
+    return markdown(["Run", "Seeds", "All", "Worst age group", "Age gap", "Verdict"], rows)
 
 
 def harm_table(_: str) -> str:
     rows = [
         [
             f"`{row['shift']}`",
+            f"`{row['model']}`",
             f"{row['shuffled']:.0%} of {row['labels']}",
             row["decision"],
             f"{row['before']:.3f}",
@@ -72,13 +127,14 @@ def harm_table(_: str) -> str:
         ]
         for row in json.loads((RESULTS / "adapt_harm.json").read_text())["rows"]
     ]
-    return markdown(["Shift", "Labels shuffled", "Decision", "Dice before", "Dice after"], rows)
+    return markdown(["Shift", "Model", "Labels shuffled", "Decision", "Score before", "Score after"], rows)
 
 
 def with_tables(page: str) -> str:
     """Each comment such as `<!-- shift skin -->` is followed by its table."""
     tables = {"task": task_table, "shift": shift_table, "harm": harm_table}
-    return re.sub(r"(<!-- (\w+) ([\w-]+) -->\n)(?:\|.*\n)*", lambda found: found[1] + tables[found[2]](found[3]), page)
+    tables |= {"ablation": ablation_table, "fairness": fairness_table}
+    return re.sub(r"(<!-- (\w+) ([\w -]+) -->\n)(?:\|.*\n)*", lambda found: found[1] + tables[found[2]](found[3]), page)
 
 
 def draw_picture() -> None:
@@ -110,5 +166,9 @@ def draw_picture() -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", nargs="?", type=Path)
+    if folder := parser.parse_args().folder:
+        keep_finished_rows(folder)
     PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
     draw_picture()
