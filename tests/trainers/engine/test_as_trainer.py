@@ -277,7 +277,7 @@ def test_ignored_pixels_reach_no_loss_and_no_class_count(tmp_path):
     (gradient,) = torch.autograd.grad(trainer.supervised_loss(outputs, source), outputs.logits)
     assert gradient[..., :16].all()
     assert not gradient[..., 16:].any()
-    assert trainer.chances.sum() == pytest.approx(1)
+    assert trainer.row_chances.sum() == pytest.approx(1)
 
 
 class OwnLosses(FairTrainer):
