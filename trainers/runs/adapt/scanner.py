@@ -11,12 +11,14 @@ from datasets import DatasetDict, concatenate_datasets
 from fairdomain_hf.data import DatasetFacts, describe
 from fairdomain_hf.data.selecting import groups_by_file, refuse_absent_attributes, sources_and_targets
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import read_yaml
 from fairdomain_hf.inference.cases import Cases
 from fairdomain_hf.inference.seen import unseen_cases
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
 from fairdomain_hf.tables.cells import plain_text, read_numbers
 from fairdomain_hf.trainers.runs.adapt.choice import Groups
 from fairdomain_hf.trainers.runs.adapt.settings import AdaptSettings
+from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def new_scanner(data: DatasetDict, settings: AdaptSettings, label: str, run: Pat
     notes = ["The images are simulated."] * facts.simulated
     if "to_label" in frame and (skipped := (frame["to_label"].map(plain_text) == "true") & usable & ~has_label).any():
         notes.append(f"The plan chose {skipped.sum()} cases that have no label. If they are the hard ones, add them.")
+    if not settings.source:  # a third site is not the old scanner
+        sources = sorted(set(sources) & set(_trained_on(run))) or sources
     old = frame["domain"].isin(sources).to_numpy() & has_label
     old &= ~frame["patient_id"].isin(frame["patient_id"][chosen | others]).to_numpy()
     held_back = next((old & (split == name) for name in ("validation", "test") if (old & (split == name)).any()), old)
@@ -94,6 +98,13 @@ def case_weights(frame: pd.DataFrame) -> np.ndarray:
             "Keep the chances that `fairdomain plan` wrote, or remove that column."
         )
     return 1 / chances
+
+
+def _trained_on(run: Path | None) -> list[str]:
+    if run is None or not (run / RECIPE_FILE).exists():
+        return []
+    source = read_yaml(run / RECIPE_FILE).get("source") or []
+    return source.split(",") if isinstance(source, str) else source
 
 
 def _domains(settings: AdaptSettings, domains: list[str], usual: str | None, where: str) -> tuple[list[str], list[str]]:

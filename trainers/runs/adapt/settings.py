@@ -10,7 +10,7 @@ from fairdomain_hf.tables.flags import parse_bins, parse_names
 @dataclass
 class AdaptSettings(LoaderOptions):
     target: list[str] | None = setting(None, "the new scanner's domain, if the data has several")
-    source: list[str] | None = setting(None, "the old scanner's domains, to report what they lose; by default the rest")
+    source: list[str] | None = setting(None, "the old scanner's domains; by default the run's own, else the rest")
     attributes: list[str] | None = setting(None, "the groups to protect, such as sex,age", read=parse_names)
     bins: dict[str, list[float]] | None = setting(
         None, "where to cut numbers into groups, such as age=40,60,80;weight=70", read=parse_bins
