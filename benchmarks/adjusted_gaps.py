@@ -13,9 +13,9 @@ from audit_calibration import lean_result, public_result, rates
 from reports import keep
 from scipy import special
 
-from fairdomain_hf.scoring.classes import Classification
-from fairdomain_hf.scoring.measures import measures_of
+from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.stats.measures import measures_of
 
 OUTPUT = Path(__file__).parent / "results" / "adjusted_gaps.json"
 CASES = 400

@@ -14,11 +14,11 @@ from reports import keep
 from scipy import special, stats
 
 import fairdomain_hf
-from fairdomain_hf.scoring.classes import Classification
-from fairdomain_hf.scoring.measures import Measure, measures_of
-from fairdomain_hf.scoring.results import Result, Results
+from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.sides import Side
+from fairdomain_hf.scoring.stats.domains import Domain
+from fairdomain_hf.scoring.stats.measures import Measure, measures_of
+from fairdomain_hf.scoring.stats.results import Result, Results
 
 OUTPUT = Path(__file__).parent / "results" / "audit_calibration.json"
 TRUE_SCORE = {"auc": 0.80, "dice": 0.85, "sensitivity": 0.85, "specificity": 0.95, "calibration_bias": 0.0}
@@ -98,7 +98,7 @@ def lean_result(frame: pd.DataFrame, measure: Measure, settings: Settings) -> Re
     """The audit's result for one measure by `group`, without its checks of the table and its other measures."""
     codes, names = pd.factorize(frame["group"], sort=True)
     groups = {("group", measure): {name: codes == code for code, name in enumerate(names)}}
-    side = Side(frame, frame["patient_id"], [measure], measure.labelled, frame, {}, regrouped=groups)
+    side = Domain(frame, frame["patient_id"], [measure], measure.labelled, frame, {}, regrouped=groups)
     return Results(settings).of("all", side, [measure])[0]
 
 

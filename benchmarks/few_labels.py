@@ -13,11 +13,11 @@ from audit_calibration import GROUPS, lean_result, outcome, public_result, rates
 from reports import keep
 from scipy import special
 
-from fairdomain_hf.scoring.drawing import chances_for, doubt, draw, likely_positive, rarity
-from fairdomain_hf.scoring.estimators import Auc, Mean
-from fairdomain_hf.scoring.measures import Measure
+from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, likely_positive, rarity
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.weighting import Sample
+from fairdomain_hf.scoring.stats.estimators import Auc, Mean
+from fairdomain_hf.scoring.stats.measures import Measure
+from fairdomain_hf.scoring.stats.weighting import Sample
 
 OUTPUT = Path(__file__).parent / "results" / "few_labels.json"
 CASES, SHARES = 2000, (0.15, 0.25, 0.6)

@@ -14,7 +14,7 @@ from pathlib import Path
 from reports import keep
 
 from fairdomain_hf import exit_on_bad_input
-from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.trainers import Run, read_flags
 
 RESULTS = Path(__file__).parent / "results" / "learning"

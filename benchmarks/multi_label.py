@@ -16,8 +16,8 @@ from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 import fairdomain_hf
-from fairdomain_hf.scoring.intervals import ALPHA, holm
-from fairdomain_hf.scoring.results import Results
+from fairdomain_hf.scoring.stats.intervals import ALPHA, holm
+from fairdomain_hf.scoring.stats.results import Results
 
 OUTPUT = Path(__file__).parent / "results" / "multi_label.json"
 PREVALENCE = np.geomspace(0.02, 0.4, 14)

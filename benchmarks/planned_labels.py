@@ -17,10 +17,10 @@ import pandas as pd
 from reports import keep
 
 import fairdomain_hf
-from fairdomain_hf.scoring.drawing import draw
-from fairdomain_hf.scoring.estimators import Auc, Mean
-from fairdomain_hf.scoring.results import Results
-from fairdomain_hf.scoring.weighting import Sample
+from fairdomain_hf.scoring.plan.drawing import draw
+from fairdomain_hf.scoring.stats.estimators import Auc, Mean
+from fairdomain_hf.scoring.stats.results import Results
+from fairdomain_hf.scoring.stats.weighting import Sample
 
 OUTPUT = Path(__file__).parent / "results" / "planned_labels.json"
 LABELS = {"dice": 80, "auc": 160}

@@ -17,7 +17,7 @@ from PIL import Image
 from reports import keep
 
 from fairdomain_hf import exit_on_bad_input, load_dataset
-from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.trainers import Run, read_flags
 
 NAMES = {1: "neuroretinal rim", 2: "optic cup"}

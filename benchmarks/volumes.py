@@ -25,7 +25,7 @@ from reports import keep
 from scipy import ndimage
 
 from fairdomain_hf.scoring import score_masks
-from fairdomain_hf.scoring.mask_files import score_mask_files
+from fairdomain_hf.scoring.cases.mask_files import score_mask_files
 
 SHAPE, SPACING = (160, 384, 384), (2.5, 0.8, 0.8)
 ORIENTATIONS = [np.array([axes, signs]).T for axes in permutations(range(3)) for signs in product((1, -1), repeat=3)]

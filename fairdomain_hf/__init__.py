@@ -5,8 +5,8 @@ Importing this package is light: torch, transformers and datasets load only when
 
 import os
 from importlib import import_module
-from typing import Any
 
+import lazy_loader
 from wrapt import register_post_import_hook
 
 from fairdomain_hf.errors import InputError, exit_on_bad_input
@@ -14,27 +14,20 @@ from fairdomain_hf.errors import InputError, exit_on_bad_input
 __version__ = "0.1.0"
 
 _PUBLIC_NAMES = {
-    "adapt": "trainers",
-    "audit": "scoring",
-    "benchmark": "trainers.grid",
-    "compare": "scoring",
-    "evaluate_model": "inference",
-    "export_model": "inference",
-    "load_dataset": "data",
-    "plan": "scoring",
-    "predict": "inference",
-    "train": "trainers",
-    "wrap": "models",
-    "FairIdentityAttention": "models",
+    "data.loading": ["load_dataset"],
+    "inference.evaluation.command": ["evaluate_model"],
+    "inference.export": ["export_model"],
+    "inference.prediction.command": ["predict"],
+    "models": ["FairIdentityAttention", "wrap"],
+    "scoring.audit.command": ["audit"],
+    "scoring.compare.command": ["compare"],
+    "scoring.plan.command": ["plan"],
+    "trainers.adapt.command": ["adapt"],
+    "trainers.grid.command": ["benchmark"],
+    "trainers.runs.run": ["train"],
 }
-__all__ = ["InputError", "exit_on_bad_input", *_PUBLIC_NAMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _PUBLIC_NAMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_PUBLIC_NAMES[name]}"), name)
-
+__getattr__, _, _lazy_names = lazy_loader.attach(__name__, submod_attrs=_PUBLIC_NAMES)
+__all__ = ["InputError", "exit_on_bad_input", *_lazy_names]
 
 # Threads that spin while they wait take the cores from each other once another program is busy.
 # It must be set before torch is loaded.

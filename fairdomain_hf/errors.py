@@ -23,3 +23,11 @@ def exit_on_bad_input() -> Iterator[None]:
     except InputError as error:
         print(error, file=sys.stderr)
         raise SystemExit(2) from None
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """`a, b and c`, or `a, b, c and 9 more`."""
+    *first, last = distinct = list(dict.fromkeys(names))
+    if len(distinct) > most:
+        first, last = distinct[: most - 1], f"{len(distinct) - most + 1} more"
+    return f"{', '.join(first)} and {last}" if first else last

@@ -12,7 +12,7 @@ import numpy as np
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.metrics.inputs import audit_cases, by_case, from_logits, reduce_case, to_host
 from fairdomain_hf.metrics.masks import DISTANCES
-from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.scoring.stats.results import Record
 
 INPUTS = """
 Args:

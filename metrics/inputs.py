@@ -9,10 +9,10 @@ import pandas as pd
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.metrics.masks import IGNORED_PIXEL, mask_columns, reduce_masks
-from fairdomain_hf.scoring import audit
-from fairdomain_hf.scoring.intervals import ALPHA
-from fairdomain_hf.scoring.results import Record
-from fairdomain_hf.scoring.summaries import adjust_p_values, mean_of_all
+from fairdomain_hf.scoring.audit.command import audit
+from fairdomain_hf.scoring.stats.intervals import ALPHA
+from fairdomain_hf.scoring.stats.results import Record
+from fairdomain_hf.scoring.stats.summaries import adjust_p_values, mean_of_all
 from fairdomain_hf.tables.cells import cell_text
 from fairdomain_hf.tables.flags import INTERSECTION, parse_bins
 from fairdomain_hf.tables.groups import age_in_years, edges_of

@@ -10,8 +10,8 @@ import pandas as pd
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.images.runs import shared_runs
-from fairdomain_hf.scoring.masks import dice_and_iou, score_masks
-from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.scoring.cases.masks import dice_and_iou, score_masks
+from fairdomain_hf.scoring.stats.results import Record
 
 IGNORED_PIXEL = -100  # torch's mark for pixels that take no part in the loss, with which Trainer also pads
 # What each gives for a class that is in neither of two 2-D masks.

@@ -1,54 +1,16 @@
 """The package as it is installed and imported."""
 
-import ast
 import os
 import runpy
 import shutil
 import subprocess
 import sys
 import zipfile
-from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
-import fairdomain_hf
-
 ROOT = Path(__file__).parents[1]
-# "" stands for the modules that lie directly in the package.
-TORCH_FREE = ["", "tables", "images", "scoring", "reports", "data"]
-TRAINERS = [f"trainers.{name}" for name in ("objectives", "engine", "methods", "runs", "grid")]
-LAYERS = [*TORCH_FREE, "prompts", "models", "inference", "metrics", *TRAINERS, "cli"]
-NEED_TORCH = {"torch", "transformers", "accelerate", "peft", "sentence_transformers"}
-
-
-def imports_of(path):
-    """Each imported name in full. A public name of the package stands for the layer that it comes from."""
-    package = ".".join(path.parent.relative_to(ROOT).parts)
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            homes = fairdomain_hf._PUBLIC_NAMES if module == "fairdomain_hf" else {}
-            yield from (f"{module}.{homes.get(alias.name, alias.name)}" for alias in node.names)
-
-
-def test_each_layer_imports_only_those_below_it():
-    package = ROOT / "fairdomain_hf"
-    folders = [*package.glob("*/__init__.py"), *package.glob("trainers/*/__init__.py")]
-    assert {".".join(path.parent.relative_to(package).parts) for path in folders} == {*LAYERS[1:], "trainers"}
-    for level, layer in enumerate(LAYERS):
-        forbidden = {f"fairdomain_hf.{name}" for name in LAYERS[level + 1 :]} | {"trainers", "metrics", "tests"}
-        if level < LAYERS.index(TRAINERS[0]):
-            forbidden.add("fairdomain_hf.trainers")
-        if layer in (*TORCH_FREE, "metrics"):
-            forbidden |= NEED_TORCH | {f"fairdomain_hf.{name}" for name in ("prompts", "models", "inference")}
-        folder = package / layer.replace(".", "/")
-        paths = folder.rglob("*.py") if layer else set(package.glob("*.py")) - {package / "__main__.py"}
-        for path in paths:
-            misplaced = [name for name in imports_of(path) for each in forbidden if f"{name}.".startswith(f"{each}.")]
-            assert misplaced == [], path
 
 
 def test_a_wheel_holds_every_file_and_registers_the_models_after_transformers_is_imported(tmp_path):

@@ -3,32 +3,23 @@
 torch loads only when a name needs it.
 """
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
 from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.methods.registry import METHODS
 from fairdomain_hf.trainers.objectives import OBJECTIVES
 
 _PARTS = {
-    "Batch": "engine.batches",
-    "Losses": "engine.phases",
-    "Phase": "engine.phases",
-    "Run": "runs.run",
-    "Sample": "engine.batches",
-    "Setup": "runs.setup",
-    "adapt": "runs.adapt.command",
-    "read_flags": "runs.flags",
-    "train": "runs.run",
+    "engine.batches": ["Batch", "Sample"],
+    "engine.phases": ["Losses", "Phase"],
+    "runs.flags": ["read_flags"],
+    "runs.run": ["Run", "train"],
+    "runs.setup": ["Setup"],
 }
-_HOMES = METHODS.homes() | OBJECTIVES.homes() | {name: f"{__name__}.{home}" for name, home in _PARTS.items()}
-__all__ = ["METHODS", "OBJECTIVES", "setting", *_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__, _, _lazy_names = lazy_loader.attach(
+    __name__, submod_attrs=METHODS.names_by_module() | OBJECTIVES.names_by_module() | _PARTS
+)
+__all__ = ["METHODS", "OBJECTIVES", "setting", *_lazy_names]
 
 
 def __dir__() -> list[str]:

@@ -5,7 +5,7 @@ import argparse
 from fairdomain_hf.cli.startup import loaded
 from fairdomain_hf.inference.settings import MODEL_HELP
 from fairdomain_hf.settings import add_settings, settings_from
-from fairdomain_hf.trainers.runs.adapt.settings import AdaptSettings
+from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 
 
 def main(argv: list[str]) -> None:

@@ -13,8 +13,8 @@ def main(argv: list[str]) -> None:
 
     from fairdomain_hf.files import check_folder
     from fairdomain_hf.reports import WorstCases, print_audit, save_audit
-    from fairdomain_hf.reports.saving import AUDIT_FILES
-    from fairdomain_hf.scoring import audit
+    from fairdomain_hf.reports.audit.saving import AUDIT_FILES
+    from fairdomain_hf.scoring.audit.command import audit
 
     table, folder, full = options.pop("table"), options.pop("output_dir"), options.pop("full")
     if folder is not None:

@@ -18,7 +18,7 @@ def main(argv: list[str]) -> None:
     options = parser.parse_args(argv)
 
     from fairdomain_hf.reports import print_comparison, save_comparison
-    from fairdomain_hf.scoring import compare
+    from fairdomain_hf.scoring.compare.command import compare
 
     comparison = compare(options.runs, attributes=options.attributes, resamples=options.resamples, seed=options.seed)
     if options.output_dir is not None:

@@ -26,8 +26,8 @@ def main(argv: list[str]) -> None:
     options = vars(parser.parse_args(argv))
 
     from fairdomain_hf.reports.wording import printable
-    from fairdomain_hf.scoring import plan
-    from fairdomain_hf.scoring.worklist import WORKLIST_FILE
+    from fairdomain_hf.scoring.cases.worklist import WORKLIST_FILE
+    from fairdomain_hf.scoring.plan.command import plan
 
     table = options.pop("table")
     folder = options.pop("output_dir", table.parent)

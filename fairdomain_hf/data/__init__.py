@@ -1,20 +1,12 @@
 """Any supported dataset as the same rows, in a `datasets.DatasetDict`. Each name is imported when it is first used."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-_HOMES = {
-    "DatasetFacts": "facts",
-    "as_rows": "loading",
-    "describe": "facts",
-    "load_dataset": "loading",
-    "names_a_side": "sides",
-    "task_of": "loading",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "facts": ["DatasetFacts", "describe"],
+        "laterality": ["names_a_side"],
+        "loading": ["as_rows", "load_dataset", "task_of"],
+    },
+)

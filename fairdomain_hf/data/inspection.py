@@ -14,7 +14,7 @@ from fairdomain_hf.data.catalogue import Catalogue
 from fairdomain_hf.data.contact_sheet import ContactSheet
 from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.images import MaskCoding
-from fairdomain_hf.scoring.power import detectable_gap, too_small
+from fairdomain_hf.scoring.stats.power import detectable_gap, too_small
 from fairdomain_hf.tables.groups import Bins, assign_groups
 from fairdomain_hf.tables.labels import label_column, label_name
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fairdomain_hf.data.facts import stored_facts
 from fairdomain_hf.errors import InputError
 
@@ -22,3 +24,8 @@ def volume_rows(rows: Any) -> list[range]:
             )
         volumes.append(range(start, stop))
     return volumes
+
+
+def spread_evenly(count: int, most: int) -> list[int]:
+    """The places of at most so many of a volume's slices."""
+    return np.unique(((np.arange(most) + 0.5) * count / most).astype(int)).tolist()

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from fairdomain_hf.data.volumes import spread_evenly
+
 if TYPE_CHECKING:
     from datasets import Dataset
 
@@ -29,7 +31,7 @@ def remember_images(model: Any, rows: "Dataset") -> None:
 
     Domains of fewer than 20 patients are pooled, and left out if they are still fewer.
     """
-    from fairdomain_hf.inference.cases import Cases  # `predict` on files need not wait for `datasets`
+    from fairdomain_hf.data.case_rows import Cases  # `predict` on files need not wait for `datasets`
 
     cases = Cases(rows)
     frame = cases.frame.sample(frac=1, random_state=0).drop_duplicates(["domain", "patient_id"])
@@ -44,10 +46,6 @@ def remember_images(model: Any, rows: "Dataset") -> None:
 
 def summaries_of(model: Any) -> list[Summary]:
     return [summary for summary in model.config.training_images if summary["version"] == VERSION]
-
-
-def spread_evenly(count: int, most: int) -> list[int]:
-    return np.unique(((np.arange(most) + 0.5) * count / most).astype(int)).tolist()
 
 
 def thumbnail(picture: np.ndarray, side: int) -> Image.Image:

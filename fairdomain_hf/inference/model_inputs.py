@@ -4,7 +4,7 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.processor import RARE_GROUPS
+from fairdomain_hf.models.processing.processor import RARE_GROUPS
 from fairdomain_hf.scoring.disclosure import count_text
 from fairdomain_hf.tables.flags import header_name
 from fairdomain_hf.tables.groups import columns_of

@@ -21,11 +21,11 @@ from fairdomain_hf.inference.answers import Answer, Chances, Mask
 from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, summaries_of
 from fairdomain_hf.inference.tuning import tune
 from fairdomain_hf.models import FairModel, FairProcessor, present
+from fairdomain_hf.models.architectures.prompted import ExtraPrompts
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.precision import keep_freed_memory
-from fairdomain_hf.models.prompted import ExtraPrompts
 from fairdomain_hf.models.tasks import TASKS
 
 Result = TypeVar("Result")
@@ -60,7 +60,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Shrunk:
+class PreparedCase:
     """One case as the model takes it.
 
     Attributes:
@@ -135,16 +135,16 @@ class Predictor:
         prompts = processor.prompts_of_rows(rows) if processor.text_length else []
         return Context(processor.attribute_ids_of_rows(rows), prompts)
 
-    def shrink(self, row: int, image: np.ndarray, is_volume: bool, kept: Any = None) -> Shrunk:
+    def shrink(self, row: int, image: np.ndarray, is_volume: bool, kept: Any = None) -> PreparedCase:
         """From an 8-bit picture, or the stack of a volume's slices."""
         pictures, summaries = image if is_volume else image[None], summaries_of(self.model)
         signs = {"unfamiliar": int(is_unfamiliar(summaries, looks(pictures)))} if summaries else {}
         pixels = [self.processor.shrink(picture) for picture in pictures]
-        return Shrunk(row, pixels, (pictures.shape[1], pictures.shape[2]), is_volume, signs, kept)
+        return PreparedCase(row, pixels, (pictures.shape[1], pictures.shape[2]), is_volume, signs, kept)
 
     def predict(
-        self, cases: Iterable[Shrunk], contexts: Sequence[Context], batch_size: int
-    ) -> Iterator[tuple[Shrunk, list[Answer]]]:
+        self, cases: Iterable[PreparedCase], contexts: Sequence[Context], batch_size: int
+    ) -> Iterator[tuple[PreparedCase, list[Answer]]]:
         """Each case, with its answer under each context. A batch holds pictures of one shape, or of one volume."""
         task, found = self.model.task, []
         kind: Any = Mask if task.has_masks else Chances

@@ -10,15 +10,16 @@ from accelerate.utils import gather_object
 from datasets import ClassLabel, Dataset
 from tqdm.auto import tqdm
 
+from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.data.facts import SLICE_COLUMNS, describe
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.answers import Answer, Mask
-from fairdomain_hf.inference.cases import Cases
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.prediction.columns import result_columns
-from fairdomain_hf.inference.predictor import Context, Predictor, Shrunk, in_threads
+from fairdomain_hf.inference.predictor import Context, Predictor, PreparedCase, in_threads
 from fairdomain_hf.models import FairModel, FairProcessor
-from fairdomain_hf.scoring import group_scores, score_masks
+from fairdomain_hf.scoring.cases.masks import score_masks
+from fairdomain_hf.scoring.stats.group_scores import group_scores
 from fairdomain_hf.tables.labels import label_column
 
 if TYPE_CHECKING:
@@ -83,11 +84,13 @@ class Scorer:
     def own_cases(self) -> list[int]:
         return self.batching.own(len(self.cases), self.cases.are_volumes)
 
-    def answers(self, chosen: Sequence[int], contexts: Sequence[Context]) -> Iterator[tuple[Shrunk, list[Answer]]]:
+    def answers(
+        self, chosen: Sequence[int], contexts: Sequence[Context]
+    ) -> Iterator[tuple[PreparedCase, list[Answer]]]:
         """Each case with its answers. Those, and the reference mask that it keeps, are in the scored classes."""
         predictor, cases, batching = self.predictor, self.cases, self.batching
 
-        def read(case: int) -> Shrunk:
+        def read(case: int) -> PreparedCase:
             mask = cases.mask(case) if predictor.model.task.has_masks else None
             reference = None if mask is None else self.classes.reference(mask)
             return predictor.shrink(case, cases.image(case), cases.are_volumes, reference)
@@ -96,7 +99,7 @@ class Scorer:
         for case, answers in predictor.predict(in_threads(read, shown, cases.are_volumes), contexts, batching.size):
             yield case, [answer.mapped(self.classes) for answer in answers]
 
-    def case_scores(self, case: Shrunk, answer: Answer, distances: bool) -> dict[str, float]:
+    def case_scores(self, case: PreparedCase, answer: Answer, distances: bool) -> dict[str, float]:
         names = self.classes.names
         scores = answer.columns(names) | case.signs
         if case.kept is None:

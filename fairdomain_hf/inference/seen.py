@@ -13,10 +13,10 @@ import pandas as pd
 from datasets import Dataset
 from scipy.spatial import KDTree
 
+from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import json_text, read_stored, write_file
-from fairdomain_hf.inference.cases import Cases
 from fairdomain_hf.inference.familiarity import thumbnail
 from fairdomain_hf.models.loading import model_of
 from fairdomain_hf.scoring.disclosure import count_text

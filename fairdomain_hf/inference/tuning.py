@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from fairdomain_hf.models import FairModel
-from fairdomain_hf.models.layers import DilatedDepthwise
+from fairdomain_hf.models.parts.layers import DilatedDepthwise
 
 # Modules that run their children one after the other, in the order in which they hold them.
 _CHAINS = ("Sequential", "ResNetConvLayer", "ResNetShortCut")

@@ -5,20 +5,20 @@ from fairdomain_hf.models.architectures.classifier import Classifier, Classifier
 from fairdomain_hf.models.architectures.daformer import DAFormer, DAFormerConfig
 from fairdomain_hf.models.architectures.fpn import FPN, FPNConfig
 from fairdomain_hf.models.architectures.lvit import LViT, LViTConfig
+from fairdomain_hf.models.architectures.prompted import ExtraPrompts
 from fairdomain_hf.models.architectures.samed import SAMed, SAMedConfig
 from fairdomain_hf.models.architectures.transunet import TransUNet, TransUNetConfig
 from fairdomain_hf.models.auto import register_auto_classes
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
-from fairdomain_hf.models.dafn import DAFN
-from fairdomain_hf.models.fia import FairIdentityAttention
 from fairdomain_hf.models.foreign.stock import StockConfig, StockModel
-from fairdomain_hf.models.foreign.stock_processor import StockProcessor
 from fairdomain_hf.models.foreign.wrapped import WrappedConfig, WrappedModel, wrap
 from fairdomain_hf.models.loading import present, task_of
 from fairdomain_hf.models.outputs import FairOutput
-from fairdomain_hf.models.processor import FairProcessor
-from fairdomain_hf.models.prompted import ExtraPrompts
+from fairdomain_hf.models.parts.dafn import DAFN
+from fairdomain_hf.models.parts.fia import FairIdentityAttention
+from fairdomain_hf.models.processing.processor import FairProcessor
+from fairdomain_hf.models.processing.stock_processor import StockProcessor
 from fairdomain_hf.models.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION, TASKS, Task
 
 __all__ = [

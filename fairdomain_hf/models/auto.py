@@ -10,9 +10,9 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.foreign.stock import StockModel
-from fairdomain_hf.models.foreign.stock_processor import StockProcessor
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
-from fairdomain_hf.models.processor import FairProcessor
+from fairdomain_hf.models.processing.processor import FairProcessor
+from fairdomain_hf.models.processing.stock_processor import StockProcessor
 
 
 def register_auto_classes(models: Iterable[type[FairModel]]) -> None:

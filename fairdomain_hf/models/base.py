@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.class_layers import refit, unnamed
 from fairdomain_hf.models.config import FairConfig
-from fairdomain_hf.models.dafn import DAFN, Moments
-from fairdomain_hf.models.encoders import note_dropped_head
-from fairdomain_hf.models.fia import FairIdentityAttention, withhold
 from fairdomain_hf.models.hub.stored import StoredModel
-from fairdomain_hf.models.layers import keep_narrow_shortcuts_channels_first
 from fairdomain_hf.models.outputs import FairOutput
+from fairdomain_hf.models.parts.class_layers import refit, unnamed
+from fairdomain_hf.models.parts.dafn import DAFN, Moments
+from fairdomain_hf.models.parts.encoders import note_dropped_head
+from fairdomain_hf.models.parts.fia import FairIdentityAttention, withhold
+from fairdomain_hf.models.parts.layers import keep_narrow_shortcuts_channels_first
 from fairdomain_hf.models.tasks import Task
 
 logger = logging.getLogger(__name__)

@@ -17,14 +17,14 @@ from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPI
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import OUR_KEY, FairConfig
-from fairdomain_hf.models.encoders import quiet_loading
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.foreign.stock import StockModel, stock_task
-from fairdomain_hf.models.foreign.stock_processor import StockProcessor, stock_processor_from
 from fairdomain_hf.models.foreign.wrapped import WrappedConfig, WrappedModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.models.hub.stored import model_place
-from fairdomain_hf.models.processor import FairProcessor
+from fairdomain_hf.models.parts.encoders import quiet_loading
+from fairdomain_hf.models.processing.processor import FairProcessor
+from fairdomain_hf.models.processing.stock_processor import StockProcessor, stock_processor_from
 from fairdomain_hf.models.tasks import Task, classifier_task, task_named
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from transformers.utils import ModelOutput
 
-from fairdomain_hf.models.dafn import Moments
+from fairdomain_hf.models.parts.dafn import Moments
 
 
 @dataclass

@@ -9,13 +9,14 @@ from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fairdomain_hf.reports.change_findings import comparison_findings, comparison_headlines
-from fairdomain_hf.reports.change_tables import brief_comparison_table, comparison_tables
-from fairdomain_hf.reports.findings import summary_of
+from fairdomain_hf.reports.audit.findings import summary_of
+from fairdomain_hf.reports.audit.tables import LEGEND, audit_tables, brief_tables
+from fairdomain_hf.reports.changes.findings import comparison_findings, comparison_headlines
+from fairdomain_hf.reports.changes.tables import brief_comparison_table, comparison_tables
 from fairdomain_hf.reports.markup import Table
-from fairdomain_hf.reports.text_tables import LEGEND, audit_tables, brief_tables
 from fairdomain_hf.reports.wording import printable
-from fairdomain_hf.scoring import Audit, Comparison
+from fairdomain_hf.scoring.audit.command import Audit
+from fairdomain_hf.scoring.compare.command import Comparison
 
 WIDTH = 100
 _STYLES = {

@@ -1,12 +1,13 @@
 """Numbers and names in plain words."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from fairdomain_hf.errors import listed
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
-from fairdomain_hf.scoring.intervals import ALPHA
-from fairdomain_hf.scoring.results import Record
+from fairdomain_hf.scoring.stats.intervals import ALPHA
+from fairdomain_hf.scoring.stats.results import Record
 
 NO_VALUE = "-"
 _LEADING = ("dice", "auc", "sensitivity", "specificity")
@@ -144,14 +145,6 @@ def counted(count: int | None, noun: str, plural: str | None = None) -> str:
 
 def count_cell(count: int | None) -> str:
     return NO_VALUE if count is None else f"{count:,}"
-
-
-def listed(names: Iterable[str], most: int = 4) -> str:
-    """`a, b and c`, or `a, b, c and 9 more`."""
-    *first, last = distinct = list(dict.fromkeys(names))
-    if len(distinct) > most:
-        first, last = distinct[: most - 1], f"{len(distinct) - most + 1} more"
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def who(attribute: str, group: str) -> str:

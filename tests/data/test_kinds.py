@@ -12,7 +12,7 @@ from fairdomain_hf import InputError, load_dataset, plan
 from fairdomain_hf.cli import main
 from fairdomain_hf.data import as_rows, describe, pixels
 from fairdomain_hf.data.export import export_dataset
-from fairdomain_hf.data.sides import swapped_by_mirroring
+from fairdomain_hf.data.laterality import swapped_by_mirroring
 from fairdomain_hf.data.splits import drawn_split
 from fairdomain_hf.data.volumes import volume_rows
 from fairdomain_hf.images import read_image

@@ -5,7 +5,7 @@ import torch
 
 from fairdomain_hf.cli import main
 from fairdomain_hf.models import MODELS, SEGMENTATION, FairProcessor
-from fairdomain_hf.models.text import load_tokenizer
+from fairdomain_hf.models.parts.text import load_tokenizer
 from fairdomain_hf.tables.rows import read_table
 from tests.trainers.tiny import TINY_CONFIGS, text_encoder
 

@@ -11,7 +11,8 @@ from transformers import pipeline
 from fairdomain_hf import InputError, audit, plan
 from fairdomain_hf.data import as_rows
 from fairdomain_hf.images import read_mask
-from fairdomain_hf.inference import evaluate_model, predict
+from fairdomain_hf.inference.evaluation.command import evaluate_model
+from fairdomain_hf.inference.prediction.command import predict
 from fairdomain_hf.inference.scorer import overall_score, predictions, score_cases
 from fairdomain_hf.models import present
 from fairdomain_hf.tables.rows import write_table

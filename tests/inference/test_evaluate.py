@@ -9,9 +9,10 @@ from PIL import Image
 
 from fairdomain_hf import InputError, audit, plan
 from fairdomain_hf.cli import main
-from fairdomain_hf.inference import evaluate_model, predict
 from fairdomain_hf.inference.answers import Chances
 from fairdomain_hf.inference.class_map import ClassMap
+from fairdomain_hf.inference.evaluation.command import evaluate_model
+from fairdomain_hf.inference.prediction.command import predict
 from fairdomain_hf.inference.scorer import Batching
 from fairdomain_hf.models import CLASSIFICATION
 from fairdomain_hf.tables.rows import read_table, write_table

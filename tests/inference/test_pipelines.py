@@ -22,7 +22,8 @@ from transformers import (
 
 from fairdomain_hf import InputError
 from fairdomain_hf.images import read_mask
-from fairdomain_hf.inference import evaluate_model, predict
+from fairdomain_hf.inference.evaluation.command import evaluate_model
+from fairdomain_hf.inference.prediction.command import predict
 from fairdomain_hf.models import MODELS, SEGMENTATION, FairProcessor
 from fairdomain_hf.scoring import score_masks
 from fairdomain_hf.tables.rows import write_table

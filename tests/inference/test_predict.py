@@ -17,8 +17,9 @@ from transformers import AutoModel
 from fairdomain_hf import InputError, audit
 from fairdomain_hf.cli import main
 from fairdomain_hf.images import OUTLINE_COLOURS, read_mask
-from fairdomain_hf.inference import evaluate_model, predict
+from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.prediction import command
+from fairdomain_hf.inference.prediction.command import predict
 from fairdomain_hf.inference.prediction.saving import saved_names
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.models import MODELS

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModel, AutoProcessor
 
 from fairdomain_hf.images import read_mask
-from fairdomain_hf.inference import evaluate_model
+from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.evaluation.protocol_summary import Outcome, summarise_protocols
 from fairdomain_hf.inference.evaluation.protocols import shuffle_prompts, swap_attributes, variants_of
 from fairdomain_hf.inference.predictor import Predictor
@@ -17,8 +17,9 @@ from fairdomain_hf.inference.scorer import AGREEMENT
 from fairdomain_hf.inference.settings import EvaluationSettings
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals
-from fairdomain_hf.reports.protocols import findings
-from fairdomain_hf.scoring import audit, read_audit
+from fairdomain_hf.reports.evaluate.protocols import findings
+from fairdomain_hf.scoring import read_audit
+from fairdomain_hf.scoring.audit.command import audit
 from fairdomain_hf.tables.rows import read_table, write_table
 from tests.trainers.tiny import text_encoder
 

@@ -11,8 +11,8 @@ from transformers import AutoModel
 
 from fairdomain_hf import InputError
 from fairdomain_hf.data import as_rows
-from fairdomain_hf.inference import evaluate_model
-from fairdomain_hf.inference.cases import Cases
+from fairdomain_hf.data.case_rows import Cases
+from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.seen import SEEN_FILE, record_seen, unseen_cases
 from fairdomain_hf.tables.rows import read_table, write_table
 from tests.trainers.tiny import trained

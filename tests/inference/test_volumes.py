@@ -7,7 +7,8 @@ import pydicom
 import pytest
 
 from fairdomain_hf import audit
-from fairdomain_hf.inference import evaluate_model, predict
+from fairdomain_hf.inference.evaluation.command import evaluate_model
+from fairdomain_hf.inference.prediction.command import predict
 from fairdomain_hf.tables.rows import write_table
 from tests.inference.stock import thresholding
 

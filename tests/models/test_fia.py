@@ -9,7 +9,7 @@ from transformers import AutoModel
 
 from fairdomain_hf import FairIdentityAttention
 from fairdomain_hf.models import FPN
-from fairdomain_hf.models.fia import withhold
+from fairdomain_hf.models.parts.fia import withhold
 
 
 def awakened(*args, **kwargs):

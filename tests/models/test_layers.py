@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from fairdomain_hf.models import FPN
-from fairdomain_hf.models.layers import DilatedDepthwise, conv_block
+from fairdomain_hf.models.parts.layers import DilatedDepthwise, conv_block
 
 
 @pytest.mark.parametrize(("dilation", "height", "width"), [(2, 8, 8), (6, 13, 20), (18, 5, 40), (3, 1, 1)])

@@ -8,7 +8,7 @@ from PIL import Image
 
 from fairdomain_hf import InputError
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.processor import RARE_GROUPS
+from fairdomain_hf.models.processing.processor import RARE_GROUPS
 
 IMAGE = np.full((10, 20), 51, np.uint8)
 GROUPS = {"sex": ["female", "male"], "age": ["50+", "under 50"]}

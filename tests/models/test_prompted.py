@@ -6,8 +6,8 @@ from transformers import AutoConfig, AutoModel, AutoProcessor, BertModel, SamMod
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import MODELS, ExtraPrompts, FairProcessor, LViT, LViTConfig, SAMed, SAMedConfig
-from fairdomain_hf.models.lora import add_lora
-from fairdomain_hf.models.text import load_tokenizer
+from fairdomain_hf.models.parts.lora import add_lora
+from fairdomain_hf.models.parts.text import load_tokenizer
 from tests.trainers.tiny import SAM, TINY_CONFIGS, differing, prepared, text_encoder, trained
 
 PROMPTED = ["samed", "lvit"]

@@ -1,6 +1,6 @@
 import pytest
 
-from fairdomain_hf.models.templates import filled
+from fairdomain_hf.models.processing.templates import filled
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import fairdomain_hf
 from fairdomain_hf.reports import print_audit, print_comparison, save_audit, save_comparison
-from fairdomain_hf.reports.findings import summary_of
-from fairdomain_hf.reports.text_tables import decision_tables
-from fairdomain_hf.scoring.findings import DEGRADED, WARNINGS
+from fairdomain_hf.reports.audit.findings import summary_of
+from fairdomain_hf.reports.audit.tables import decision_tables
+from fairdomain_hf.scoring.audit.findings import DEGRADED, WARNINGS
 from tests.scoring.cohorts import classified, measured
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fairdomain_hf.reports.gallery import WorstCases
-from fairdomain_hf.scoring.mask_files import ScoredPair, score_mask_files
+from fairdomain_hf.reports.audit.gallery import WorstCases
+from fairdomain_hf.scoring.cases.mask_files import ScoredPair, score_mask_files
 from tests.images.scans import AFFINE, nifti, organs
 
 

@@ -23,19 +23,19 @@ from fairdomain_hf.inference.familiarity import remember_images
 from fairdomain_hf.models import CLASSIFICATION, MODELS, MULTI_LABEL, SEGMENTATION, FairModel, FairOutput
 from fairdomain_hf.models.hub.card import model_card
 from fairdomain_hf.models.hub.destination import CARD_FILE
-from fairdomain_hf.models.lora import add_peft, has_lora
 from fairdomain_hf.models.losses import dice_loss, soft_dice
+from fairdomain_hf.models.parts.lora import add_peft, has_lora
 from fairdomain_hf.models.precision import use_channels_last
 from fairdomain_hf.tables.flags import parse_bins, parse_names
 from fairdomain_hf.trainers.engine import inputs
 from fairdomain_hf.trainers.engine.augment import random_affine, warp
 from fairdomain_hf.trainers.engine.batches import Batch, Pool, Sample, to_device
+from fairdomain_hf.trainers.engine.cache_lock import in_turn
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.engine.evaluation import EvaluatingTrainer
 from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.engine.pushing import push_run
 from fairdomain_hf.trainers.engine.settings import Settings
-from fairdomain_hf.trainers.engine.turns import in_turn
 from fairdomain_hf.trainers.objectives import OBJECTIVES, OFF
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 

@@ -10,7 +10,7 @@ from transformers import TrainingArguments
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.predictor import default_batch_size
 from fairdomain_hf.models import FairModel
-from fairdomain_hf.models.lora import has_lora
+from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.precision import has_native_bf16
 from fairdomain_hf.trainers.engine.arguments import SCHEDULES_BY_METRIC
 

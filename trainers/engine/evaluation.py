@@ -18,8 +18,8 @@ from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.inference.scorer import Batching, score_cases
 from fairdomain_hf.models import FairModel, FairOutput, FairProcessor
-from fairdomain_hf.scoring import group_scores
 from fairdomain_hf.scoring.disclosure import nameable_groups
+from fairdomain_hf.scoring.stats.group_scores import group_scores
 from fairdomain_hf.tables.groups import Bins, assign_groups, columns_of
 from fairdomain_hf.trainers.engine.batches import Pool, Sample
 from fairdomain_hf.trainers.engine.inputs import labelled_pool, refuse_shared_patients, rows_for, without_labels

@@ -12,16 +12,16 @@ from datasets import ClassLabel, Dataset
 
 from fairdomain_hf import data as loading
 from fairdomain_hf.data.facts import stored_facts
+from fairdomain_hf.data.laterality import names_a_side, swapped_by_mirroring
 from fairdomain_hf.data.selecting import groups_by_file, is_labelled, metadata, refuse_absent_attributes
-from fairdomain_hf.data.sides import names_a_side, swapped_by_mirroring
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.models import MULTI_LABEL, FairModel, FairProcessor, present, task_of
-from fairdomain_hf.models.class_layers import unnamed
 from fairdomain_hf.models.foreign.stock import StockModel
-from fairdomain_hf.models.processor import RARE_GROUPS
-from fairdomain_hf.models.templates import default_template
+from fairdomain_hf.models.parts.class_layers import unnamed
+from fairdomain_hf.models.processing.processor import RARE_GROUPS
+from fairdomain_hf.models.processing.templates import default_template
 from fairdomain_hf.scoring.disclosure import nameable_groups
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.groups import Bins, columns_of, is_signed

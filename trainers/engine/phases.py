@@ -20,7 +20,7 @@ from transformers.trainer_utils import sort_checkpoints
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairModel
-from fairdomain_hf.models.encoders import refuse_checkpointing
+from fairdomain_hf.models.parts.encoders import refuse_checkpointing
 from fairdomain_hf.models.precision import keep_freed_memory
 from fairdomain_hf.trainers.engine.arguments import SCHEDULES_BY_METRIC, refuse_unsupported
 from fairdomain_hf.trainers.engine.batches import Batch

@@ -9,7 +9,7 @@ from fairdomain_hf.data import as_rows, describe
 from fairdomain_hf.data.options import loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_folder
-from fairdomain_hf.inference.auditing import AuditPlan
+from fairdomain_hf.inference.evaluation.audit_plan import AuditPlan
 from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.evaluation.planning import plan_evaluation
 from fairdomain_hf.inference.evaluation.protocols import PROTOCOL_OF

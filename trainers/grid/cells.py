@@ -12,7 +12,7 @@ from fairdomain_hf.data.selecting import refuse_absent_attributes
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.evaluation.protocols import protocols_for
 from fairdomain_hf.inference.predictor import Predictor
-from fairdomain_hf.reports.grid_results import METRICS, USUAL_METRICS, simple_attributes
+from fairdomain_hf.reports.grid.results import METRICS, USUAL_METRICS, simple_attributes
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.trainers.grid.audits import Datasets, Scoring, Untrained, plan_scoring
 from fairdomain_hf.trainers.grid.definition import Grid, Options, Row, about
@@ -147,7 +147,7 @@ def _untrained(run: Run) -> Untrained:
 
 
 def _adapting(start: Cell, row: Row, audit: Scoring, attributes: list[str]) -> Cell:
-    from fairdomain_hf.trainers.runs.adapt.settings import AdaptSettings
+    from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 
     if not start.resolved.get("target"):
         raise InputError(f"{row.adapts!r} has no target to adapt to. Give it one with `target`.")

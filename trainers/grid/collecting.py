@@ -10,10 +10,10 @@ import pandas as pd
 from fairdomain_hf.files import read_json
 from fairdomain_hf.inference.evaluation.command import PROTOCOLS_FOLDER
 from fairdomain_hf.inference.evaluation.protocols import REWORDED
-from fairdomain_hf.reports.grid_results import POOLED, GridResults, Line, figures_of, score_frame, simple_attributes
-from fairdomain_hf.scoring import read_audit
-from fairdomain_hf.scoring.auditing import load_audit
-from fairdomain_hf.scoring.parts import Record
+from fairdomain_hf.reports.grid.results import POOLED, GridResults, Line, figures_of, score_frame, simple_attributes
+from fairdomain_hf.scoring.audit.command import load_audit
+from fairdomain_hf.scoring.audit.stored import read_audit
+from fairdomain_hf.scoring.stats.estimates import Record
 from fairdomain_hf.trainers.grid.cells import ADAPTATION_FILE, DONE, FAILED, LAUNCH_FILE, Cell
 from fairdomain_hf.trainers.grid.definition import Grid
 from fairdomain_hf.trainers.grid.paired import paired_changes, read_cases

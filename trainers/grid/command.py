@@ -46,7 +46,7 @@ def benchmark(
         >>> benchmark("real-shifts", "runs", data="public/", parts=["skin"], rows=["erm", "robust"]).failed
         []
     """
-    from fairdomain_hf.reports.grid_saving import GRID_FILES, JOINED_FILES
+    from fairdomain_hf.reports.grid.saving import GRID_FILES, JOINED_FILES
     from fairdomain_hf.trainers.grid.definition import read_grid
 
     part = _read_shard(shard)
@@ -61,7 +61,7 @@ def benchmark(
 
 def _run(grids: "list[Grid]", root: Path, shard: tuple[int, int], dry_run: bool, tables_only: bool) -> Outcome:
     """Only this needs torch."""
-    from fairdomain_hf.reports.grid_saving import join_parts, save_grid
+    from fairdomain_hf.reports.grid.saving import join_parts, save_grid
     from fairdomain_hf.reports.wording import counted, printable
     from fairdomain_hf.trainers.grid.cells import DONE, FAILED, LOGS, plan_cells
     from fairdomain_hf.trainers.grid.collecting import collect_results

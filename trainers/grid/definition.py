@@ -8,7 +8,7 @@ from string import Template
 from typing import Any
 
 from fairdomain_hf.errors import InputError, did_you_mean
-from fairdomain_hf.reports.grid_results import FIGURES, Layout
+from fairdomain_hf.reports.grid.results import FIGURES, Layout
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.settings import flag_of, typed
 from fairdomain_hf.tables.flags import parse_names

@@ -12,19 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import t as student
 
-from fairdomain_hf.scoring.auditing import load_audit
-from fairdomain_hf.scoring.changes import changes_between
+from fairdomain_hf.scoring.audit.command import load_audit
 from fairdomain_hf.scoring.disclosure import disclose_changes
-from fairdomain_hf.scoring.estimators import Auc
-from fairdomain_hf.scoring.intervals import ALPHA
-from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.parts import Record
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.sides import Side
+from fairdomain_hf.scoring.stats.changes import changes_between
+from fairdomain_hf.scoring.stats.domains import Domain
+from fairdomain_hf.scoring.stats.estimates import Record
+from fairdomain_hf.scoring.stats.estimators import Auc
+from fairdomain_hf.scoring.stats.intervals import ALPHA
+from fairdomain_hf.scoring.stats.measures import Measure
 
 
 class Audited(NamedTuple):
-    side: Side
+    side: Domain
     settings: Settings
 
 
@@ -43,7 +43,7 @@ def paired_changes(
     """What `changes_between` gives, as far as it may be disclosed. Each row has the same cases once for each seed."""
     by_seed = [[audit.side for audit in row] for row in (before, after)]
 
-    def compute(one: Side, other: Side, attributes: list[str], settings: Settings) -> list[Record]:
+    def compute(one: Domain, other: Domain, attributes: list[str], settings: Settings) -> list[Record]:
         means = [replace(side, measures=[m for m in side.measures if m.metric in metrics]) for side in (one, other)]
         records = changes_between(means[0], means[1], attributes, settings)
         for record in (record for record in records if record["overall"]):
@@ -62,12 +62,12 @@ def paired_changes(
     return [record | {"seeds": len(before)} for record in records]
 
 
-def _like(subject: Record | Measure, side: Side) -> Measure:
+def _like(subject: Record | Measure, side: Domain) -> Measure:
     key = subject if isinstance(subject, dict) else vars(subject)
     return next(each for each in side.measures if (each.metric, each.class_name) == (key["metric"], key["class_name"]))
 
 
-def _seed_mean(sides: Sequence[Side], metrics: Collection[str]) -> Side:
+def _seed_mean(sides: Sequence[Domain], metrics: Collection[str]) -> Domain:
     """One side whose scores in `metrics`, on any resample of patients, are the means of the seeds' scores."""
 
     def averaged(measure: Measure) -> Measure:
@@ -82,7 +82,7 @@ def _seed_mean(sides: Sequence[Side], metrics: Collection[str]) -> Side:
     )
 
 
-def _scores_by_seed(mean: Side, sides: Sequence[Side], record: Record) -> np.ndarray:
+def _scores_by_seed(mean: Domain, sides: Sequence[Domain], record: Record) -> np.ndarray:
     """A row for each seed: the overall score, then that of each group that was compared on `mean`."""
     tested = _like(record, mean).tested
     groups = mean.groups(record["attribute"], tested)

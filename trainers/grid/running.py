@@ -100,7 +100,7 @@ def _train(cell: Cell) -> None:
 
 
 def _adapt(cell: Cell, start: Cell) -> None:
-    from fairdomain_hf.trainers.runs.adapt.command import adapt
+    from fairdomain_hf.trainers.adapt.command import adapt
 
     discard(cell.folder)  # what a killed adaptation left
     wall, cpu = time.monotonic(), time.process_time()

@@ -13,8 +13,8 @@ from fairdomain_hf.models import SEGMENTATION, ExtraPrompts, FairModel, FairOutp
 from fairdomain_hf.prompts import counterfactuals, describe_yield
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Batch, to_device
+from fairdomain_hf.trainers.engine.cache_lock import in_turn
 from fairdomain_hf.trainers.engine.phases import Losses
-from fairdomain_hf.trainers.engine.turns import in_turn
 from fairdomain_hf.trainers.methods.settings import FairVLMSettings
 
 

@@ -1,7 +1,7 @@
 """The training methods, by the name that `--method` takes."""
 
-from fairdomain_hf.trainers.lookup import Registry
 from fairdomain_hf.trainers.methods import settings
+from fairdomain_hf.trainers.registry import Registry
 
 METHODS = Registry(
     "method",

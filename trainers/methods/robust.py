@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from fairdomain_hf.models.lora import has_lora
 from fairdomain_hf.models.losses import one_hot
+from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.trainers.engine.augment import grid_of, resample, uniform
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.methods.case_mix import MatchingTrainer

@@ -1,10 +1,9 @@
 """Fairness objectives: modules that turn the per-sample losses of a labelled batch into one loss."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-from fairdomain_hf.trainers.lookup import Registry
 from fairdomain_hf.trainers.objectives import settings
+from fairdomain_hf.trainers.registry import Registry
 
 OFF = "none"
 OBJECTIVES = Registry(
@@ -16,15 +15,7 @@ OBJECTIVES = Registry(
         "febs": ("objectives.febs:FEBS", settings.FEBSSettings),
     },
 )
-_HOMES = OBJECTIVES.homes() | {
-    "Objective": f"{__name__}.base",
-    "ObjectiveSettings": f"{__name__}.settings",
-    "TrainingGroups": f"{__name__}.groups",
-}
-__all__ = ["OBJECTIVES", "OFF", *_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+_NAMES = OBJECTIVES.names_by_module("objectives.") | {"base": ["Objective"], "groups": ["TrainingGroups"]}
+_NAMES["settings"].append("ObjectiveSettings")
+__getattr__, _, _lazy_names = lazy_loader.attach(__name__, submod_attrs=_NAMES)
+__all__ = ["OBJECTIVES", "OFF", *_lazy_names]

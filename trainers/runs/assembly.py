@@ -27,11 +27,11 @@ from fairdomain_hf.models import (
     present,
     task_of,
 )
-from fairdomain_hf.models.class_layers import unnamed
-from fairdomain_hf.models.fia import UNKNOWN
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.foreign.wrapped import WrappedModel
-from fairdomain_hf.models.lora import add_lora
+from fairdomain_hf.models.parts.class_layers import unnamed
+from fairdomain_hf.models.parts.fia import UNKNOWN
+from fairdomain_hf.models.parts.lora import add_lora
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.tables.labels import label_classes, label_name
 from fairdomain_hf.trainers.engine.batches import Pool

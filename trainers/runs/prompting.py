@@ -3,8 +3,8 @@
 from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.templates import template_fields
-from fairdomain_hf.models.text import DEFAULT_TEXT_ENCODER, DEFAULT_TEXT_LENGTH, load_tokenizer
+from fairdomain_hf.models.parts.text import DEFAULT_TEXT_ENCODER, DEFAULT_TEXT_LENGTH, load_tokenizer
+from fairdomain_hf.models.processing.templates import template_fields
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.trainers.runs.recipe import Recipe
 from fairdomain_hf.trainers.runs.roles import Roles

@@ -12,7 +12,7 @@ from fairdomain_hf.models.adapters import save_adapter
 from fairdomain_hf.models.hub.card import Training, model_card
 from fairdomain_hf.models.hub.card_results import Results, add_results, read_card
 from fairdomain_hf.models.hub.destination import CARD_FILE, Destination
-from fairdomain_hf.models.lora import has_lora
+from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.trainers.engine.pushing import DESTINATION
 from fairdomain_hf.trainers.runs.assembly import is_architecture

@@ -16,7 +16,7 @@ from fairdomain_hf.data.selecting import (
 )
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import Task
-from fairdomain_hf.scoring.cases import check_attributes
+from fairdomain_hf.scoring.cases.table import check_attributes
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.inputs import without_labels

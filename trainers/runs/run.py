@@ -14,7 +14,7 @@ from fairdomain_hf.data import as_rows
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import json_text, lock_folder, write_file, write_folder
 from fairdomain_hf.trainers.engine.base import FairTrainer
-from fairdomain_hf.trainers.runs.auditing import audit_run, record_run
+from fairdomain_hf.trainers.runs.final_audit import audit_run, record_run
 from fairdomain_hf.trainers.runs.folder import refuse_other_run, write_recipe
 from fairdomain_hf.trainers.runs.publishing import publish, write_model
 from fairdomain_hf.trainers.runs.recipe import Recipe

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fairdomain_hf.inference.model_inputs import truncation_note
-from fairdomain_hf.models.processor import RARE_GROUPS
+from fairdomain_hf.models.processing.processor import RARE_GROUPS
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
 from fairdomain_hf.trainers.engine.defaults import precision_note
 from fairdomain_hf.trainers.runs.assembly import is_architecture

@@ -8,7 +8,7 @@ from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
 from fairdomain_hf.data.layouts.table import TableLayout
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import source_files
-from fairdomain_hf.scoring.worklist import is_worklist, with_plan
+from fairdomain_hf.scoring.cases.worklist import is_worklist, with_plan
 from fairdomain_hf.tables.cells import resolve_path
 from fairdomain_hf.tables.rows import read_table
 

@@ -12,7 +12,7 @@ from fairdomain_hf.data import DatasetFacts, as_rows, describe
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_folder
-from fairdomain_hf.inference.auditing import save_with_gallery, subject
+from fairdomain_hf.inference.evaluation.audit_plan import save_with_gallery, subject
 from fairdomain_hf.inference.evaluation.planning import plan_evaluation
 from fairdomain_hf.inference.evaluation.protocol_summary import Outcome, summarise_protocols
 from fairdomain_hf.inference.evaluation.protocols import PROTOCOL_OF, REWORDED, protocols_for, variants_of
@@ -23,10 +23,10 @@ from fairdomain_hf.inference.seen import run_of
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings, refuse_model_folder
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.reports import print_audit, save_audit
-from fairdomain_hf.reports.protocols import SUMMARY_FILES, print_protocols, save_protocols
-from fairdomain_hf.reports.saving import AUDIT_FILES
-from fairdomain_hf.scoring import Audit
-from fairdomain_hf.scoring.cases import columns_named
+from fairdomain_hf.reports.audit.saving import AUDIT_FILES
+from fairdomain_hf.reports.evaluate.protocols import SUMMARY_FILES, print_protocols, save_protocols
+from fairdomain_hf.scoring.audit.command import Audit
+from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.groups import DEFAULT_BINS, columns_of
 from fairdomain_hf.tables.labels import UnclearPositiveError, label_name

@@ -9,16 +9,16 @@ import pandas as pd
 from datasets import Dataset, DatasetDict, concatenate_datasets
 
 from fairdomain_hf.data import DatasetFacts, describe
+from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.data.selecting import refuse_absent_attributes, sources_and_targets
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.inference.auditing import AuditPlan
-from fairdomain_hf.inference.cases import Cases
 from fairdomain_hf.inference.class_map import ClassMap
+from fairdomain_hf.inference.evaluation.audit_plan import AuditPlan
 from fairdomain_hf.inference.model_inputs import checked_prompt_column
 from fairdomain_hf.inference.seen import unseen_cases
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings
 from fairdomain_hf.models.tasks import TASKS, Task
-from fairdomain_hf.scoring.cases import check_attributes
+from fairdomain_hf.scoring.cases.table import check_attributes
 from fairdomain_hf.scoring.disclosure import count_text
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.tables.domains import named_domains

@@ -8,13 +8,14 @@ import pandas as pd
 
 from fairdomain_hf.inference.evaluation.protocols import REWORDED
 from fairdomain_hf.inference.scorer import AGREEMENT
-from fairdomain_hf.reports.protocols import WORST_REWORDING
-from fairdomain_hf.scoring import FORMAT_VERSION, Audit
-from fairdomain_hf.scoring.cases import columns_named
+from fairdomain_hf.reports.evaluate.protocols import WORST_REWORDING
+from fairdomain_hf.scoring.audit.command import Audit
+from fairdomain_hf.scoring.audit.stored import FORMAT_VERSION
+from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS, SavedSets, disclose_changes
-from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.parts import Record
-from fairdomain_hf.scoring.summaries import adjust_p_values
+from fairdomain_hf.scoring.stats.estimates import Record
+from fairdomain_hf.scoring.stats.measures import Measure
+from fairdomain_hf.scoring.stats.summaries import adjust_p_values
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.predictor import Context, Predictor
 from fairdomain_hf.inference.settings import NEEDS, NONE
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.processor import RARE_GROUPS
+from fairdomain_hf.models.processing.processor import RARE_GROUPS
 from fairdomain_hf.prompts import SRCPSettings, counterfactuals, describe_yield
 from fairdomain_hf.tables.cells import plain_text
 from fairdomain_hf.tables.flags import INTERSECTION

@@ -19,10 +19,10 @@ from fairdomain_hf.inference.model_inputs import input_notes, told_frame
 from fairdomain_hf.inference.prediction.columns import result_columns
 from fairdomain_hf.inference.prediction.inputs import PATH_COLUMNS, PREDICTIONS_FILE, Inputs, gather_inputs
 from fairdomain_hf.inference.prediction.saving import save_mask, saved_names
-from fairdomain_hf.inference.predictor import WORTH_TUNING, Context, Predictor, Shrunk, in_threads
+from fairdomain_hf.inference.predictor import WORTH_TUNING, Context, Predictor, PreparedCase, in_threads
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.reports.wording import counted, printable
-from fairdomain_hf.scoring.findings import USUAL_UNFAMILIAR
+from fairdomain_hf.scoring.audit.findings import USUAL_UNFAMILIAR
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.flags import header_name
 from fairdomain_hf.tables.labels import SEPARATOR
@@ -118,7 +118,7 @@ def _results(
     files, classes, scaling = list(given.rows["file_name"]), predictor.class_names, predictor.processor.grey_scaling
     names = saved_names(files, given.volumes)
 
-    def read(row: int) -> Shrunk | None:
+    def read(row: int) -> PreparedCase | None:
         try:
             _check_name(files[row])
             if given.volumes[row] and not predictor.model.task.has_masks:
@@ -131,7 +131,7 @@ def _results(
             return None
         return predictor.shrink(row, image, given.volumes[row], image if settings.outlines else None)
 
-    def save(found: tuple[Shrunk, list[Answer]]) -> tuple[int, dict[str, Any]]:
+    def save(found: tuple[PreparedCase, list[Answer]]) -> tuple[int, dict[str, Any]]:
         case, (answer,) = found
         if isinstance(answer, Mask):
             columns = save_mask(answer.values, classes, folder, names[case.row], files[case.row], case.kept)

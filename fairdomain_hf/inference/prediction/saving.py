@@ -11,7 +11,7 @@ from PIL import Image
 
 from fairdomain_hf.images import OUTLINE_COLOURS, case_name, draw_outlines, label_map_suffix, write_label_map
 from fairdomain_hf.inference.prediction.inputs import MASKS_FOLDER, OUTLINES_FOLDER
-from fairdomain_hf.scoring.masks import cup_to_disc_ratio
+from fairdomain_hf.scoring.cases.masks import cup_to_disc_ratio
 
 
 def saved_names(files: Sequence[str], volumes: Sequence[bool]) -> list[Path]:

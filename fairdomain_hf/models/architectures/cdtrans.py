@@ -10,10 +10,11 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.models.architectures.classifier_base import FairClassifier, HeadsConfig
 from fairdomain_hf.models.config import check_rate
-from fairdomain_hf.models.encoders import LastMapEncoder, read_backbone_config
-from fairdomain_hf.models.heads import FairClassifier, FeatureNorm, HeadsConfig
 from fairdomain_hf.models.outputs import FairOutput
+from fairdomain_hf.models.parts.encoders import LastMapEncoder, read_backbone_config
+from fairdomain_hf.models.parts.heads import FeatureNorm
 
 # The backbones whose blocks `CDTrans` can run, and how many tokens stand before their patches.
 LEADING_TOKENS = {"vit": 1, "deit": 2}

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from fairdomain_hf.models.encoders import LastMapEncoder
-from fairdomain_hf.models.heads import FairClassifier, HeadsConfig
+from fairdomain_hf.models.architectures.classifier_base import FairClassifier, HeadsConfig
+from fairdomain_hf.models.parts.encoders import LastMapEncoder
 
 
 class ClassifierConfig(HeadsConfig):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fairdomain_hf.models.layers import conv_block
-from fairdomain_hf.models.pyramid import PyramidConfig, PyramidSegmenter
+from fairdomain_hf.models.architectures.pyramid import PyramidConfig, PyramidSegmenter
+from fairdomain_hf.models.parts.layers import conv_block
 
 
 class DAFormerConfig(PyramidConfig):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fairdomain_hf.models.layers import conv_block
-from fairdomain_hf.models.pyramid import PyramidConfig, PyramidSegmenter
+from fairdomain_hf.models.architectures.pyramid import PyramidConfig, PyramidSegmenter
+from fairdomain_hf.models.parts.layers import conv_block
 
 MAX_HEAD_WIDTH = 64
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.layers import conv_block
-from fairdomain_hf.models.prompted import PromptedConfig, PromptedModel
+from fairdomain_hf.models.architectures.prompted import PromptedConfig, PromptedModel
+from fairdomain_hf.models.parts.layers import conv_block
 
 PATCHES = (16, 8, 4, 2)  # at each level, so that all have one grid of tokens
 PAPER_WIDTH, PAPER_SIZE = 64, 224

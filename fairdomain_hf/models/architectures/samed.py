@@ -11,8 +11,8 @@ from transformers import PreTrainedConfig, PreTrainedModel, SamConfig
 from transformers.models import sam  # its modelling code loads at first use
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.encoders import load_weights, read_backbone_config
-from fairdomain_hf.models.prompted import PromptedConfig, PromptedModel
+from fairdomain_hf.models.architectures.prompted import PromptedConfig, PromptedModel
+from fairdomain_hf.models.parts.encoders import load_weights, read_backbone_config
 
 PER_CLASS = ("mask_tokens", "output_hypernetworks_mlps", "iou_prediction_head")
 

@@ -12,8 +12,8 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.architectures.transunet_encoder import TransUNetEncoder, bit_config, load_cnn, load_vit
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
-from fairdomain_hf.models.encoders import note_dropped_head
-from fairdomain_hf.models.layers import conv_block
+from fairdomain_hf.models.parts.encoders import note_dropped_head
+from fairdomain_hf.models.parts.layers import conv_block
 from fairdomain_hf.models.tasks import SEGMENTATION
 
 VIT_BASE_WIDTH = 768

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import MODEL_MAPPING, AutoModel, BitConfig, PreTrainedConfig, PreTrainedModel, ViTConfig
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models.encoders import load_weights, read_backbone_config
+from fairdomain_hf.models.parts.encoders import load_weights, read_backbone_config
 
 CNNS = ("bit", "resnet")
 CNN_STAGES, CNN_STRIDE = 3, 16

@@ -11,11 +11,11 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_format
-from fairdomain_hf.models.class_layers import class_layer, unnamed
 from fairdomain_hf.models.config import FORMAT_VERSION, OUR_KEY, forget_paths
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
-from fairdomain_hf.models.lora import has_lora
+from fairdomain_hf.models.parts.class_layers import class_layer, unnamed
+from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.tasks import SEGMENTATION, Task, classifier_task, task_named
 
 _OWN_PROCESSOR = "fairdomain_processor"

@@ -18,8 +18,8 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel, after
-from fairdomain_hf.models.lora import has_lora
-from fairdomain_hf.models.processor import FairProcessor
+from fairdomain_hf.models.parts.lora import has_lora
+from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.models.tasks import Task, task_named
 
 MONAI = "monai.networks.nets"

@@ -11,7 +11,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.hub.publishable import Publishable
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES, in_shim
-from fairdomain_hf.models.lora import has_lora, merged
+from fairdomain_hf.models.parts.lora import has_lora, merged
 
 
 class StoredModel(Publishable, PreTrainedModel):

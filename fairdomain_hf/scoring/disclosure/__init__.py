@@ -3,8 +3,8 @@
 No sum or difference of saved figures gives the score or label of 1 to 4 patients. See docs/reference/report.md.
 """
 
-from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, count_text, nameable_groups
 from fairdomain_hf.scoring.disclosure.records import SavedSets, disclose_audit, disclose_changes, disclose_comparison
+from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, count_text, nameable_groups
 
 __all__ = [
     "MIN_PATIENTS",

@@ -10,20 +10,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from fairdomain_hf.scoring.disclosure.grouping import SafeSide, Shown, saved_name
-from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS
-from fairdomain_hf.scoring.estimators import Auc, Mean
-from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.parts import Record, count_patients
-from fairdomain_hf.scoring.power import MIN_PATIENTS_TESTED
-from fairdomain_hf.scoring.sides import Groups
+from fairdomain_hf.scoring.disclosure.grouping import SafeDomain, Shown, saved_name
+from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS
+from fairdomain_hf.scoring.stats.domains import Groups
+from fairdomain_hf.scoring.stats.estimates import Record, count_patients
+from fairdomain_hf.scoring.stats.estimators import Auc, Mean
+from fairdomain_hf.scoring.stats.measures import Measure
+from fairdomain_hf.scoring.stats.power import MIN_PATIENTS_TESTED
 
 MAX_GROUPS_DRAWN = 6
 _ROC_STEPS, _ROC_STEP_PATIENTS = 24, 2 * MIN_PATIENTS
 _BINS = _DOTS = 10
 
 
-def curves_of(domain: str, safe: SafeSide, values: list[str]) -> Iterator[Record]:
+def curves_of(domain: str, safe: SafeDomain, values: list[str]) -> Iterator[Record]:
     """For each class and attribute, the curves of the largest groups. Where there are none, those of all cases."""
     everyone = {"Everyone": np.ones(len(safe.side.cases), dtype=bool)}
     for measure in (each.tested for each in safe.side.measures if _is_drawn(each, values)):
@@ -52,7 +52,7 @@ def _largest(shown: Shown) -> Groups:
     return {saved_name(shown, name): rows for name, rows in shown.groups.items() if name in largest}
 
 
-def _groups(safe: SafeSide, measure: Measure, order: np.ndarray, groups: Groups) -> dict[str, Record]:
+def _groups(safe: SafeDomain, measure: Measure, order: np.ndarray, groups: Groups) -> dict[str, Record]:
     found = {}
     for name, rows in groups.items():
         if count_patients(safe.side.patients, rows & measure.counted) < MIN_PATIENTS_TESTED or measure.why_undefined(

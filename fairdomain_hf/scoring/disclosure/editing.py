@@ -4,13 +4,13 @@ from decimal import ROUND_UP, Context
 
 import numpy as np
 
-from fairdomain_hf.scoring.adjusting import make_alike
-from fairdomain_hf.scoring.disclosure.grouping import WITHHELD, SafeSide, Shown, is_broad, saved_name
-from fairdomain_hf.scoring.disclosure.ledger import Ledger, has_few, is_few
-from fairdomain_hf.scoring.estimators import Mean
-from fairdomain_hf.scoring.intervals import ALPHA
-from fairdomain_hf.scoring.parts import Record
-from fairdomain_hf.scoring.sides import group_codes
+from fairdomain_hf.scoring.disclosure.grouping import WITHHELD, SafeDomain, Shown, is_broad, saved_name
+from fairdomain_hf.scoring.disclosure.saved_sums import SavedSums, has_few, is_few
+from fairdomain_hf.scoring.stats.adjusting import make_alike
+from fairdomain_hf.scoring.stats.domains import group_codes
+from fairdomain_hf.scoring.stats.estimates import Record
+from fairdomain_hf.scoring.stats.estimators import Mean
+from fairdomain_hf.scoring.stats.intervals import ALPHA
 
 _COUNTS = ("n", "n_patients", "n_scored_patients", "n_labelled", "n_labelled_patients", "n_chosen", "n_paired")
 _SAME_FINDING = ("kind", "domain", "metric", "class_name", "attribute", "group")
@@ -25,7 +25,7 @@ def hide_counts(record: Record) -> Record:
     return record
 
 
-def edit_result(result: Record, true: Record, safe: SafeSide, adjusted: dict[object, Ledger]) -> None:
+def edit_result(result: Record, true: Record, safe: SafeDomain, adjusted: dict[object, SavedSums]) -> None:
     """`adjusted` gathers, for each measure, the sums that adjusted gaps add."""
     if inner := result["non_empty"]:
         edit_result(inner, true["non_empty"], safe, adjusted)
@@ -48,7 +48,7 @@ def edit_result(result: Record, true: Record, safe: SafeSide, adjusted: dict[obj
         _edit_groups(result, shown, safe)
 
 
-def edit_change(change: Record, true: Record, *sides: SafeSide) -> None:
+def edit_change(change: Record, true: Record, *sides: SafeDomain) -> None:
     """Grids' changes lack some of the keys."""
     both = [side.of({"attribute": None} | change) for side in sides]
     if "groups" in change:
@@ -72,7 +72,7 @@ def edit_change(change: Record, true: Record, *sides: SafeSide) -> None:
     hide_counts(change)
 
 
-def edit_findings(headline: Record, true: Record, sides: dict[str, SafeSide]) -> Record:
+def edit_findings(headline: Record, true: Record, sides: dict[str, SafeDomain]) -> Record:
     """The true findings, each with its figures on safe groups, or with none."""
     rescored = {tuple(each[key] for key in _SAME_FINDING): each for each in headline["degraded"] + headline["warnings"]}
 
@@ -118,7 +118,7 @@ def _uncount(record: Record, shown: Shown) -> None:
         record |= {key: None for key in (*measure.context, *counts) if key in record}
 
 
-def _edit_groups(result: Record, shown: Shown, safe: SafeSide) -> None:
+def _edit_groups(result: Record, shown: Shown, safe: SafeDomain) -> None:
     side, groups, listed = safe.true, {}, np.zeros(len(safe.true.cases), dtype=bool)
     for name, own in side.groups(result["attribute"]).items():
         sizes = {"n": int(own.sum()), "n_patients": len(np.unique(side.patients[own]))}
@@ -151,7 +151,7 @@ def _edit_groups(result: Record, shown: Shown, safe: SafeSide) -> None:
     hide_counts(result["unknown"])
 
 
-def _is_unknown(shown: Shown, safe: SafeSide, attribute: str) -> bool:
+def _is_unknown(shown: Shown, safe: SafeDomain, attribute: str) -> bool:
     """Whether the cases in no shown group are just those in no group, and enough to be shown."""
     rest, unknown = (
         group_codes(each, len(safe.true.cases)) == 0 for each in (shown.groups, safe.true.groups(attribute))
@@ -159,7 +159,7 @@ def _is_unknown(shown: Shown, safe: SafeSide, attribute: str) -> bool:
     return np.array_equal(rest, unknown) and is_broad(safe.true, shown.measure, rest)
 
 
-def _edit_adjusted(record: Record, shown: Shown, safe: SafeSide, ledgers: dict[object, Ledger]) -> None:
+def _edit_adjusted(record: Record, shown: Shown, safe: SafeDomain, ledgers: dict[object, SavedSums]) -> None:
     """An adjusted mean is one more sum, with other weights: beside the raw one it can give a rare kind of case back."""
     measure = shown.measure
     if record["groups"] and measure.estimator is Mean:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, Ledger, has_few
 from fairdomain_hf.scoring.disclosure.pooling import REMAINDER, pool
-from fairdomain_hf.scoring.estimators import Auc
-from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.sides import Groups, Side, group_codes
+from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, SavedSums, has_few
+from fairdomain_hf.scoring.stats.domains import Domain, Groups, group_codes
+from fairdomain_hf.scoring.stats.estimators import Auc
+from fairdomain_hf.scoring.stats.measures import Measure
 from fairdomain_hf.tables.groups import INTERSECTION, columns_of
 
 WITHHELD = f"withheld: it could reveal under {MIN_PATIENTS} patients"
@@ -62,11 +62,11 @@ def saved_name(shown: Shown, name: str) -> str:
 
 
 @dataclass(frozen=True)
-class SafeSide:
+class SafeDomain:
     """`side` is the one to score. `shown` says how its groups differ from those of `true`."""
 
-    true: Side
-    side: Side
+    true: Domain
+    side: Domain
     shown: dict[tuple[str | None, str, str | None, bool], Shown]  # by attribute, metric, class and `leaves_out_empty`
     label_blocks: list[np.ndarray]  # codes of the blocks whose labels are counted, and -1 outside them
     counts_labels: bool
@@ -77,9 +77,9 @@ class SafeSide:
         present = record.get("leaves_out_empty", True)
         return self.shown.get((*key, present)) or self.shown[(*key, not present)]
 
-    def ledger(self, measure: Measure) -> Ledger:
+    def ledger(self, measure: Measure) -> SavedSums:
         """The saved sums of one measure."""
-        ledger = Ledger.empty(self.side.patients).with_sum(measure.counted)
+        ledger = SavedSums.empty(self.side.patients).with_sum(measure.counted)
         for shown in (each for each in self.shown.values() if each.measure is measure):
             codes = np.where(measure.counted, group_codes(shown.groups, len(measure.counted)), REMAINDER)
             ledger, by_cell = ledger.refined(codes)
@@ -91,10 +91,10 @@ class SafeSide:
 class Ledgers:
     """All that is saved of one domain's cases."""
 
-    whole: Side
-    entries: dict[Hashable, Ledger] = field(default_factory=dict)
+    whole: Domain
+    entries: dict[Hashable, SavedSums] = field(default_factory=dict)
 
-    def spread(self, side: Side, values: np.ndarray) -> np.ndarray:
+    def spread(self, side: Domain, values: np.ndarray) -> np.ndarray:
         """Values of some of the cases as values of all of them, zero elsewhere."""
         if side.cases is self.whole.cases:
             return values
@@ -108,27 +108,27 @@ class Ledgers:
             self.entries[key] = self.entries[_EVERYONE]
         return is_covered
 
-    def admit(self, side: Side, parts: dict[Hashable, np.ndarray]) -> bool:
+    def admit(self, side: Domain, parts: dict[Hashable, np.ndarray]) -> bool:
         """Enter the parts' totals, unless any would expose a patient."""
         found = {
-            key: (self.entries.get(key) or Ledger.empty(self.whole.patients)).with_sum(self.spread(side, cases))
+            key: (self.entries.get(key) or SavedSums.empty(self.whole.patients)).with_sum(self.spread(side, cases))
             for key, cases in parts.items()
         }
         if is_safe := not any(ledger.exposed for ledger in found.values()):
             self.entries |= found
         return is_safe
 
-    def pool(self, side: Side, codes: np.ndarray, parts: dict[Hashable, np.ndarray]) -> np.ndarray:
+    def pool(self, side: Domain, codes: np.ndarray, parts: dict[Hashable, np.ndarray]) -> np.ndarray:
         chosen = [(self.entries[key], self.spread(side, cases)) for key, cases in parts.items()]
         blocks, ledgers = pool(self.spread(side, codes), chosen)
         self.entries |= zip(parts, ledgers, strict=True)
         return blocks if side.cases is self.whole.cases else blocks[self._positions(side)]
 
-    def _positions(self, side: Side) -> np.ndarray:
+    def _positions(self, side: Domain) -> np.ndarray:
         return self.whole.cases.index.get_indexer(side.cases.index)
 
 
-def safe_side(side: Side, attributes: Sequence[str], ledgers: Ledgers, counts_labels: bool = True) -> SafeSide:
+def safe_side(side: Domain, attributes: Sequence[str], ledgers: Ledgers, counts_labels: bool = True) -> SafeDomain:
     """`side` holds all or some of the ledgers' cases. What is chosen here is entered into them."""
     families = dict(_families(side))
     # Intersections come last, so that it is they that give way.
@@ -160,7 +160,7 @@ def safe_side(side: Side, attributes: Sequence[str], ledgers: Ledgers, counts_la
     measures, signals = ([replaced[each] for each in kind] for kind in (side.measures, side.signals))
     is_changed = regrouped or any(key is not value for key, value in replaced.items())
     changed = replace(side, measures=measures, signals=signals, regrouped=regrouped) if is_changed else side
-    return SafeSide(side, changed, shown, label_blocks, counts_labels)
+    return SafeDomain(side, changed, shown, label_blocks, counts_labels)
 
 
 def _withheld(measure: Measure) -> Measure:
@@ -170,7 +170,7 @@ def _withheld(measure: Measure) -> Measure:
     return replace(measure, counted=nobody, if_none_counted=WITHHELD, has_reference=None, context=blank, confusion=None)
 
 
-def _families(side: Side) -> Iterator[tuple[Measure, Family]]:
+def _families(side: Domain) -> Iterator[tuple[Measure, Family]]:
     prevalences = {
         each.class_name: each.context["prevalence"] for each in side.measures if "prevalence" in each.context
     }
@@ -190,7 +190,7 @@ def _families(side: Side) -> Iterator[tuple[Measure, Family]]:
 Codes = dict[str, np.ndarray]  # by attribute, each case's block
 
 
-def _first_step(side: Side, ledgers: Ledgers, attributes: list[str]) -> tuple[Codes, np.ndarray]:
+def _first_step(side: Domain, ledgers: Ledgers, attributes: list[str]) -> tuple[Codes, np.ndarray]:
     """A case that joins another group follows it into the intersections, which then agree with their parts."""
     everyone: dict[Hashable, np.ndarray] = {_EVERYONE: np.ones(len(side.cases), dtype=bool)}
     true = {name: group_codes(side.groups(name), len(side.cases)) for name in [*attributes, *columns_of(attributes)]}
@@ -205,7 +205,7 @@ def _first_step(side: Side, ledgers: Ledgers, attributes: list[str]) -> tuple[Co
     return plain | _step(side, ledgers, crossed, everyone)[0], lost
 
 
-def _step(side: Side, ledgers: Ledgers, codes: Codes, parts: dict[Hashable, np.ndarray]) -> tuple[Codes, np.ndarray]:
+def _step(side: Domain, ledgers: Ledgers, codes: Codes, parts: dict[Hashable, np.ndarray]) -> tuple[Codes, np.ndarray]:
     """The codes with the parts' cases pooled, and the cases whose very total may not be saved."""
     parts = {key: cases for key, cases in parts.items() if cases.any() and not ledgers.inherits(key, cases)}
     within = np.any([np.zeros(len(side.cases), dtype=bool), *parts.values()], axis=0)
@@ -216,7 +216,7 @@ def _step(side: Side, ledgers: Ledgers, codes: Codes, parts: dict[Hashable, np.n
 
 
 def _family_codes(
-    side: Side, ledgers: Ledgers, family: Family, base: Codes, lost: np.ndarray
+    side: Domain, ledgers: Ledgers, family: Family, base: Codes, lost: np.ndarray
 ) -> tuple[Codes, Codes, np.ndarray]:
     """The codes after the second step and after the third, and the cases that may enter no figure."""
     strata: dict[Hashable, np.ndarray] = {(family.key, index): cases for index, cases in enumerate(family.strata)}
@@ -231,7 +231,7 @@ def _family_codes(
     return counted, codes, lost
 
 
-def _is_whole(side: Side, measure: Measure, family: Family, unsafe: np.ndarray) -> bool:
+def _is_whole(side: Domain, measure: Measure, family: Family, unsafe: np.ndarray) -> bool:
     """Whether the measure's overall score may be saved."""
     if not measure.counted.any():
         return not (unsafe & family.known).any()
@@ -239,14 +239,14 @@ def _is_whole(side: Side, measure: Measure, family: Family, unsafe: np.ndarray) 
     return not any((unsafe & each).any() for each in family.strata_of(measure)) and is_broad(side, measure, everyone)
 
 
-def is_broad(side: Side, measure: Measure, rows: np.ndarray) -> bool:
+def is_broad(side: Domain, measure: Measure, rows: np.ndarray) -> bool:
     """PPV rests on the cases called positive, and a mean of classes' AUCs on each class."""
     rows = rows & measure.counted
     parts = [rows & truth for truth in measure.inputs[0].T] if measure.estimator is Auc else [rows]
     return not any(has_few(side.patients, part) for part in parts)
 
 
-def _sort_groups(shown: Shown, side: Side, attribute: str, codes: np.ndarray) -> None:
+def _sort_groups(shown: Shown, side: Domain, attribute: str, codes: np.ndarray) -> None:
     measure, family = shown.measure, shown.family
     summed = np.any(family.strata_of(measure), axis=0)
     for code, (name, own) in enumerate(side.groups(attribute).items(), 1):

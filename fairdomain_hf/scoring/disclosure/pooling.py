@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairdomain_hf.scoring.disclosure.ledger import Ledger
+from fairdomain_hf.scoring.disclosure.saved_sums import SavedSums
 
 REMAINDER = 0  # the code of the cases in no group
 _OUTSIDE = -1
 _HOSTS_TRIED = 4
 
 
-def pool(codes: np.ndarray, parts: Sequence[tuple[Ledger, np.ndarray]]) -> tuple[np.ndarray, list[Ledger]]:
+def pool(codes: np.ndarray, parts: Sequence[tuple[SavedSums, np.ndarray]]) -> tuple[np.ndarray, list[SavedSums]]:
     """Each case's block, and the ledgers with the blocks' sums in them.
 
     `codes` numbers each case's group. Each part is a ledger and the cases that it sums, whose total it already holds.
@@ -22,7 +22,7 @@ def pool(codes: np.ndarray, parts: Sequence[tuple[Ledger, np.ndarray]]) -> tuple
     split = [ledger.refined(np.where(cases, codes, _OUTSIDE)) for ledger, cases in parts]
     sizes = sum((np.bincount(codes[cases], minlength=count) for _, cases in parts), np.zeros(count, dtype=int))
 
-    def saved(blocks: np.ndarray) -> list[Ledger]:
+    def saved(blocks: np.ndarray) -> list[SavedSums]:
         extended = np.append(blocks, _OUTSIDE)
         return [ledger.with_sums(extended[groups][:, None] == np.unique(blocks)) for ledger, groups in split]
 

@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.scoring.cases import number_patients
-from fairdomain_hf.scoring.changes import changes_between
+from fairdomain_hf.scoring.cases.table import number_patients
 from fairdomain_hf.scoring.disclosure.curves import curves_of
 from fairdomain_hf.scoring.disclosure.editing import edit_change, edit_findings, edit_result, hide_counts
-from fairdomain_hf.scoring.disclosure.grouping import PREDICTIVE, Ledgers, SafeSide, safe_side
-from fairdomain_hf.scoring.disclosure.ledger import MIN_PATIENTS, Ledger
-from fairdomain_hf.scoring.measures import Measure
-from fairdomain_hf.scoring.parts import Record
+from fairdomain_hf.scoring.disclosure.grouping import PREDICTIVE, Ledgers, SafeDomain, safe_side
+from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, SavedSums
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.sides import Side
-from fairdomain_hf.scoring.summaries import summarise
+from fairdomain_hf.scoring.stats.changes import changes_between
+from fairdomain_hf.scoring.stats.domains import Domain
+from fairdomain_hf.scoring.stats.estimates import Record
+from fairdomain_hf.scoring.stats.measures import Measure
+from fairdomain_hf.scoring.stats.summaries import summarise
 
 if TYPE_CHECKING:
-    from fairdomain_hf.scoring.auditing import Audit
-    from fairdomain_hf.scoring.comparing import Comparison
+    from fairdomain_hf.scoring.audit.command import Audit
+    from fairdomain_hf.scoring.compare.command import Comparison
 
-Changes = Callable[[Side, Side, list[str], Settings], list[Record]]
+Changes = Callable[[Domain, Domain, list[str], Settings], list[Record]]
 
 
 def disclose_audit(audit: "Audit") -> Record:
@@ -30,7 +30,7 @@ def disclose_audit(audit: "Audit") -> Record:
     settings, safe = audit.settings, _safe_sides(audit)
     true, saved = audit.record(), audit.record({name: each.side for name, each in safe.items()})
     for kind in ("results", "signals"):
-        adjusted: dict[object, Ledger] = {}
+        adjusted: dict[object, SavedSums] = {}
         rescored = {_subject(result): result for result in saved[kind]}
         saved[kind] = [rescored[_subject(real)] for real in true[kind]]  # worst first is the true groups' order
         for result, real in zip(saved[kind], true[kind], strict=True):
@@ -48,8 +48,8 @@ def disclose_audit(audit: "Audit") -> Record:
 
 def disclose_comparison(comparison: "Comparison") -> Record:
     """The contents of `comparison.json`. It is safe beside the runs' own audits, which may hold further cases."""
-    ledgers: dict[Side, Ledgers] = {}
-    safe: dict[tuple[str, str], list[SafeSide]] = {}
+    ledgers: dict[Domain, Ledgers] = {}
+    safe: dict[tuple[str, str], list[SafeDomain]] = {}
     for key, pair in comparison.sides.items():
         for name, side, whole in zip((comparison.runs[0], key[0]), pair, comparison.audited[key], strict=True):
             if whole not in ledgers:
@@ -64,12 +64,12 @@ def disclose_comparison(comparison: "Comparison") -> Record:
 
 
 def disclose_changes(
-    before: Side,
-    after: Side,
+    before: Domain,
+    after: Domain,
     attributes: list[str],
     settings: Settings,
     compute: Changes = changes_between,
-    audited: Sequence[tuple[Side, Settings]] = (),
+    audited: Sequence[tuple[Domain, Settings]] = (),
 ) -> list[Record]:
     """What `compute` gives, as it may be saved beside the two sides' audits.
 
@@ -98,7 +98,7 @@ class SavedSets:
 
     def __init__(self, audit: "Audit") -> None:
         self.index, self.safe = audit.cases.index, _safe_sides(audit)
-        self.ledgers: dict[Measure, Ledger] = {}
+        self.ledgers: dict[Measure, SavedSums] = {}
 
     def admit(self, rows: np.ndarray, class_name: str | None = None) -> bool:
         """Whether a mean over these of the audit's cases is safe beside the audit and all that was admitted before."""
@@ -118,7 +118,7 @@ def _subject(result: Record) -> tuple[str, ...]:
     return tuple(result[key] for key in ("domain", "metric", "class_name", "attribute"))
 
 
-def _safe_sides(audit: "Audit") -> dict[str, SafeSide]:
+def _safe_sides(audit: "Audit") -> dict[str, SafeDomain]:
     attributes = audit.settings.attributes
     safe = {name: safe_side(side, attributes, Ledgers(side)) for name, side in audit.sides.items()}
     for name in list(_repeating_labels(safe)):
@@ -126,14 +126,14 @@ def _safe_sides(audit: "Audit") -> dict[str, SafeSide]:
     return safe
 
 
-def _repeating_labels(safe: dict[str, SafeSide]) -> Iterable[str]:
+def _repeating_labels(safe: dict[str, SafeDomain]) -> Iterable[str]:
     """The domains whose counts of positives differ from an earlier domain's by those of a few shared patients."""
     ids = [each.true.ids for each in safe.values()]
     numbers = np.split(number_patients(pd.concat(ids, ignore_index=True)), np.cumsum(list(map(len, ids)))[:-1])
     count = 1 + max(int(each.max()) for each in numbers)
     if sum(len(np.unique(each)) for each in numbers) == count:
         return
-    ledger = Ledger.empty(np.arange(count))
+    ledger = SavedSums.empty(np.arange(count))
     for (name, side), patients in zip(safe.items(), numbers, strict=True):
         trial = ledger
         for codes in {each.tobytes(): each for each in side.label_blocks}.values():

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForImageClassification,
 from fairdomain_hf import InputError
 from fairdomain_hf.models import FPN, FairProcessor, StockModel, StockProcessor, present, task_of
 from fairdomain_hf.models.adapters import load_adapter, save_adapter
-from fairdomain_hf.models.lora import add_lora, add_peft, has_lora
+from fairdomain_hf.models.parts.lora import add_lora, add_peft, has_lora
 from tests.models.foreign.stock import (
     CLASSES,
     FAMILIES,

@@ -7,7 +7,7 @@ from transformers import AutoModel
 
 from fairdomain_hf import InputError, wrap
 from fairdomain_hf.models import present
-from fairdomain_hf.models.lora import add_lora
+from fairdomain_hf.models.parts.lora import add_lora
 from tests.models.foreign.stock import CLASSES, GROUPS, IMAGE, shaken
 
 PIXELS = torch.rand(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))

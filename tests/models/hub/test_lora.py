@@ -13,7 +13,7 @@ from transformers import AutoModel
 from fairdomain_hf import InputError
 from fairdomain_hf.models import Classifier
 from fairdomain_hf.models.adapters import load_adapter
-from fairdomain_hf.models.lora import add_lora, has_lora, merged
+from fairdomain_hf.models.parts.lora import add_lora, has_lora, merged
 from tests.models.hub.checkpoints import DEIT, DINO, HYBRID, MIT, SWIN, saved_backbone
 from tests.models.hub.stand_in import Repo
 from tests.trainers.tiny import RESNET, SAM, VIT, Interrupt, differing, prepared, state_of, text_encoder

@@ -7,7 +7,7 @@ from scipy.stats import ttest_rel
 from sklearn.metrics import roc_auc_score
 
 from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.sides import sides_of
+from fairdomain_hf.scoring.stats.domains import sides_of
 from fairdomain_hf.trainers.grid.paired import Audited, paired_changes
 
 SETTINGS = Settings(["race"], resamples=100)

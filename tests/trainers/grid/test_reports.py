@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairdomain_hf.reports import grid_figures
-from fairdomain_hf.reports.grid_results import (
+from fairdomain_hf.reports.grid import figures as grid_figures
+from fairdomain_hf.reports.grid.results import (
     FIGURES,
     POOLED,
     GridResults,
@@ -16,8 +16,8 @@ from fairdomain_hf.reports.grid_results import (
     figures_of,
     score_frame,
 )
-from fairdomain_hf.reports.grid_saving import GRID_FILES, TABLE_FILES, save_grid
-from fairdomain_hf.reports.grid_tables import score_tables
+from fairdomain_hf.reports.grid.saving import GRID_FILES, TABLE_FILES, save_grid
+from fairdomain_hf.reports.grid.tables import score_tables
 
 NASTY = "=SUM(A1) | $x_{1 & 50%"
 # Each row's overall Dice and its two groups', for each seed.

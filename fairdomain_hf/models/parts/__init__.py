@@ -1,0 +1,1 @@
+"""What the architectures are built from: FIA, DAFN, encoders, heads and LoRA."""

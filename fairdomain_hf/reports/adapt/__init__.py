@@ -1,0 +1,1 @@
+"""What `adapt` decided."""

@@ -1,0 +1,1 @@
+"""What changed between two domains or two runs."""

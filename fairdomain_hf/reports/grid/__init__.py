@@ -1,0 +1,1 @@
+"""A grid's tables and figures."""

@@ -1,0 +1,1 @@
+"""Each case's scores, from a table's labels and from masks."""

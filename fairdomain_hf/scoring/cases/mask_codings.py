@@ -1,0 +1,192 @@
+"""What the values of an audit's references and predictions mean, and the signs that the two are coded unlike."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import read_json
+from fairdomain_hf.images import IGNORE, MaskCoding, MaskSurvey
+from fairdomain_hf.images.coding import BACKGROUND, format_values
+from fairdomain_hf.images.masks import StoredMask
+from fairdomain_hf.images.runs import Runs
+from fairdomain_hf.scoring.cases.masks import overlaps
+from fairdomain_hf.tables.cells import cell_text, locate
+
+# The dataset.json of the references, and that of the predictions.
+DATASET_COLUMNS = ("reference_dataset_json", "prediction_dataset_json")
+_FLAG = "--prediction-values"
+
+Regions = dict[str, list[int]]
+
+
+@dataclass
+class Codings:
+    """Turns both sides' stored values into the references' class indices, and watches the predictions as they pass."""
+
+    reference: MaskCoding
+    prediction: MaskCoding
+    stated: bool  # whether anything says how the predictions are coded
+    regions: Regions = field(default_factory=dict)  # nnU-Net's overlapping classes, as sets of class indices
+    _predicted: MaskSurvey = field(default_factory=MaskSurvey)
+    _references: MaskSurvey = field(default_factory=MaskSurvey)
+    _swaps: Counter[tuple[int, int] | None] = field(default_factory=Counter)
+
+    @classmethod
+    def decide(
+        cls,
+        frame: pd.DataFrame,
+        mask_values: str | None,
+        prediction_values: str | None,
+        infer: Callable[[], MaskCoding],
+    ) -> "Codings":
+        """`infer` reads all references, and is called only if nothing names their classes."""
+        regions: Regions = {}
+        own, theirs = (_only_value(frame, column) for column in DATASET_COLUMNS)
+        if mask_values:
+            reference = MaskCoding.parse(mask_values)
+        elif own or theirs:
+            reference, regions = read_dataset_json(Path(own or theirs))
+        else:
+            reference = infer()
+        if prediction_values:
+            prediction, where = MaskCoding.parse(prediction_values, _FLAG), _FLAG
+        elif column := _only_value(frame, "prediction_values"):
+            where = f"{locate(frame)}: prediction_values"
+            prediction = MaskCoding.parse(column, where)
+            if len(prediction.class_names) == len(reference.class_names):
+                # The side whose classes are only numbered takes the other's names, if their order leaves no doubt.
+                if _is_numbered(reference) and not mask_values and not regions:
+                    reference = replace(reference, class_names=prediction.class_names)
+                elif _is_numbered(prediction) and (
+                    len(reference.class_names) == 2 or _classed(reference) == _classed(prediction)
+                ):
+                    prediction = replace(prediction, class_names=reference.class_names)
+        elif own and theirs and not mask_values:
+            prediction, where = read_dataset_json(Path(theirs))[0], theirs
+        else:
+            return cls(reference, reference, False, regions)
+        return cls(reference, _in_classes_of(reference, prediction, where), True, regions)
+
+    def reference_indices(self, mask: StoredMask, runs: Runs) -> np.ndarray:
+        if not self.stated:
+            self._references.add(mask.values, mask.geometry.path, runs.distinct())
+        return _indices(self.reference, mask, runs, "--mask-values")
+
+    def prediction_indices(self, mask: StoredMask) -> np.ndarray:
+        runs, coding = Runs.of(mask.values), self.prediction
+        if not self.stated:
+            found = self._predicted.add(mask.values, mask.geometry.path, runs.distinct())
+            # One structure drawn as 0/255 and predicted as 0/1, or the other way round, can mean only one thing.
+            binary = len(coding.class_names) == 2 and coding.indices.get(0) == 0
+            if binary and found in ([0, 1], [0, 255], [1], [255]) and found[-1] not in coding.indices:
+                coding = MaskCoding(coding.class_names, {0: 0, found[-1]: 1})
+        flag = _FLAG if self.stated else f"--mask-values, or with {_FLAG} if the predictions are coded otherwise"
+        return _indices(coding, mask, runs, flag)
+
+    def watch(self, reference: np.ndarray, prediction: np.ndarray, dices: Sequence[float]) -> None:
+        """Note whether a case's classes fit each other's places, and not their own."""
+        if self.stated or self.regions or len(dices) < 2:
+            return
+        missed, swap = 1 + np.flatnonzero(np.array(dices) < 0.1), None
+        if len(missed) > 1:
+            counts = overlaps(reference, prediction, IGNORE + 1)
+            sizes = counts.sum(axis=1)[missed, None] + counts.sum(axis=0)[missed]
+            if len(fits := np.argwhere(4 * counts[np.ix_(missed, missed)] > sizes)) > 1:
+                swap = int(missed[fits[0, 0]]), int(missed[fits[0, 1]])
+        self._swaps[swap] += 1
+
+    def check(self, where: str) -> None:
+        """After the last case, refuse predictions that seem to be coded unlike their references."""
+        if self.stated:
+            return
+        values, indices, names = self._predicted.values, self.reference.indices, self.reference.class_names
+        meanings = {indices.get(value) for value in values}
+        surround = self._predicted.surround if len(values) > 1 else min(values)
+        swap = next((each for each, _ in self._swaps.most_common() if each), None)
+        if len(values) > 1 and len(meanings) == 1:
+            sign = f"hold the values {format_values(values)}, which all mean one class in the references"
+        elif None in meanings and len(values - {0}) > 1:
+            sign = f"hold the values {format_values(values)}, and the references' coding lacks some"
+        elif (
+            surround is not None
+            and (len(values) > 1 or surround == 0)
+            and indices.get(surround, 1) != 0
+            and any(self._references.surround == value for value, index in indices.items() if index == 0)
+        ):
+            sign = f"have {surround} round their edges, where the references have their background"
+        elif swap and 2 * self._swaps[None] < self._swaps.total():
+            sign = f"mostly have {names[swap[1]]} where the references have {names[swap[0]]}, and miss both"
+        else:
+            return
+        raise InputError(
+            f"{where}: the predictions {sign}. Say how they are coded, even if it is like the references, "
+            f"as in {_FLAG} {','.join(f'{index}={name}' for index, name in enumerate(names[:4]))}."
+        )
+
+
+def _indices(coding: MaskCoding, mask: StoredMask, runs: Runs, flag: str) -> np.ndarray:
+    if mask.values.dtype == np.uint8 and all(coding.indices.get(value) == value for value in runs.distinct()):
+        return mask.values  # A volume is worth not copying.
+    return coding.to_indices(runs, mask.geometry.path, flag)
+
+
+def read_dataset_json(path: Path) -> tuple[MaskCoding, Regions]:
+    """The classes of nnU-Net's dataset.json: names with values or lists of them, or version 1's values with names."""
+    record = read_json(path)
+    try:
+        labels = record["labels"]
+        if all(key.strip().isdigit() and isinstance(name, str) for key, name in labels.items()):
+            pairs = [(name, [value]) for value, name in labels.items()]
+        else:
+            pairs = [(name, each if isinstance(each, list) else [each]) for name, each in labels.items()]
+        classes = [(name.strip(), [_whole(value) for value in values]) for name, values in pairs]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise InputError(
+            f'{path} must give "labels" as in {{"background": 0, "liver": 1}}. Correct it, or pass --mask-values.'
+        ) from None
+    classes = [(name, values) for name, values in classes if values != [0]]
+    if not all(name and values for name, values in classes):
+        raise InputError(f"{path} has a label without a name or a value. Correct it, or pass --mask-values.")
+    names = {value: name for name, values in classes for value in values}
+    if len(names) == sum(len(values) for _, values in classes):
+        return MaskCoding.named({0: BACKGROUND} | dict(sorted(names.items())), path), {}
+    ignored = {value: name for value, name in names.items() if name == "ignore"}
+    coding = MaskCoding.named({value: f"class_{value}" for value in sorted(names) if value} | ignored, path)
+    return coding, {name: [coding.indices[value] for value in values] for name, values in classes if name != "ignore"}
+
+
+def _whole(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | float | str) or not float(value).is_integer():
+        raise ValueError(value)
+    return int(float(value))
+
+
+def _in_classes_of(reference: MaskCoding, prediction: MaskCoding, where: str) -> MaskCoding:
+    index_of = {name.lower(): index for index, name in enumerate(reference.class_names)}
+    if stray := [name for name in prediction.class_names if name.lower() not in index_of]:
+        raise InputError(
+            f"{where} names {min(stray)!r}, but the references' classes are {', '.join(reference.class_names)}. "
+            f"Use the same names in --mask-values and {_FLAG}."
+        )
+    moved = {index: index_of[name.lower()] for index, name in enumerate(prediction.class_names)} | {IGNORE: IGNORE}
+    return MaskCoding(reference.class_names, {value: moved[index] for value, index in prediction.indices.items()})
+
+
+def _is_numbered(coding: MaskCoding) -> bool:
+    return all(name.startswith("class_") and name[6:].isdigit() for name in coding.class_names[1:])
+
+
+def _classed(coding: MaskCoding) -> Mapping[int, int]:
+    return {value: index for value, index in coding.indices.items() if index != IGNORE}
+
+
+def _only_value(frame: pd.DataFrame, column: str) -> str:
+    stated = {cell_text(cell) for cell in frame.get(column, [])} - {""}
+    if len(stated) > 1:
+        raise InputError(f"{locate(frame)}: the rows differ in {column}. Audit each model's rows apart.")
+    return min(stated, default="")

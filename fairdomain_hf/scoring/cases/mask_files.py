@@ -1,0 +1,269 @@
+"""Score the pairs of mask files that a table names, one pair in memory at a time."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import IGNORE, Geometry, MaskCoding, MaskSurvey, PaletteWatch, read_geometry, spacing_of
+from fairdomain_hf.images.geometry import lay
+from fairdomain_hf.images.masks import StoredMask
+from fairdomain_hf.images.runs import Runs
+from fairdomain_hf.images.voxel_files import has_voxels
+from fairdomain_hf.scoring.cases.mask_codings import Codings
+from fairdomain_hf.scoring.cases.masks import Spacing, check_tolerance, score_masks
+from fairdomain_hf.scoring.cases.surfaces import side_by_side
+from fairdomain_hf.tables.cells import cell_text, locate, read_spacings, resolve_path
+from fairdomain_hf.tables.domains import read_domains
+from fairdomain_hf.tables.groups import Bins, assign_groups, columns_of
+
+MASK_COLUMNS = ["mask_file_name", "prediction_file_name"]
+# Where a row's image is, if not at its file_name.
+IMAGE_COLUMN = "image_beside_mask"
+_SCORES = ("dice", "iou", "hd95", "nsd", "volume_error")
+# References that were read to learn their coding are kept as runs, which are tiny, up to this many bytes in all.
+_KEPT_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ScoredPair:
+    """One case as `on_case` and the gallery see it.
+
+    Args:
+        name: What to call it.
+        image: Its pixels, its file, or None.
+        reference: Class indices, on the image.
+        prediction: Likewise.
+        scores: From `score_masks`.
+        class_names: By index.
+        groups: Its domain and its group under each attribute.
+
+    Example:
+        `audit("masks.csv", on_case=lambda pair: print(pair.name, pair.scores))`
+    """
+
+    name: str
+    image: np.ndarray | Path | None
+    reference: np.ndarray
+    prediction: np.ndarray
+    scores: Mapping[str, float]
+    class_names: Sequence[str]
+    groups: Mapping[str, str] = field(default_factory=dict)
+
+
+OnCase = Callable[[ScoredPair], None]
+
+
+def case_groups(frame: pd.DataFrame, attributes: Sequence[str], bins: Bins | None = None) -> list[dict[str, str]]:
+    """Each row's domain, if the table has several or names one, and its groups."""
+    domains = read_domains(frame)
+    columns = {"domain": domains} if set(domains) != {"all"} else {}
+    columns |= {column: assign_groups(frame, column, bins) for column in columns_of(attributes) if column != "domain"}
+    names = {
+        column: [name if isinstance(name, str) else "unknown" for name in each] for column, each in columns.items()
+    }
+    return [{column: each[row] for column, each in names.items()} for row in range(len(frame))]
+
+
+def score_mask_files(
+    frame: pd.DataFrame,
+    folder: Path,
+    mask_values: str | None = None,
+    prediction_values: str | None = None,
+    spacing: Spacing | float = None,
+    on_case: OnCase | None = None,
+    *,
+    nsd_tolerance: float | None = None,
+    attributes: Sequence[str] = (),
+    bins: Bins | None = None,
+) -> pd.DataFrame:
+    """The table with the columns of `score_masks` added. A row that lacks either file gets no scores."""
+    check_tolerance(nsd_tolerance)
+    spacings = read_spacings(frame) if spacing is None else [_checked(spacing)] * len(frame)
+    images = _paths(frame, IMAGE_COLUMN if IMAGE_COLUMN in frame.columns else "file_name", folder)
+    truths, guesses = (_paths(frame, column, folder) for column in MASK_COLUMNS)
+    if not any(truth and guess for truth, guess in zip(truths, guesses, strict=True)):
+        raise InputError(f"{locate(frame)}: no row has both a mask_file_name and a prediction_file_name.")
+    _refuse_two_references(frame, images, truths, guesses)
+    references = _References()
+    codings = Codings.decide(frame, mask_values, prediction_values, lambda: references.coding(frame, truths))
+    scorer = _PairScorer(references, codings, nsd_tolerance, ours="prediction_values" in frame.columns)
+    groups = case_groups(frame, attributes, bins) if on_case else []
+    rows: list[Mapping[str, float]] = []
+    for place, (row, image, truth, guess) in enumerate(zip(frame.index, images, truths, guesses, strict=True)):
+        if truth is None or guess is None:
+            rows.append({})
+            continue
+        with _at_row(frame, row):
+            pair = scorer.score(image, truth, guess, spacings[place])
+        rows.append(pair.scores)
+        if on_case is not None:
+            on_case(replace(pair, groups=groups[place]))
+        del pair
+    codings.check(locate(frame))
+    scores = pd.DataFrame(rows, index=frame.index).rename(columns=str.lower)
+    if "mask_depth" in scores and scores["mask_depth"].count() < scores["mask_height"].count():
+        raise InputError(f"{locate(frame)} names both volumes and 2-D masks, whose scores differ. Audit them apart.")
+    stale = [column for column in frame.columns if column in scores or column.partition(":")[0] in _SCORES]
+    scored = pd.concat([frame.drop(columns=stale), scores], axis=1)
+    scored.attrs = frame.attrs
+    return scored if "file_name" in frame.columns else scored.assign(file_name=frame["mask_file_name"])
+
+
+class _References:
+    """Reads each reference once, even where all must be seen before any is scored."""
+
+    def __init__(self) -> None:
+        self._palettes = PaletteWatch()
+        self._kept: dict[Path, tuple[Runs, Geometry]] = {}
+
+    def coding(self, frame: pd.DataFrame, paths: Sequence[Path | None]) -> MaskCoding:
+        survey, rows = MaskSurvey(), {path: row for row, path in zip(frame.index, paths, strict=True) if path}
+
+        def look_at(path: Path) -> None:
+            with _at_row(frame, rows[path]):
+                mask, runs = self.open(path)
+            survey.add(mask.values, path, runs.distinct())
+            if runs.nbytes * len(rows) <= _KEPT_BYTES:
+                self._kept[path] = runs, mask.geometry
+
+        with ThreadPoolExecutor(2) as pool:
+            list((pool.map if all(map(has_voxels, rows)) else map)(look_at, rows))
+        return survey.coding(f"{locate(frame)}: the reference masks")
+
+    def open(self, path: Path) -> tuple[StoredMask, Runs]:
+        if path in self._kept:
+            runs, geometry = self._kept[path]
+            return StoredMask(runs.array(), geometry), runs
+        mask = self._palettes.open_mask(path)
+        return mask, Runs.of(mask.values)
+
+
+@dataclass
+class _PairScorer:
+    references: _References
+    codings: Codings
+    nsd_tolerance: float | None
+    ours: bool  # `predict` wrote the predictions, so pictures among them lie on the image as it is shown
+    _palettes: PaletteWatch = field(default_factory=PaletteWatch)
+
+    def score(self, image: Path | None, truth: Path, guess: Path, stated: Spacing) -> ScoredPair:
+        reference, prediction = side_by_side(
+            lambda: self._reference(truth), lambda: self._prediction(guess), has_voxels(truth)
+        )
+        name, grid = (image or truth).name, None
+        with suppress(InputError):  # An audit needs no image, and tables often name images that are elsewhere.
+            grid = read_geometry(image) if image else None
+        if grid is None or sorted(grid.sides) != sorted(reference.geometry.sides):
+            # A picture of another size can still stand behind the outlines, but its spacing is not the masks'.
+            image = image if grid and not grid.is_volume and not reference.geometry.is_volume else None
+            grid = None
+        try:
+            truths, guesses = self._laid(reference, prediction, grid or reference.geometry)
+            spacing = _spacing_on(grid or reference.geometry, reference.geometry, prediction.geometry)
+        except InputError:
+            # Two masks that fit each other can be scored without knowing which way round they lie on the image.
+            own, other = reference.geometry, prediction.geometry
+            if (
+                grid is None
+                or own.has_voxels != other.has_voxels
+                or (grid.is_placed and other.is_placed > own.is_placed)
+            ):
+                raise
+            spacing = _spacing_on(own, other)
+            if grid.spacing and (spacing is None or set(spacing) == {1}) and stated is None:
+                if len(set(grid.spacing)) > 1:
+                    raise
+                spacing = grid.spacing
+            image, (truths, guesses) = None, self._laid(reference, prediction, reference.geometry)
+        if truths.ndim == 3 and stated is not None and len(stated) == 2:
+            stated = (stated[0] if spacing is None else spacing[0], *stated)
+        return self._scored(name, image, truths, guesses, stated or spacing)
+
+    def _reference(self, path: Path) -> StoredMask:
+        mask, runs = self.references.open(path)
+        return replace(mask, values=self.codings.reference_indices(mask, runs))
+
+    def _prediction(self, path: Path) -> StoredMask:
+        mask = self._palettes.open_mask(path)
+        return replace(mask, values=self.codings.prediction_indices(mask))
+
+    def _laid(self, reference: StoredMask, prediction: StoredMask, grid: Geometry) -> tuple[np.ndarray, np.ndarray]:
+        own, other = reference.geometry, prediction.geometry
+        if own.has_voxels and other.has_voxels and (not grid.is_placed or (own.is_placed and not other.is_placed)):
+            guess = lay(own.stored(lay(prediction.values, other, own)), own, grid)
+        elif self.ours and not other.has_voxels and other.shape == grid.shape:
+            guess = other.shown(prediction.values)
+        else:
+            guess = lay(prediction.values, other, grid)
+        return lay(reference.values, own, grid), guess
+
+    def _scored(
+        self, name: str, image: Path | None, reference: np.ndarray, prediction: np.ndarray, spacing: Spacing
+    ) -> ScoredPair:
+        names, regions = self.codings.reference.class_names, self.codings.regions
+        if IGNORE in self.codings.prediction.indices.values() and (reference[prediction == IGNORE] != IGNORE).any():
+            raise InputError(
+                "the prediction marks pixels as ignored that the reference does not. "
+                "Give each of its values a class with --prediction-values."
+            )
+        if not regions:
+            scores = score_masks(reference, prediction, names, spacing, nsd_tolerance=self.nsd_tolerance)
+            self.codings.watch(reference, prediction, [scores[f"dice:{each}"] for each in names[1:]])
+            return ScoredPair(name, image, reference, prediction, scores, names)
+        scores, painted = {}, np.zeros(IGNORE + 1, dtype=np.uint8)
+        runs = Runs.of(reference), Runs.of(prediction)
+        for number, (region, indices) in enumerate(regions.items(), 1):
+            member = np.zeros(IGNORE + 1, dtype=np.uint8)
+            member[indices], member[IGNORE], painted[indices], painted[IGNORE] = 1, IGNORE, number, IGNORE
+            truth, guess = (each.holding(member[each.values]).array() for each in runs)
+            scores |= score_masks(truth, guess, [names[0], region], spacing, nsd_tolerance=self.nsd_tolerance)
+        truth, guess = (each.holding(painted[each.values]).array() for each in runs)
+        return ScoredPair(name, image, truth, guess, scores, [names[0], *regions])
+
+
+def _spacing_on(grid: Geometry, *masks: Geometry) -> Spacing:
+    """The grid's spacing or, where it has none or a placeholder, that of a mask on it."""
+    found = [grid]
+    for mask in masks:
+        if mask.has_voxels and grid.has_voxels and not grid.is_placed and mask.sides == grid.sides:
+            found.append(replace(grid, steps=mask.steps))  # It was laid voxel for voxel.
+        elif mask.shape == grid.shape:
+            found.append(mask)
+    return spacing_of(*found)
+
+
+def _checked(spacing: Sequence[float] | float) -> tuple[float, ...]:
+    steps = tuple(np.atleast_1d(spacing).astype(float).tolist())
+    if not (1 <= len(steps) <= 3 and all(0 < step < math.inf for step in steps)):
+        raise InputError("--spacing is the millimetres between slices if there are any, rows and columns, all above 0.")
+    return steps * 2 if len(steps) == 1 else steps
+
+
+def _paths(frame: pd.DataFrame, column: str, folder: Path) -> list[Path | None]:
+    cells = map(cell_text, frame[column]) if column in frame.columns else [""] * len(frame)
+    return [resolve_path(folder, cell) if cell else None for cell in cells]
+
+
+def _refuse_two_references(frame: pd.DataFrame, *paths: Sequence[Path | None]) -> None:
+    first: dict[tuple[Path, Path], tuple[object, Path]] = {}
+    for row, image, truth, guess in zip(frame.index, *paths, strict=True):
+        if image and truth and guess and (earlier := first.setdefault((image, guess), (row, truth)))[1] != truth:
+            raise InputError(
+                f"{locate(frame, row)}: {image.name} has two masks, {truth.name} here and {earlier[1].name} in row "
+                f"{earlier[0]}, for one prediction. Merge them into one label map, or audit each rater apart."
+            )
+
+
+@contextmanager
+def _at_row(frame: pd.DataFrame, row: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{locate(frame, row)}: {error}") from None

@@ -1,0 +1,165 @@
+"""Pair a folder of references and one of predictions, as nnU-Net leaves them, with a table's rows by case id."""
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairdomain_hf.errors import InputError, did_you_mean
+from fairdomain_hf.images import case_name
+from fairdomain_hf.images.voxel_files import VOXEL_SUFFIXES
+from fairdomain_hf.scoring.cases.mask_codings import DATASET_COLUMNS
+from fairdomain_hf.scoring.cases.mask_files import IMAGE_COLUMN
+from fairdomain_hf.tables.cells import cell_text, locate
+from fairdomain_hf.tables.flags import header_name
+from fairdomain_hf.tables.patients import patient_column, patient_key
+
+_SUFFIXES = (*VOXEL_SUFFIXES, ".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg", ".dcm", ".npy")
+_NAMED = 20
+
+
+def pair_masks(
+    frame: pd.DataFrame,
+    references: str | Path | None,
+    predictions: str | Path | None,
+    id: str | None = None,
+    skip_missing: bool = False,
+    chosen: np.ndarray | None = None,
+) -> tuple[pd.DataFrame, list[str]]:
+    """The `chosen` rows that have masks, with the columns that name their files, and notes for the report.
+
+    The notes only count what is left out, since reports hold no ids. Warnings and errors name it.
+    """
+    if references is None or predictions is None:
+        raise InputError("--references and --predictions go together: give a folder of masks for each.")
+    references, predictions = Path(references).absolute(), Path(predictions).absolute()
+    truths, guesses = _masks_in(references, "--references"), _masks_in(predictions, "--predictions")
+    if references.samefile(predictions):
+        raise InputError(f"--references and --predictions are both {references}. Name the model's own folder.")
+    column = _id_column(frame, id, truths)
+    cells = [cell_text(cell) for cell in frame[column]]
+    cases = pd.Series(_matches(cells, truths), index=frame.index, dtype=object)
+    _refuse_repeats(frame, column, cases)
+    predicted = dict(zip(truths, _matches(truths, guesses), strict=True))
+    chosen = np.ones(len(frame), dtype=bool) if chosen is None else np.asarray(chosen, dtype=bool)
+    # Rows that a plan left unlabelled have no reference, and still count.
+    unlabelled = cases.isna().to_numpy() & ("label_chance" in frame.columns)
+    spare = guesses.keys() - set(predicted.values()) - set(_matches(np.array(cells)[unlabelled | ~chosen], guesses))
+    faults = {
+        f"References with no prediction in {predictions.name}": [
+            case for case in cases[chosen].dropna() if predicted[case] is None
+        ],
+        f"References with no row that has their {column}": sorted(truths.keys() - set(cases)),
+    }
+    strays = {
+        f"Rows with no reference in {references.name}": [
+            cell or f"row {row}"
+            for row, cell in pd.Series(cells, frame.index)[chosen & cases.isna() & ~unlabelled].items()
+        ],
+        "Predictions with no reference": sorted(spare),
+    }
+    unmatched = {what: ids for what, ids in (faults | strays).items() if ids}
+    named = " ".join(f"{what}: {_listed(ids)}." for what, ids in unmatched.items())
+    paired = chosen & np.array([bool(case and predicted[case]) for case in cases], dtype=bool)
+    if not paired.any() or (any(faults.values()) and not skip_missing):
+        raise InputError(
+            f"{locate(frame)}: the ids do not all match. {named} Correct the ids or add what is missing. "
+            "--skip-missing leaves such cases out, but a model that fails on hard cases looks better without them."
+        )
+    if unmatched:
+        warnings.warn(f"Some cases are left out. {named}", stacklevel=2)
+    notes = [f"{what} are left out: {len(ids)} of them." for what, ids in unmatched.items()]
+
+    kept = paired | (chosen & unlabelled)
+    table, names = frame[kept].copy(), cases[kept].tolist()
+    table.attrs = frame.attrs
+    table["mask_file_name"] = [str(truths[name]) if name else "" for name in names]
+    table["prediction_file_name"] = [str(guesses[predicted[name] or ""]) if name else "" for name in names]
+    if "file_name" not in table.columns or column == "file_name":
+        ids = np.array(cells)[kept].tolist()
+        table["file_name"] = [truths[name].name if name else cell for name, cell in zip(names, ids, strict=True)]
+        images = _images_beside(references)
+        table[IMAGE_COLUMN] = [str(images.get(name, "")) for name in names]
+    if patient_column(frame) is None:
+        table["patient_id"] = table[column]
+        notes.append(f"There is no patient_id, so each {column} counts as a patient.")
+    # nnU-Net keeps dataset.json beside its labels' folder, and copies it in among its predictions.
+    for name, folders in zip(DATASET_COLUMNS, ([references, references.resolve().parent], [predictions]), strict=True):
+        table[name] = next((str(path) for folder in folders if (path := folder / "dataset.json").is_file()), "")
+    return table, notes
+
+
+def _masks_in(folder: Path, flag: str) -> dict[str, Path]:
+    try:
+        paths = _files_in(folder)
+    except OSError as error:
+        raise InputError(f"{flag} {folder} is no folder that can be read ({error.strerror}).") from None
+    if not paths:
+        raise InputError(f"{flag} {folder} holds no masks. Their names end in {', '.join(_SUFFIXES)}.")
+    masks: dict[str, Path] = {}
+    for path in paths:
+        if (first := masks.setdefault(case_name(path), path)) != path:
+            raise InputError(f"{folder} has two masks for one case: {first.name} and {path.name}. Remove one.")
+    return masks
+
+
+def _files_in(folder: Path) -> list[Path]:
+    paths = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
+    return [path for path in paths if path.name.lower().endswith(_SUFFIXES) and not path.is_dir()]
+
+
+def _images_beside(references: Path) -> dict[str, Path]:
+    """nnU-Net's imagesTs, beside labelsTs, with the first channel of each case."""
+    folder = references.with_name(references.name.replace("labels", "images", 1))
+    paths = _files_in(folder) if folder != references and folder.is_dir() else []
+    return {case_name(path).removesuffix("_0000"): path for path in paths}
+
+
+def _key(name: str) -> str:
+    suffix = next((each for each in _SUFFIXES if name.lower().endswith(each)), "")
+    name = name.replace("\\", "/").rpartition("/")[2].removesuffix(name[len(name) - len(suffix) :]) if suffix else name
+    try:
+        return patient_key(name)
+    except InputError:  # An id that a spreadsheet cut short matches nothing, and is named as such.
+        return name
+
+
+def _matches(ids: Iterable[str], names: Collection[str]) -> list[str | None]:
+    """Each id's name: the same text, else the only one that differs just in case, suffix or a number's zeros."""
+    keys = {name: _key(name) for name in names}
+    counts = Counter(keys.values())
+    by_key = {key: name for name, key in keys.items() if key and counts[key] == 1}
+    # A table may name each case by its image, which nnU-Net ends in the number of its channel.
+    by_key = {_key(f"{name}_0000"): name for name in by_key.values()} | by_key
+    return [str(each) if each in keys else by_key.get(_key(str(each))) for each in ids]
+
+
+def _id_column(frame: pd.DataFrame, given: str | None, truths: Mapping[str, Path]) -> str:
+    columns = ", ".join(frame.columns)
+    if given is not None:
+        if header_name(given) not in frame.columns:
+            hint = did_you_mean(header_name(given), frame.columns)
+            raise InputError(f"--id {given}: {locate(frame)} has no such column.{hint} Its columns are: {columns}.")
+        return header_name(given)
+    pairings = {column: tuple(_matches(map(cell_text, frame[column]), truths)) for column in frame.columns}
+    fitting = {column: found for column, found in pairings.items() if 2 * len(set(found) - {None}) > len(truths)}
+    if len(set(fitting.values())) != 1:
+        raise InputError(
+            f"{locate(frame)}: name the column that holds the cases' ids, such as {min(truths)}, with --id. "
+            f"The columns are: {columns}."
+        )
+    return next(iter(fitting))
+
+
+def _refuse_repeats(frame: pd.DataFrame, column: str, cases: pd.Series) -> None:
+    if (repeated := (cases.notna() & cases.duplicated()).to_numpy()).any():
+        case = cases[repeated].iloc[0]
+        first, second = frame.index[(cases == case).to_numpy()][:2]
+        raise InputError(f"{locate(frame, second)}: the {column} {case} is in row {first} too. Give each case one row.")
+
+
+def _listed(ids: list[str]) -> str:
+    return ", ".join(ids[:_NAMED]) + (f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else "")

@@ -1,0 +1,177 @@
+"""`adapt` from end to end, on blobs that a new scanner shows fainter."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from datasets import Dataset
+from PIL import Image
+from torch import nn
+from transformers import AutoConfig, AutoModelForSemanticSegmentation, ViTImageProcessorPil
+
+import fairdomain_hf
+from fairdomain_hf.cli import main
+from fairdomain_hf.models import present
+from fairdomain_hf.trainers.adapt.candidates import CandidateFitter
+from tests.trainers.adapt.test_choice import blobs
+from tests.trainers.lineup import MIT
+from tests.trainers.tiny import DATA, differing, state_of, trained
+
+QUICK = {"max_steps": 15, "learning_rate": 0.05, "use_cpu": True}
+
+
+def network():
+    """It calls lesion what is brighter than 0.6, and so misses half of the new scanner's."""
+    module = nn.Sequential(nn.Conv2d(1, 2, 1))
+    module[0].weight.data, module[0].bias.data = torch.tensor([-4.0, 4]).view(2, 1, 1, 1), torch.tensor([2.4, -2.4])
+    return module
+
+
+def wrapped(module):
+    return fairdomain_hf.wrap(module, task="segmentation", class_names=["background", "lesion"], image_size=32)
+
+
+def pictures(masks, level):
+    return (masks * level + 50 + np.random.default_rng(0).integers(-25, 25, masks.shape)).astype(np.uint8)
+
+
+def cohort(masks=None, level=100, count=18):
+    true = blobs(0, count)
+    columns = {"image": pictures(true, level), "mask": true if masks is None else masks}
+    columns = {name: [Image.fromarray(each) for each in column] for name, column in columns.items()}
+    return Dataset.from_dict(columns | {"age": [40, 70] * (count // 2)})
+
+
+def saved_weights(outcome):
+    return state_of(present(outcome.folder, module=network())[0])
+
+
+def test_it_mends_a_model_and_never_scores_a_patient_that_it_trained_on(tmp_path, monkeypatch):
+    model, trained_on, tune = wrapped(network()), [], CandidateFitter.fine_tuned
+    before = state_of(model)
+    monkeypatch.setattr(
+        CandidateFitter,
+        "fine_tuned",
+        lambda self, cases, *rest: trained_on.append(set(cases.frame["patient_id"])) or tune(self, cases, *rest),
+    )
+    outcome = fairdomain_hf.adapt(model, cohort(), tmp_path / "out", attributes=["age"], **QUICK)
+    record = json.loads((tmp_path / "out/adaptation.json").read_text())
+    assert record == outcome.record and outcome.decision == "adapted"
+    scores = {each["name"]: each for each in record["candidates"]}
+    assert set(scores["untouched"]["groups"]["age"]) == {"under 60", "60+"}
+    assert scores[record["chosen"]]["worst"] > scores["untouched"]["worst"] + 0.1
+    assert record["gain"]["overall"]["interval"][0] > 0
+    assert [len(each) for each in trained_on] == [12] * 6 and not set.intersection(*trained_on[:3])
+    assert not differing(before, state_of(model))
+    assert (tmp_path / "out/adaptation.json").stat().st_mode & 0o077 == 0
+
+    fresh = blobs(1)
+    mended, processor = present(outcome.folder, module=network())
+    logits = mended(**processor(list(pictures(fresh, 100))))
+    found = torch.stack(processor.post_process_semantic_segmentation(logits, [(64, 64)] * len(fresh))).numpy()
+    assert 2 * (found * fresh).sum() / (found.sum() + fresh.sum()) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("masks", "level", "reason"),
+    [
+        (np.roll(blobs(0, 18), 1, axis=0), 100, "not shown to fit|fit other images"),
+        (blobs(0, 18)[:, ::-1], 170, "mirrored"),
+        (blobs(0, 18)[:, ::-1], 100, "not shown to fit"),
+        (1 - blobs(0, 18), 100, "swapped"),
+    ],
+)
+def test_labels_that_do_not_fit_leave_the_model_as_it_was(masks, level, reason, tmp_path):
+    outcome = fairdomain_hf.adapt(wrapped(network()), cohort(masks, level), tmp_path / "out", **QUICK)
+    assert outcome.decision == "kept" and outcome.record["gain"] is None
+    assert pd.Series([outcome.record["reason"]]).str.contains(reason).all()
+    assert not differing(state_of(wrapped(network())), saved_weights(outcome))
+
+
+def test_training_that_does_harm_is_thrown_away(tmp_path, capsys, monkeypatch):
+    harmed = network()
+    harmed[0].bias.data *= 1.4  # it now misses much of every lesion
+    monkeypatch.setattr(CandidateFitter, "fine_tuned", lambda *_: wrapped(harmed).state_dict())
+    outcome = fairdomain_hf.adapt(wrapped(network()), cohort(level=170), tmp_path / "out")
+    assert outcome.decision == "kept" and "Kept: the model is as it was" in capsys.readouterr().out
+    assert not differing(state_of(wrapped(network())), saved_weights(outcome))
+
+
+def test_a_stock_segformer_stays_its_own_class(tmp_path):
+    config = AutoConfig.for_model(**MIT, decoder_hidden_size=8, id2label={0: "background", 1: "lesion"})
+    torch.manual_seed(0)
+    stock = AutoModelForSemanticSegmentation.from_config(config)
+    nn.init.zeros_(stock.decode_head.classifier.weight)  # it draws nothing, where a random one may draw the inverse
+    stock.save_pretrained(tmp_path / "stock")
+    ViTImageProcessorPil(size=64, image_std=[0.2] * 3).save_pretrained(tmp_path / "stock")
+    outcome = fairdomain_hf.adapt(
+        tmp_path / "stock", cohort(), tmp_path / "out", **QUICK | {"learning_rate": 0.003, "max_steps": 40}
+    )
+    assert outcome.decision == "adapted"
+    assert type(AutoModelForSemanticSegmentation.from_pretrained(tmp_path / "out/model")) is type(stock)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    for model in ("fpn", "classifier"):
+        trained(folder / model, model, target="slo", image_size=32)
+    return folder
+
+
+def test_without_labels_it_stops_unless_unchecked(runs, tmp_path, capsys):
+    command = ["adapt", str(runs / "fpn"), "--data", DATA, "--labels", "0", "--output-dir", str(tmp_path / "out")]
+    assert main(command) == 2
+    assert "About 10 to 40 patients would do" in capsys.readouterr().err and not (tmp_path / "out").exists()
+    assert main([*command, "--unchecked"]) == 0
+    record = json.loads((tmp_path / "out/adaptation.json").read_text())
+    assert (record["decision"], record["target"], record["n_labelled_patients"]) == ("unchecked", ["slo"], 0)
+    moved = differing(*(state_of(present(folder)[0]) for folder in (runs / "fpn", tmp_path / "out")))
+    assert moved and all("running_" in name for name in moved)
+    assert main([*command, "--unchecked"]) == 2  # the folder is taken
+
+
+def test_a_classifiers_test_labels_play_no_part(runs, tmp_path):
+    data = fairdomain_hf.load_dataset(DATA, task="classification")
+    flipped = data.copy() | {"test": data["test"].map(lambda label: {"label": 1 - label}, input_columns="label")}
+    first, second = (
+        fairdomain_hf.adapt(runs / "classifier", rows, tmp_path / name, target="slo", max_steps=1, use_cpu=True).record
+        for name, rows in (("first", data), ("second", flipped))
+    )
+    assert first["metric"] == "auc" and first["candidates"] == second["candidates"]
+    assert first["n_labelled_patients"] == list(data["train"]["domain"]).count("slo")
+
+
+def test_a_class_that_no_label_has_is_not_trained_away(runs, tmp_path):
+    with pytest.raises(fairdomain_hf.InputError, match="class cup, so adapting would unlearn it"):
+        fairdomain_hf.adapt(runs / "fpn", cohort(), tmp_path / "out")
+
+
+def test_it_reads_a_worklist_and_reports_what_the_old_scanner_loses(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    masks, names = blobs(0, 40), [f"{case}.png" for case in range(40)]
+    for folder, images in (("new", pictures(masks, 100)), ("old", pictures(masks[::-1], 170)), ("masks", masks)):
+        (tmp_path / folder).mkdir()
+        for name, image in zip(names, images, strict=True):
+            Image.fromarray(image).save(f"{folder}/{name}")
+    model = wrapped(network())
+    pd.DataFrame({"file_name": [f"new/{name}" for name in names], "age": [40, 70] * 20}).to_csv("new.csv", index=False)
+    fairdomain_hf.predict(model, "new.csv", "predicted")
+    assert main(["plan", "predicted/predictions.csv", "--attributes", "age", "--labels", "20"]) == 0
+    worklist = pd.read_csv("predicted/worklist.csv")
+    worklist["mask_file_name"] = worklist["file_name"].str.replace("new/", "masks/")
+    worklist.to_csv("predicted/labelled.csv", index=False)
+    record = fairdomain_hf.adapt(model, "predicted/labelled.csv", "mended", attributes="age", **QUICK).record
+    assert (record["decision"], record["n_labelled_patients"], record["n_unlabelled_cases"]) == ("adapted", 20, 20)
+    assert record["source"] is None
+
+    rows = [(f"new/{name}", f"masks/{name}", "new") for name in names[:12]]
+    rows += [(f"old/{name}", f"masks/{mask}", "old") for name, mask in zip(names[:10], names[::-1], strict=False)]
+    pd.DataFrame(rows, columns=["file_name", "mask_file_name", "domain"]).to_csv("both.csv", index=False)
+    with pytest.raises(fairdomain_hf.InputError, match="--target"):
+        fairdomain_hf.adapt(model, "both.csv", "both")
+    source = fairdomain_hf.adapt(model, "both.csv", "both", target="new", **QUICK).record["source"]
+    assert source["n_patients"] == 10 and 0.9 < source["before"]["overall"] != source["after"]["overall"]
+    assert "On the old scanner, Dice changes by" in capsys.readouterr().out

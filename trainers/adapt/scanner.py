@@ -1,0 +1,127 @@
+"""The cases that `adapt` may use. Of the target, those are only its training rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from datasets import DatasetDict, concatenate_datasets
+
+from fairdomain_hf.data import DatasetFacts, describe
+from fairdomain_hf.data.case_rows import Cases
+from fairdomain_hf.data.selecting import groups_by_file, refuse_absent_attributes, sources_and_targets
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.files import read_yaml
+from fairdomain_hf.inference.seen import unseen_cases
+from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.tables.cells import plain_text, read_numbers
+from fairdomain_hf.trainers.adapt.choice import Groups
+from fairdomain_hf.trainers.adapt.settings import AdaptSettings
+from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
+
+
+@dataclass(frozen=True)
+class NewScanner:
+    """The target's cases, and those on which to measure what the old scanner loses.
+
+    Attributes:
+        unlabelled: the cases of the patients who have no label at all, so that no held-out patient is among them.
+        old: labelled source cases that the model did not train on.
+    """
+
+    facts: DatasetFacts
+    domains: list[str]
+    labelled: Cases | None
+    unlabelled: Cases | None
+    old: Cases | None
+    notes: list[str]
+
+    @property
+    def n_patients(self) -> int:
+        return self.labelled.frame["patient_id"].nunique() if self.labelled else 0
+
+
+def new_scanner(data: DatasetDict, settings: AdaptSettings, label: str, run: Path | None, where: str) -> NewScanner:
+    """`label` is the task's column, and `run` the one that trained the model."""
+    facts = describe(data)
+    refuse_absent_attributes(settings.attributes or [], facts.attributes, where)
+    cases = Cases(concatenate_datasets(list(data.values())))
+    # Splits that we drew ourselves set nothing aside for the user.
+    names = [name if facts.split_origin != "drawn" else "train" for name in data]
+    split = np.repeat(names, [len(Cases(rows)) for rows in data.values()])
+    frame, has_label = cases.frame, cases.have(label)
+    sources, targets = _domains(settings, sorted(set(frame["domain"])), facts.default_target, where)
+    usable = frame["domain"].isin(targets).to_numpy() & (split == "train")
+    if not usable.any():
+        raise InputError(f"{where} has no row of {', '.join(targets)} whose split is train. Only those are used.")
+    chosen = usable & has_label
+    if settings.labels is not None:
+        chosen &= frame["patient_id"].isin(_drawn(frame["patient_id"][chosen], settings))
+    others = usable & ~frame["patient_id"].isin(frame["patient_id"][chosen]).to_numpy()
+
+    notes = ["The images are simulated."] * facts.simulated
+    if "to_label" in frame and (skipped := (frame["to_label"].map(plain_text) == "true") & usable & ~has_label).any():
+        notes.append(f"The plan chose {skipped.sum()} cases that have no label. If they are the hard ones, add them.")
+    if not settings.source:  # a third site is not the old scanner
+        sources = sorted(set(sources) & set(_trained_on(run))) or sources
+    old = frame["domain"].isin(sources).to_numpy() & has_label
+    old &= ~frame["patient_id"].isin(frame["patient_id"][chosen | others]).to_numpy()
+    held_back = next((old & (split == name) for name in ("validation", "test") if (old & (split == name)).any()), old)
+    old_cases = _some(cases, held_back)
+    if old_cases:
+        old_cases = _some(old_cases, unseen_cases(run, old_cases, data, "validation", same_patients=True)[0])
+    if old.any() and not old_cases:
+        notes.append("The model trained on every labelled source patient, so what the old scanner loses is unknown.")
+    return NewScanner(facts, targets, _some(cases, chosen), _some(cases, others), old_cases, notes)
+
+
+def groups_of(frame: pd.DataFrame, settings: AdaptSettings) -> Groups:
+    """The groups that have enough patients to be given a score."""
+    groups = {}
+    for attribute in settings.attributes or []:
+        names = groups_by_file(frame, attribute, settings.bins or {}).to_numpy()
+        for name in sorted(set(names[pd.notna(names)])):
+            if frame["patient_id"][names == name].nunique() >= MIN_PATIENTS:
+                groups[attribute, name] = names == name
+    return groups
+
+
+def case_weights(frame: pd.DataFrame) -> np.ndarray:
+    """How many cases each stands for. A plan labels hard cases more often than easy ones."""
+    if "label_chance" not in frame or not frame["label_chance"].map(plain_text).any():
+        return np.ones(len(frame))
+    chances = read_numbers(frame.set_index("file_name"), "label_chance")
+    if (wrong := ~((chances > 0) & (chances <= 1))).any():
+        raise InputError(
+            f"{frame['file_name'][wrong.argmax()]} has a label, but no label_chance above 0 and up to 1. "
+            "Keep the chances that `fairdomain plan` wrote, or remove that column."
+        )
+    return 1 / chances
+
+
+def _trained_on(run: Path | None) -> list[str]:
+    if run is None or not (run / RECIPE_FILE).exists():
+        return []
+    source = read_yaml(run / RECIPE_FILE).get("source") or []
+    return source.split(",") if isinstance(source, str) else source
+
+
+def _domains(settings: AdaptSettings, domains: list[str], usual: str | None, where: str) -> tuple[list[str], list[str]]:
+    sources, targets = sources_and_targets(settings.source, settings.target, domains, usual, where)
+    targets = targets or [domain for domain in domains if domain not in sources]
+    if not targets or (len(targets) > 1 and not settings.target and not sources):
+        raise InputError(f"{where} has the domains {', '.join(domains)}. Name the new scanner's with --target.")
+    return sources, targets
+
+
+def _drawn(patients: pd.Series, settings: AdaptSettings) -> Any:
+    """Under one seed, a larger draw holds every smaller one."""
+    distinct = np.unique(patients)
+    if (settings.labels or 0) > len(distinct):
+        raise InputError(f"--labels is {settings.labels}, but only {len(distinct)} training patients have a label.")
+    return np.random.default_rng(settings.seed).permutation(distinct)[: settings.labels]
+
+
+def _some(cases: Cases, kept: np.ndarray) -> Cases | None:
+    return cases.select(np.asarray(kept)) if kept.any() else None
