@@ -1,10 +1,8 @@
 import json
 import re
-import shlex
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
@@ -17,8 +15,6 @@ from fairdomain_hf.data import describe, export
 from fairdomain_hf.images import OUTLINE_COLOURS
 from tests.data import harvard_files
 from tests.data.helpers import all_rows, column, disc, make_folder, picture, save
-
-DOCS = Path(__file__).resolve().parents[2] / "docs" / "reference"
 
 
 def data(*words):
@@ -171,11 +167,3 @@ def test_simulate_writes_harvard_layouts_that_stay_marked_as_simulated(tmp_path,
 def test_a_simulated_folder_is_the_cohort_itself(tmp_path):
     assert data("simulate", "--patients", 8, "--size", 32, "--output-dir", tmp_path) == 0
     assert replace(describe(load_dataset(tmp_path)), layout="simulated") == describe(load_dataset(COHORT))
-
-
-@pytest.mark.parametrize("page", ["data.md", "harvard.md", "simulated.md"])
-def test_the_manuals_commands_run(tmp_path, monkeypatch, page):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```bash\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
-    commands = [shlex.split(line) for block in blocks for line in block.splitlines() if line.startswith("fairdomain")]
-    assert commands and [main(words[1:]) for words in commands] == [0] * len(commands)

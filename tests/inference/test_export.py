@@ -1,17 +1,13 @@
 """`fairdomain export`. Converting takes seconds, so `benchmarks/export_check.py` covers the other architectures."""
 
 import json
-import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 
-from fairdomain_hf import InputError, export_model, predict
+from fairdomain_hf import InputError, export_model
 from fairdomain_hf.cli import main
-from fairdomain_hf.images import read_mask
 from fairdomain_hf.inference import export
 from tests.inference.stock import thresholding
 
@@ -19,7 +15,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_manuals_program_gets_predicts_masks_from_the_exported_model(saved_model, table, tmp_path, monkeypatch):
+def test_the_exported_model_names_its_inputs_and_outputs(saved_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["export", str(saved_model("fpn")), "--output-dir", "onnx"]) == 0
     assert str(ROOT).encode() not in Path("onnx/model.onnx").read_bytes()
@@ -31,16 +27,6 @@ def test_the_manuals_program_gets_predicts_masks_from_the_exported_model(saved_m
         ("attribute_ids", "batch"),
     ]
     assert [each.name for each in session.get_outputs()] == ["logits", "mask"]
-
-    Image.open(table["file_name"][0]).resize((90, 50)).save("scan.png")
-    program = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/export.md").read_text(), re.DOTALL)[1], program)
-    masks = [
-        program["segment"]("onnx/model.onnx", "scan.png", told) for told in ({"race": "asian", "gender": "male"}, {})
-    ]
-    predict(saved_model("fpn"), "scan.png", "out", patient="race=asian,gender=male")
-    assert np.array_equal(masks[0], read_mask("out/masks/scan.png"))
-    assert not np.array_equal(*masks)
 
 
 def test_a_graph_that_differs_from_torch_is_not_kept(tmp_path, monkeypatch):

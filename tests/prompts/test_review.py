@@ -1,7 +1,5 @@
 """`fairdomain prompts`, and the reviewed file's way back."""
 
-import re
-import shlex
 import stat
 from pathlib import Path
 
@@ -116,11 +114,3 @@ def test_bad_input_is_refused_and_a_review_is_never_overwritten(table, words, me
     assert message in capsys.readouterr().err
     assert read_table("review/rewrites.csv").equals(table)
     assert not Path("new").exists()
-
-
-def test_the_manuals_commands_run(encoder, tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "reference" / "prompts.md").read_text()
-    commands = re.findall(r"^fairdomain (prompts simulated.*)", page, re.MULTILINE)
-    monkeypatch.chdir(tmp_path)
-    assert [main(shlex.split(command, comments=True)) for command in commands] == [0, 0]
-    assert "20 of 20 prompts (100%) have 3 reviewed counterfactuals" in capsys.readouterr().out

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -186,28 +185,3 @@ def test_auditing_never_imports_torch(tmp_path):
     ]
     code = f"import sys, fairdomain_hf.cli as c; assert c.main({arguments}) == 0; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parents[2])
-
-
-def test_the_audit_pages_commands_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    frame = classified(120).assign(sex=["f", "m"] * 60, age=range(120), grade=3.0, quality=0.5)
-    for name in ("predictions.csv", "cases.csv"):
-        frame.to_csv(name, index=False)
-    for name in ("erm", "fia"):
-        save_audit(fairdomain_hf.audit(frame, "race", resamples=100), Path("runs", name, "audit"))
-    guide = (Path(__file__).parents[2] / "docs" / "reference" / "audit.md").read_text("utf-8")
-    commands = "".join(re.findall(r"```bash\n(.*?)```", guide, re.DOTALL)).replace("\\\n", "").splitlines()
-    assert len(commands) >= 3
-    for command in commands:
-        assert main([*shlex.split(command)[1:], "--resamples", "100"]) == 0, command
-
-
-def test_the_auditors_guide_finds_what_it_planted(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    guide = (Path(__file__).parents[2] / "docs" / "guides" / "auditor.md").read_text("utf-8")
-    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
-    for command in "".join(re.findall(r"```bash\n(.*?)```", guide, re.DOTALL)).replace("\\\n", "").splitlines():
-        assert main([*shlex.split(command)[1:], "--resamples", "100"]) == 0, command
-        printed = capsys.readouterr().out
-        assert printed.startswith("Degraded")
-        assert "for age “60+” than for “under 60”" in " ".join(printed.split())

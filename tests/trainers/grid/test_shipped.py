@@ -1,18 +1,15 @@
-"""The shipped grids resolve, and the manual's grids and commands work."""
+"""The shipped grids resolve."""
 
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from fairdomain_hf.cli import benchmark as cli
-from fairdomain_hf.cli import main
 from fairdomain_hf.models import MODELS
 from fairdomain_hf.trainers import METHODS
-from fairdomain_hf.trainers.grid import Outcome, shipped_grids
+from fairdomain_hf.trainers.grid import shipped_grids
 from fairdomain_hf.trainers.grid.cells import plan_cells
 from fairdomain_hf.trainers.grid.definition import read_grid
 from fairdomain_hf.trainers.methods import fairvlm
@@ -20,8 +17,6 @@ from fairdomain_hf.trainers.runs.recipe import split_options
 from tests.trainers.grid.grids import cells_of, command, read_csv, write_grid
 from tests.trainers.tiny import DATA, TINY_CONFIGS, text_encoder
 
-DOCS = Path(__file__).parents[3] / "docs"
-GUIDE = DOCS / "guides" / "researcher.md"
 INPUTS = {
     "fairvlm-table-11": {"manual_prompts": "note", "generated_prompts": "gpt4_summary"},
     "fairvlm-table-12": {"mosmed": "a", "qata": "b", "label_map": "lesion=cup"},
@@ -43,10 +38,6 @@ DISTINCT_RUNS = {
     "simulated-classification": 8,
     "simulated-segmentation": 13,
 }
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("name", shipped_grids())
@@ -120,39 +111,3 @@ def test_rows_can_show_one_prompted_model_under_other_prompts_variants_and_data(
     assert audits[1].name == "dafn-off"
     scores = read_csv(tmp_path / "out" / "tiny" / "scores.csv").query("metric == 'dice'")
     assert set(scores.query("row == 'Elsewhere'")["class_name"]) == {"rim+cup"}
-
-
-def test_the_guide_works_from_start_to_end(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(METHODS, "confident", None)  # so that it is taken out again
-    Path("confident.py").write_text(blocks(GUIDE, "python")[0])
-    own, extension = blocks(GUIDE, "yaml")
-    Path("mine.yaml").write_text(own)
-    quicker = ["--seeds", "0", "--max-steps", "2", "--data", "simulated:patients=120,size=32", "--resamples", "100"]
-    validation, test = (shlex.split(block)[1:] + quicker for block in blocks(GUIDE, "bash") if "mine.yaml" in block)
-    assert main(validation) == 0
-    assert "on the validation split" in Path("runs/mine/tables.md").read_text()
-    runs = sorted(Path("runs/cells").iterdir())
-    assert main(test) == 0
-    assert sorted(Path("runs/cells").iterdir()) == runs and len(runs) == 3
-    changes = read_csv("runs/mine/changes.csv")
-    assert list(zip(changes["row"], changes["baseline"], strict=True)) == [
-        *(("Confident", "ERM"), ("Confident-FIA", "ERM"), ("Confident-FIA", "Confident"))
-    ]
-    Path("more.yaml").write_text(extension)
-    mine, papers = (read_grid(name, given={"data": "x"})[0].rows for name in ("more.yaml", "fairdomain-table-2"))
-    assert mine[0].training in [row.training for row in papers]
-
-
-def test_the_manuals_commands_and_grid_are_accepted(tmp_path, monkeypatch):
-    def read_only(grid, output_dir, preset, shard, dry_run, tables_only, **given):
-        assert read_grid(grid, preset, given)[0].rows
-        return Outcome(output_dir, [], [])
-
-    monkeypatch.setattr(cli, "benchmark", read_only)
-    shell = "".join(blocks(GUIDE, "bash") + blocks(DOCS / "reference" / "benchmark.md", "bash"))
-    commands = re.findall(r"fairdomain (benchmark (?:fair|real)[^&\n]*)", shell)
-    assert [main(shlex.split(words)) for words in commands] == [0] * 5
-    (tmp_path / "grid.yaml").write_text(blocks(DOCS / "reference" / "benchmark.md", "yaml")[0])
-    grid = read_grid(tmp_path / "grid.yaml", given={"data": DATA, "image_size": 32, "seeds": [0]})
-    assert len({cell.folder for cell in plan_cells(grid, tmp_path)[0][1]}) == 4
