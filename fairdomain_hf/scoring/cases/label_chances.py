@@ -4,12 +4,18 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.scoring.stats.weighting import surplus
 from fairdomain_hf.settings import SWITCH_WORDS
 from fairdomain_hf.tables.cells import cell_text, locate, per_value, read_numbers
 from fairdomain_hf.tables.labels import label_name
 
 CHANCE, CHOSEN = "label_chance", "to_label"
+_SURPRISE = 5  # standard deviations
+
+
+def surplus(chance: np.ndarray, drawn: np.ndarray) -> int:
+    """1 if far more cases were drawn than the chances foretell, -1 if far fewer, else 0."""
+    excess = drawn.sum() - chance.sum()
+    return int(np.sign(excess)) if abs(excess) > _SURPRISE * np.sqrt(chance @ (1 - chance)) + 0.5 else 0
 
 
 def read_chosen(frame: pd.DataFrame) -> np.ndarray:

@@ -11,7 +11,9 @@ from fairdomain_hf.scoring.audit.command import Audit, Names, load_audit
 from fairdomain_hf.scoring.audit.stored import FORMAT_VERSION
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.compare import matching
-from fairdomain_hf.scoring.disclosure import disclose_comparison
+from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.disclosure.editing import edit_change
+from fairdomain_hf.scoring.disclosure.grouping import Ledgers, SafeDomain, safe_side
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.stats.changes import changes_between
 from fairdomain_hf.scoring.stats.domains import Domain
@@ -58,7 +60,7 @@ class Comparison:
 
     def to_dict(self, withhold: bool = True) -> Record:
         """The contents of `comparison.json`. With `withhold=False` it includes what would tell of a few patients."""
-        return disclose_comparison(self) if withhold else self.record()
+        return self._disclosed() if withhold else self.record()
 
     def record(self, sides: Pairs | None = None) -> Record:
         """Every figure, with nothing withheld, from `sides` in place of the comparison's own if they are given."""
@@ -70,6 +72,22 @@ class Comparison:
         adjust_p_values(changes)
         parts = {"runs": self.runs, "notes": self.notes, "left_out": self.left_out}
         return {"format_version": FORMAT_VERSION, **deepcopy(parts), "changes": changes}
+
+    def _disclosed(self) -> Record:
+        """The record as it is safe beside the runs' own audits, which may hold further cases."""
+        ledgers: dict[Domain, Ledgers] = {}
+        safe: dict[tuple[str, str], list[SafeDomain]] = {}
+        for key, pair in self.sides.items():
+            for name, side, whole in zip((self.runs[0], key[0]), pair, self.audited[key], strict=True):
+                if whole not in ledgers:
+                    ledgers[whole] = Ledgers(whole)
+                    safe_side(whole, self.audits[name].settings.attributes, ledgers[whole])
+                safe.setdefault(key, []).append(safe_side(side, self.settings.attributes, ledgers[whole]))
+        true = self.record()
+        saved = self.record({key: (before.side, after.side) for key, (before, after) in safe.items()})
+        for change, real in zip(saved["changes"], true["changes"], strict=True):
+            edit_change(change, real, *safe[change["run"], change["domain"]])
+        return saved | {"disclosure": {"min_patients": MIN_PATIENTS}}
 
     @cached_property
     def _known(self) -> dict[tuple[Domain, Domain], list[Record]]:

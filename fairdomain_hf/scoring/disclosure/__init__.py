@@ -3,7 +3,7 @@
 No sum or difference of saved figures gives the score or label of 1 to 4 patients. See docs/reference/report.md.
 """
 
-from fairdomain_hf.scoring.disclosure.records import SavedSets, disclose_audit, disclose_changes, disclose_comparison
+from fairdomain_hf.scoring.disclosure.records import SavedSets, disclose_audit, disclose_changes
 from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, count_text, nameable_groups
 
 __all__ = [
@@ -12,6 +12,5 @@ __all__ = [
     "count_text",
     "disclose_audit",
     "disclose_changes",
-    "disclose_comparison",
     "nameable_groups",
 ]

@@ -1,7 +1,7 @@
 """The records that may be saved: the same statistics on safe groups, under the verdicts of the true ones."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -18,14 +18,25 @@ from fairdomain_hf.scoring.stats.estimates import Record
 from fairdomain_hf.scoring.stats.measures import Measure
 from fairdomain_hf.scoring.stats.summaries import summarise
 
-if TYPE_CHECKING:
-    from fairdomain_hf.scoring.audit.command import Audit
-    from fairdomain_hf.scoring.compare.command import Comparison
-
 Changes = Callable[[Domain, Domain, list[str], Settings], list[Record]]
 
 
-def disclose_audit(audit: "Audit") -> Record:
+class Audited(Protocol):
+    """What this package reads of an `Audit`."""
+
+    @property
+    def cases(self) -> pd.DataFrame: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def sides(self) -> dict[str, Domain]: ...
+
+    def record(self, sides: Mapping[str, Domain] | None = None) -> Record: ...
+
+
+def disclose_audit(audit: Audited) -> Record:
     """The contents of `audit.json`."""
     settings, safe = audit.settings, _safe_sides(audit)
     true, saved = audit.record(), audit.record({name: each.side for name, each in safe.items()})
@@ -43,23 +54,6 @@ def disclose_audit(audit: "Audit") -> Record:
     saved["curves"] = [
         curve for each in saved["domains"] for curve in curves_of(each["name"], safe[each["name"]], settings.values)
     ]
-    return saved | {"disclosure": {"min_patients": MIN_PATIENTS}}
-
-
-def disclose_comparison(comparison: "Comparison") -> Record:
-    """The contents of `comparison.json`. It is safe beside the runs' own audits, which may hold further cases."""
-    ledgers: dict[Domain, Ledgers] = {}
-    safe: dict[tuple[str, str], list[SafeDomain]] = {}
-    for key, pair in comparison.sides.items():
-        for name, side, whole in zip((comparison.runs[0], key[0]), pair, comparison.audited[key], strict=True):
-            if whole not in ledgers:
-                ledgers[whole] = Ledgers(whole)
-                safe_side(whole, comparison.audits[name].settings.attributes, ledgers[whole])
-            safe.setdefault(key, []).append(safe_side(side, comparison.settings.attributes, ledgers[whole]))
-    true = comparison.record()
-    saved = comparison.record({key: (before.side, after.side) for key, (before, after) in safe.items()})
-    for change, real in zip(saved["changes"], true["changes"], strict=True):
-        edit_change(change, real, *safe[change["run"], change["domain"]])
     return saved | {"disclosure": {"min_patients": MIN_PATIENTS}}
 
 
@@ -96,7 +90,7 @@ class SavedSets:
         mean = audit.cases["dice"][rows].mean() if saved.admit(rows) else None
     """
 
-    def __init__(self, audit: "Audit") -> None:
+    def __init__(self, audit: Audited) -> None:
         self.index, self.safe = audit.cases.index, _safe_sides(audit)
         self.ledgers: dict[Measure, SavedSums] = {}
 
@@ -118,7 +112,7 @@ def _subject(result: Record) -> tuple[str, ...]:
     return tuple(result[key] for key in ("domain", "metric", "class_name", "attribute"))
 
 
-def _safe_sides(audit: "Audit") -> dict[str, SafeDomain]:
+def _safe_sides(audit: Audited) -> dict[str, SafeDomain]:
     attributes = audit.settings.attributes
     safe = {name: safe_side(side, attributes, Ledgers(side)) for name, side in audit.sides.items()}
     for name in list(_repeating_labels(safe)):

@@ -9,10 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
+from fairdomain_hf.scoring.cases.label_chances import surplus
+
 _FEWEST_TO_REGRESS = 8  # labelled cases
 _LEAST_SHARE = 0.1  # of its weight by chance that calibration leaves a case, so that no weight is negative
 _MOST_LEVERAGE = 0.8
-_SURPRISE = 5  # standard deviations
 
 
 class Regression:
@@ -33,12 +34,6 @@ class Regression:
         """Each as if its case had been left out of the fit, since a fit flatters the few cases that it was made on."""
         leverage = self.weights * ((self.features @ self.inverse) * self.features).sum(axis=1)
         return (values - self.features @ self.coefficients(values)) / (1 - leverage.clip(0, _MOST_LEVERAGE))
-
-
-def surplus(chance: np.ndarray, drawn: np.ndarray) -> int:
-    """1 if far more cases were drawn than the chances foretell, -1 if far fewer, else 0."""
-    excess = drawn.sum() - chance.sum()
-    return int(np.sign(excess)) if abs(excess) > _SURPRISE * np.sqrt(chance @ (1 - chance)) + 0.5 else 0
 
 
 @dataclass(frozen=True)
