@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.tasks import Task
+from fairdomain_hf.tables.labels import score_column
+from fairdomain_hf.tasks import Task
 
 Size = tuple[int, int]  # height and width
 _VALUES_AT_ONCE = 2**22  # so that a large image costs the memory of two classes, however many there are
@@ -64,24 +65,20 @@ class Chances:
         return cls(task.probabilities(logits[None].double())[0].numpy(), task)
 
     def mapped(self, classes: ClassMap) -> Self:
-        """Joined classes add up. Joined findings may occur together, so the likeliest stands for them."""
-        own = classes.members * self.values
-        return type(self)(own.sum(1).clip(max=1) if self.task.exclusive else own.max(1), self.task)
+        return type(self)(self.task.joined(classes.members * self.values), self.task)
 
     def called(self) -> list[int]:
-        """The likeliest class, or each finding that is likelier than not."""
-        return [int(self.values.argmax())] if self.task.exclusive else np.flatnonzero(self.values >= 0.5).tolist()
+        return self.task.called(self.values.tolist())
 
     def columns(self, names: Sequence[str]) -> dict[str, float]:
         """The scores, and the probability of the answer that they give."""
         chances = self.values.tolist()
-        scores = {column: chances[index] for column, index in self.task.score_columns(names).items()}
-        if self.task.exclusive:
-            return scores | {"confidence": max(chances)}
-        return scores | {f"confidence:{name}": max(each, 1 - each) for name, each in zip(names, chances, strict=True)}
+        scores = {score_column(name): chances[index] for name, index in self.task.scored_classes(names).items()}
+        return scores | self.task.confidences(names, chances)
 
 
 Answer = Mask | Chances
+ANSWERS: dict[str, type[Answer]] = {"mask": Mask, "probabilities": Chances}  # by `Task.answer`
 
 
 def _best(parts: Iterable[np.ndarray]) -> np.ndarray:

@@ -36,7 +36,7 @@ class Deployed(nn.Module):
 
     def forward(self, image: Tensor, attribute_ids: Tensor | None = None) -> tuple[Tensor, Tensor]:
         logits = self.model(self.normalise(image.float() / 255), attribute_ids, full_size=False).logits
-        if not self.model.task.has_masks:
+        if not self.model.task.logit_axes:
             return logits, self.model.task.probabilities(logits)
         return logits, F.interpolate(logits, image.shape[2:], mode="bilinear").argmax(1).to(torch.uint8)
 
@@ -99,7 +99,7 @@ def _converted(deployed: Deployed, predictor: Predictor) -> bytes:
                 deployed,
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=["logits", "mask" if predictor.model.task.has_masks else "probabilities"],
+                output_names=["logits", predictor.model.task.answer],
                 dynamic_shapes=[{0: batch} for _ in inputs],
                 opset_version=OPSET,
                 verbose=False,

@@ -119,8 +119,7 @@ class FairClassificationPipeline(FairPipeline, ImageClassificationPipeline):
     task_name = "image-classification"
 
     def postprocess(self, outputs: Any, top_k: int | None = None, **options: Any) -> Any:
-        """Findings do not compete, so every one of them is given."""
-        usual = 5 if self.model.task.exclusive else self.model.config.num_labels
+        usual = self.model.task.top_k(self.model.config.num_labels)
         if options.get("function_to_apply") is None:
             options["function_to_apply"] = ClassificationFunction.NONE
             outputs = {"logits": self.model.task.probabilities(outputs["logits"].float())}

@@ -1,23 +1,23 @@
 """The one way from images to predictions. Pipelines, commands, audits and validation all come through here."""
 
 import logging
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fairdomain_hf import threads
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, window_scaling
-from fairdomain_hf.inference.answers import Answer, Chances, Mask
+from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask
 from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, summaries_of
 from fairdomain_hf.inference.tuning import tune
 from fairdomain_hf.models import FairModel, FairProcessor, present
@@ -26,9 +26,7 @@ from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.precision import keep_freed_memory
-from fairdomain_hf.models.tasks import TASKS
 
-Result = TypeVar("Result")
 MAX_THREADS = 4
 WORTH_TUNING = 100  # pictures
 
@@ -98,7 +96,7 @@ class Predictor:
         stored = isinstance(model, str | Path)
         place = usable_device(device) if stored or device else None
         network, processor = present(model, processor)
-        if network.task.has_masks and len(network.config.class_names) > IGNORE:
+        if network.task.logit_axes and len(network.config.class_names) > IGNORE:
             raise InputError(f"This model draws {len(network.config.class_names)} classes. The most is {IGNORE}.")
         if window and (scaling := window_scaling(window)) != processor.grey_scaling:
             elsewhere = isinstance(network, ForeignModel) and not network.config.training_images
@@ -120,7 +118,7 @@ class Predictor:
 
     @property
     def batch_size(self) -> int:
-        return default_batch_size(self.model.task, self.processor.image_size)
+        return self.model.task.batch_size(self.processor.image_size)
 
     def prepare_for(self, pictures: int) -> None:
         """Tune a CPU for a long job. Another's architecture is left to compute exactly what it does elsewhere."""
@@ -147,7 +145,7 @@ class Predictor:
     ) -> Iterator[tuple[PreparedCase, list[Answer]]]:
         """Each case, with its answer under each context. A batch holds pictures of one shape, or of one volume."""
         task, found = self.model.task, []
-        kind: Any = Mask if task.has_masks else Chances
+        kind: Any = ANSWERS[task.answer]
         pictures = ((case, pixels) for case in cases for pixels in case.pixels)
         for _, alike in groupby(pictures, lambda each: (each[1].shape, each[0].row if each[0].is_volume else None)):
             while batch := list(islice(alike, batch_size)):
@@ -216,18 +214,9 @@ def usable_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f"--device {name} cannot be used here. Leave it out, or write cpu, cuda:1 or mps.") from None
 
 
-def in_threads(function: Callable[[Any], Result], items: Iterable[Any], are_volumes: bool = False) -> Iterator[Result]:
-    """`map`, a few items ahead on as many threads as torch may use. Volumes are too large to hold several."""
-    if (count := min(torch.get_num_threads(), MAX_THREADS)) == 1 or are_volumes:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(count) as pool:
-        waiting: deque[Future[Result]] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > count:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+def reading_threads(are_volumes: bool) -> int:
+    """As many as torch may use. Volumes are too large to hold several."""
+    return 1 if are_volumes else min(torch.get_num_threads(), MAX_THREADS)
 
 
 @contextmanager
@@ -251,8 +240,9 @@ def _dafn_switched_off(config: FairConfig, off: bool) -> Iterator[None]:
         config.use_dafn = was
 
 
-def default_batch_size(task: str, image_size: int) -> int:
-    """Down to DAFormer's 2 at its 512 px, so that a step holds a like number of pixels."""
-    if not TASKS[task].has_masks:
-        return 16
-    return 8 if image_size <= 256 else 4 if image_size <= 384 else 2
+def in_threads(function: Any, items: Iterable[Any], are_volumes: bool = False) -> Iterator[Any]:
+    return threads.in_threads(function, items, reading_threads(are_volumes))
+
+
+def default_batch_size(task: Any, image_size: int) -> int:
+    return task.batch_size(image_size)

@@ -16,11 +16,12 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.answers import Answer, Mask
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.prediction.columns import result_columns
-from fairdomain_hf.inference.predictor import Context, Predictor, PreparedCase, in_threads
+from fairdomain_hf.inference.predictor import Context, Predictor, PreparedCase, reading_threads
 from fairdomain_hf.models import FairModel, FairProcessor
 from fairdomain_hf.scoring.cases.masks import score_masks
 from fairdomain_hf.scoring.stats.group_scores import group_scores
 from fairdomain_hf.tables.labels import label_column
+from fairdomain_hf.threads import in_threads
 
 if TYPE_CHECKING:
     from transformers import TrainingArguments
@@ -96,7 +97,8 @@ class Scorer:
             return predictor.shrink(case, cases.image(case), cases.are_volumes, reference)
 
         shown = tqdm(chosen, "Scoring", leave=False, disable=batching.quiet or batching.rank > 0 or None)
-        for case, answers in predictor.predict(in_threads(read, shown, cases.are_volumes), contexts, batching.size):
+        prepared = in_threads(read, shown, reading_threads(cases.are_volumes))
+        for case, answers in predictor.predict(prepared, contexts, batching.size):
             yield case, [answer.mapped(self.classes) for answer in answers]
 
     def case_scores(self, case: PreparedCase, answer: Answer, distances: bool) -> dict[str, float]:

@@ -19,7 +19,7 @@ from fairdomain_hf.models.parts.dafn import DAFN
 from fairdomain_hf.models.parts.fia import FairIdentityAttention
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.models.processing.stock_processor import StockProcessor
-from fairdomain_hf.models.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION, TASKS, Task
+from fairdomain_hf.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION, TASKS, Task
 
 __all__ = [
     "CLASSIFICATION",

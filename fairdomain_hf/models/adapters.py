@@ -17,7 +17,7 @@ from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.foreign.base import ForeignConfig
 from fairdomain_hf.models.loading import model_of
 from fairdomain_hf.models.parts.lora import PROJECTIONS, add_lora, add_peft, is_adapted, merged
-from fairdomain_hf.models.tasks import task_named
+from fairdomain_hf.tasks import task_named
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE, BASES_FILE = "adapter_model.safetensors", "bases.json"

@@ -13,13 +13,14 @@ from transformers import PreTrainedModel
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.hub.stored import StoredModel
+from fairdomain_hf.models.losses import batch_loss
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.parts.class_layers import refit, unnamed
 from fairdomain_hf.models.parts.dafn import DAFN, Moments
 from fairdomain_hf.models.parts.encoders import note_dropped_head
 from fairdomain_hf.models.parts.fia import FairIdentityAttention, withhold
 from fairdomain_hf.models.parts.layers import keep_narrow_shortcuts_channels_first
-from fairdomain_hf.models.tasks import Task
+from fairdomain_hf.tasks import Task
 
 logger = logging.getLogger(__name__)
 
@@ -232,14 +233,14 @@ class FairModel(StoredModel):
 
     def resized(self, logits: Tensor, pixel_values: Tensor) -> Tensor:
         """Logits in float32, and a segmenter's at the images' size."""
-        if not self.task.has_masks:
+        if not self.task.logit_axes:
             return logits.float()
         return F.interpolate(logits.float().contiguous(), pixel_values.shape[2:], mode="bilinear")
 
     def finished(self, outputs: FairOutput, logits: Tensor, labels: Tensor | None) -> FairOutput:
         if outputs.moments and self.updates_dafn:
             self.update_dafn(outputs.moments)
-        loss = None if labels is None else self.task.loss(logits, labels)
+        loss = None if labels is None else batch_loss(self.task, logits, labels)
         return FairOutput(loss=loss, logits=logits, **outputs)
 
     def head_parameters(self) -> Iterator[nn.Parameter]:

@@ -25,7 +25,7 @@ from fairdomain_hf.models.hub.stored import model_place
 from fairdomain_hf.models.parts.encoders import quiet_loading
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.models.processing.stock_processor import StockProcessor, stock_processor_from
-from fairdomain_hf.models.tasks import Task, classifier_task, task_named
+from fairdomain_hf.tasks import Task, configured_task, task_named
 
 logger = logging.getLogger(__name__)
 
@@ -81,8 +81,7 @@ def task_of(model: Any) -> Task | None:
     if isinstance(config, ForeignConfig):
         return task_named(config.task_name)
     if isinstance(config, FairConfig):
-        own = MODEL_MAPPING[type(config)].task
-        return own if own.has_masks else classifier_task(config.problem_type)
+        return configured_task(MODEL_MAPPING[type(config)].task, config.problem_type)
     return stock_task(config.architectures or [], config)
 
 
@@ -212,7 +211,7 @@ def _fitted(processor: Any, model: FairModel, training: bool, image_size: int | 
     if not isinstance(processor, FairProcessor):
         processor = StockProcessor(processor)
     if isinstance(processor, StockProcessor):
-        processor = processor.for_masks() if model.task.has_masks else processor
+        processor = processor.for_masks() if model.task.logit_axes else processor
         processor = processor.for_training() if training else processor
     if image_size and image_size != processor.image_size:
         processor = processor.replace(image_size=image_size)

@@ -1,9 +1,39 @@
 """Losses that several methods share. All are computed in float32."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from fairdomain_hf.images import IGNORE
+from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, MULTI_LABEL, SEGMENTATION, Task
+
+
+def _cross_entropy(task: Task, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    return F.cross_entropy(logits, labels, reduction="none", ignore_index=task.unknown, label_smoothing=smoothing)
+
+
+def _binary_cross_entropy(task: Task, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    known = task.known(labels)
+    targets = torch.where(known, labels, 0).float() * (1 - smoothing) + smoothing / 2
+    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none") * known
+
+
+# Each gives a loss for every label, and 0 where it is unknown.
+_TERMS = {SEGMENTATION: _cross_entropy, CLASSIFICATION: _cross_entropy, MULTI_LABEL: _binary_cross_entropy}
+
+
+def image_losses(
+    task: Task, logits: Tensor, labels: Tensor, smoothing: float = 0.0, weights: Tensor | None = None
+) -> Tensor:
+    """Each image's loss, (B,): the mean over its known labels, and 0 if it has none."""
+    terms = _TERMS[task](task, logits.float(), labels, smoothing)
+    weighted = terms if weights is None else terms * weights
+    count = len(labels)
+    return weighted.reshape(count, -1).sum(1) / task.known(labels).reshape(count, -1).sum(1).clamp(min=1)
+
+
+def batch_loss(task: Task, logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean over all the known labels of a batch."""
+    return _TERMS[task](task, logits.float(), labels, 0.0).sum() / task.known(labels).sum().clamp(min=1)
 
 
 def one_hot(masks: Tensor, classes: int) -> Tensor:

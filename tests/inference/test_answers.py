@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from fairdomain_hf.inference import answers
 from fairdomain_hf.inference.answers import Chances, Mask
 from fairdomain_hf.inference.class_map import ClassMap
-from fairdomain_hf.inference.predictor import Predictor, in_threads, usable_device
+from fairdomain_hf.inference.predictor import Predictor, usable_device
 from fairdomain_hf.models import FairProcessor, present
-from fairdomain_hf.models.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION
+from fairdomain_hf.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION
 from tests.inference.stock import resnet
 
 EYE = ["background", "rim", "cup"]
@@ -89,12 +89,3 @@ def test_a_stock_model_that_mps_cannot_run_moves_to_the_cpu(monkeypatch):
     with pytest.raises(NotImplementedError):
         Predictor(model, processor).run(inputs)
     assert Predictor(model, processor, is_own=True).run(inputs).logits.shape == (1, 2)
-
-
-def test_threads_keep_the_order_and_read_only_a_few_items_ahead(monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    items = iter(range(100))
-    squares = in_threads(lambda item: item**2, items)
-    assert [next(squares) for _ in range(3)] == [0, 1, 4]
-    assert next(items) == 5
-    assert list(squares) == [item**2 for item in range(3, 100) if item != 5]

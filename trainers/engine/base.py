@@ -23,7 +23,7 @@ from fairdomain_hf.inference.familiarity import remember_images
 from fairdomain_hf.models import CLASSIFICATION, MODELS, MULTI_LABEL, SEGMENTATION, FairModel, FairOutput
 from fairdomain_hf.models.hub.card import model_card
 from fairdomain_hf.models.hub.destination import CARD_FILE
-from fairdomain_hf.models.losses import dice_loss, soft_dice
+from fairdomain_hf.models.losses import dice_loss, image_losses, soft_dice
 from fairdomain_hf.models.parts.lora import add_peft, has_lora
 from fairdomain_hf.models.precision import use_channels_last
 from fairdomain_hf.tables.flags import parse_bins, parse_names
@@ -286,7 +286,7 @@ class FairTrainer(EvaluatingTrainer):
         if own := self.compute_loss_func:
             each = zip(outputs.logits.split(1), sample.labels.split(1), strict=True)
             return torch.stack([own(FairOutput(logits=one), label, num_items_in_batch=None) for one, label in each])
-        losses = self.network.task.losses(outputs.logits, sample.labels, self.args.label_smoothing_factor)
+        losses = image_losses(self.network.task, outputs.logits, sample.labels, self.args.label_smoothing_factor)
         if not self.network.task.has_masks:
             return losses
         if weight := self.settings.dice_weight:

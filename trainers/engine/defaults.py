@@ -8,7 +8,6 @@ from torch import nn
 from transformers import TrainingArguments
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.inference.predictor import default_batch_size
 from fairdomain_hf.models import FairModel
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.precision import has_native_bf16
@@ -57,7 +56,7 @@ def complete_arguments(
 ) -> dict[str, Any]:
     """`given`, with our defaults for the rest. `images` counts the source's training rows."""
     given = dict(given)
-    usual = batch_multiple * math.ceil(default_batch_size(model.task, image_size) / batch_multiple)
+    usual = batch_multiple * math.ceil(model.task.batch_size(image_size) / batch_multiple)
     batch_size = given.get("per_device_train_batch_size", usual)
     if batch_size % batch_multiple:
         raise InputError(

@@ -16,10 +16,10 @@ from fairdomain_hf.inference.evaluation.protocols import PROTOCOL_OF
 from fairdomain_hf.inference.model_inputs import told_frame
 from fairdomain_hf.inference.settings import EVERY_SPLIT, NEEDS, NONE, EvaluationSettings
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.tasks import TASKS
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.domains import find_domain
 from fairdomain_hf.tables.groups import columns_of
+from fairdomain_hf.tasks import TASKS
 from fairdomain_hf.trainers.grid.definition import Grid, Options, Row
 from fairdomain_hf.trainers.grid.identity import audit_name
 from fairdomain_hf.trainers.runs.recipe import RECORD

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairdomain_hf.models import CDTrans, FairModel
+from fairdomain_hf.models.losses import image_losses
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.methods.clustering import ClusteringTrainer, centroid_labels
@@ -119,6 +120,6 @@ class CDTransTrainer(ClusteringTrainer):
         agree = pseudo_labels == batch.source.labels
         return {
             "source": self.supervised_loss(source, batch.source),
-            "pseudo_label": (agree * self.network.task.losses(target.logits, pseudo_labels)).mean(),
+            "pseudo_label": (agree * image_losses(self.network.task, target.logits, pseudo_labels)).mean(),
             "distillation": (agree * distillation_losses(fusion.logits, target.logits)).mean(),
         }

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fairdomain_hf.images import IGNORE
+from fairdomain_hf.models.losses import image_losses
 from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, grey, sometimes, uniform, warp
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.phases import Losses
@@ -90,6 +91,6 @@ class PixMatchTrainer(SelfTrainer):
         views = {name: self.perturbed(name, target, batch.source) for name, weight in weights.items() if weight}
         on_source, *on_views = self.run_together(batch.source, *views.values())
         return {"source": self.supervised_loss(on_source, batch.source)} | {
-            name: weights[name] * self.network.task.losses(outputs.logits, view.labels).mean()
+            name: weights[name] * image_losses(self.network.task, outputs.logits, view.labels).mean()
             for (name, view), outputs in zip(views.items(), on_views, strict=True)
         }

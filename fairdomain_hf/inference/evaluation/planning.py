@@ -17,11 +17,11 @@ from fairdomain_hf.inference.evaluation.audit_plan import AuditPlan
 from fairdomain_hf.inference.model_inputs import checked_prompt_column
 from fairdomain_hf.inference.seen import unseen_cases
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings
-from fairdomain_hf.models.tasks import TASKS, Task
 from fairdomain_hf.scoring.cases.table import check_attributes
 from fairdomain_hf.scoring.disclosure import count_text
 from fairdomain_hf.scoring.settings import Settings as AuditSettings
 from fairdomain_hf.tables.domains import named_domains
+from fairdomain_hf.tasks import TASKS, Task
 
 
 def plan_evaluation(

@@ -9,7 +9,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig, check_rate
 from fairdomain_hf.models.parts.heads import TwoHeads
-from fairdomain_hf.models.tasks import CLASSIFICATION, classifier_task
+from fairdomain_hf.tasks import CLASSIFICATION, configured_task
 
 MAX_HEAD_WIDTH = 1000  # CGDM's, on ResNet-50's 2,048 channels
 
@@ -43,7 +43,7 @@ class FairClassifier(FairModel):
 
     def __init__(self, config: HeadsConfig) -> None:
         super().__init__(config)
-        self.task = classifier_task(config.problem_type)
+        self.task = configured_task(self.task, config.problem_type)
 
     def heads(self) -> list[nn.Module]:
         return list(self.head) if isinstance(self.head, TwoHeads) else [self.head]

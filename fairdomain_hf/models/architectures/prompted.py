@@ -15,7 +15,7 @@ from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.parts.text import DEFAULT_TEXT_ENCODER, DEFAULT_TEXT_LENGTH, TextEncoder
-from fairdomain_hf.models.tasks import SEGMENTATION
+from fairdomain_hf.tasks import SEGMENTATION
 
 
 class ExtraPrompts(NamedTuple):

@@ -9,7 +9,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.parts.encoders import PyramidEncoder
-from fairdomain_hf.models.tasks import SEGMENTATION
+from fairdomain_hf.tasks import SEGMENTATION
 
 
 class PyramidConfig(FairConfig):

@@ -14,7 +14,7 @@ from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.parts.encoders import note_dropped_head
 from fairdomain_hf.models.parts.layers import conv_block
-from fairdomain_hf.models.tasks import SEGMENTATION
+from fairdomain_hf.tasks import SEGMENTATION
 
 VIT_BASE_WIDTH = 768
 PAPER_DECODER, SMALL_DECODER = [512, 256, 128, 64, 16], [64, 64, 32, 16, 16]

@@ -15,7 +15,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.outputs import FairOutput
-from fairdomain_hf.models.tasks import task_named
+from fairdomain_hf.tasks import task_named
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, by which Pillow makes a picture grey
 
@@ -100,7 +100,7 @@ class ForeignModel(FairModel):
             if tap := self.tap_features(at_head):
                 hooks.enter_context(tap)
             logits = self.logits_of(pixel_values)
-        if self.task.exclusive and logits.shape[1] == 1:  # a sigmoid is a softmax against zero
+        if logits.shape[1] == 1 < self.task.fewest_classes:  # a sigmoid is a softmax against zero
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
         enlarges = (full_size or labels is not None) and logits.shape[2:] != pixel_values.shape[2:]
         return self.finished(found[-1], self.resized(logits, pixel_values) if enlarges else logits.float(), labels)
@@ -120,7 +120,7 @@ class ForeignModel(FairModel):
         output = output[0] if isinstance(output, list | tuple) else output
         if not isinstance(output, Tensor):
             raise InputError(f"{self.display_name} must return its logits: alone, first, or under the key `logits`.")
-        if self.task.has_masks and output.ndim == 5 and self.training:  # MONAI stacks deep supervision's outputs
+        if self.training and output.ndim == 3 + len(self.task.logit_axes):  # MONAI stacks deep supervision's outputs
             output = output[:, 0]
         return output
 

@@ -16,7 +16,7 @@ from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.models.parts.class_layers import class_layer, unnamed
 from fairdomain_hf.models.parts.lora import has_lora
-from fairdomain_hf.models.tasks import SEGMENTATION, Task, classifier_task, task_named
+from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION, Task, configured_task, task_named
 
 _OWN_PROCESSOR = "fairdomain_processor"
 # For each family that takes FIA, the part of its encoder that holds the stages, or that comes last.
@@ -42,7 +42,7 @@ def stock_task(class_names: Sequence[str], config: PreTrainedConfig) -> Task | N
         return None
     if config.problem_type == "regression":
         raise InputError("This model predicts a number, not a class. To use its encoder, name it after --backbone.")
-    return classifier_task(config.problem_type)
+    return configured_task(CLASSIFICATION, config.problem_type)
 
 
 class StockConfig(ForeignConfig):
@@ -72,9 +72,7 @@ class StockModel(ForeignModel):
         own = network.config
         ours = getattr(own, OUR_KEY, {})
         check_format(ours.get("format_version", FORMAT_VERSION), FORMAT_VERSION, "This model")
-        names = [str(own.id2label[index]) for index in range(own.num_labels)]
-        if task.exclusive and len(names) == 1:
-            names = ["background" if task.has_masks else f"not {names[0]}", *names]
+        names = task.classes_of_logits([str(own.id2label[index]) for index in range(own.num_labels)])
         config = StockConfig(
             backbone_config=_described(network),
             task_name=task.name,
@@ -135,7 +133,7 @@ class StockModel(ForeignModel):
             return []
         part = self.encoder.get_submodule(place)
         sites = list(part) if isinstance(part, nn.ModuleList) else [part]
-        return sites if self.task.has_masks else sites[-1:]
+        return sites if self.task.logit_axes else sites[-1:]
 
     def _logit_count(self) -> int:
         return self.network.config.num_labels

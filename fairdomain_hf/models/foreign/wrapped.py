@@ -20,7 +20,7 @@ from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel, after
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.processing.processor import FairProcessor
-from fairdomain_hf.models.tasks import Task, task_named
+from fairdomain_hf.tasks import Task, task_named
 
 MONAI = "monai.networks.nets"
 # A config may have these built, and nothing else: they take only sizes and names of layers, and read no file.
@@ -144,7 +144,7 @@ def wrap(
     kind, names = task_named(task), [] if isinstance(class_names, str) else [str(name) for name in class_names]
     if not isinstance(module, nn.Module):
         raise InputError(f"wrap takes an nn.Module, not a {type(module).__name__}.")
-    if len(set(names)) != len(names) or len(names) < 1 + kind.exclusive:
+    if len(set(names)) != len(names) or len(names) < kind.fewest_classes:
         raise InputError(f"class_names is {class_names!r}. List each class once, a segmenter's background included.")
     if features is not None and features not in (parts := dict(module.named_modules())):
         raise InputError(f"The module has no submodule {features!r}.{did_you_mean(features, parts)}")
@@ -168,8 +168,8 @@ def wrap(
     model.usual_processor()
     with model.on_trial() as blank:
         shape, own = model(blank, full_size=False).logits.shape, model.logits_of(blank).shape
-        if shape[1:2] != (len(names),) or len(shape) != 2 + 2 * kind.has_masks:
-            wanted = f"(1, {len(names)}{', height, width' * kind.has_masks})"
+        if shape[1:2] != (len(names),) or len(shape) != 2 + len(kind.logit_axes):
+            wanted = f"({', '.join(['1', str(len(names)), *kind.logit_axes])})"
             raise InputError(f"For one image the module returns {tuple(own)}. This {kind} needs {wanted}.")
         _refuse_probabilities(model, blank)
         config.module_arguments = _arguments_of(module, own[1], blank[:, : config.channels])

@@ -76,7 +76,7 @@ def model_card(
         tags=TAGS + ["simulated-data"] * bool(training and training.simulated),
     )
     facts = [
-        f"{'Classes' if model.task.exclusive else 'Findings, each judged on its own'}: {_classes(config.class_names)}.",
+        f"It {model.task.activity}: {_classes(config.class_names)}.",
         _input(model, processor),
         f"Attributes that it reads through fair identity attention (FIA): {_attributes(config.fia_groups)}.",
         f"Attributes by which it normalises its features (DAFN): {_attributes(config.dafn_groups)}.",
@@ -122,9 +122,7 @@ def _limits(model: "FairModel", training: Training | None) -> list[str]:
         "On another scanner, site or population it may do worse, and worse for some groups than for others. Audit it "
         "on your own patients first.",
         "It answers for any image, also one of another organ or modality, and may be sure of a wrong answer.",
-        "Detail that is lost when an image is resized cannot be found. It sees a volume one slice at a time."
-        if model.task.has_masks
-        else "Its scores follow the prevalence in its training data. Choose the threshold on your own validation data.",
+        model.task.limit,
         "Any results below cover only the domains and groups that they name. An inconclusive verdict is no evidence "
         "of fairness.",
     ]

@@ -14,13 +14,13 @@ from huggingface_hub import EvalResult, ModelCard
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import read_json
 from fairdomain_hf.models.hub.destination import WEIGHTS_FILE
-from fairdomain_hf.models.tasks import task_named
 from fairdomain_hf.reports.audit.findings import summary_of
 from fairdomain_hf.reports.audit.tables import LEGEND, class_tables, score_tables
 from fairdomain_hf.reports.markup import to_markdown
 from fairdomain_hf.reports.wording import metric_name, printable
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
 from fairdomain_hf.scoring.stats.results import Record
+from fairdomain_hf.tasks import task_named
 
 SECTION = re.compile(r"<!-- results of (\w+)\b.*?<!-- end of results -->", re.DOTALL)
 INDEXED_BY_GROUP = ("dice", "auc")

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.models import SEGMENTATION
-from fairdomain_hf.models.losses import dice_loss
+from fairdomain_hf.models.losses import dice_loss, image_losses
 from fairdomain_hf.trainers import METHODS, FairTrainer
 from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, random_affine, turn_hue, warp
 from fairdomain_hf.trainers.engine.environments import Environments
@@ -53,7 +53,7 @@ def test_a_third_of_a_turn_takes_red_to_green_and_jitter_keeps_grey_grey():
 
 def test_cross_entropy_is_each_images_mean_over_its_labelled_pixels():
     masks = torch.tensor([[[0, IGNORE]], [[IGNORE, IGNORE]]])
-    assert SEGMENTATION.losses(torch.zeros(2, 3, 1, 2), masks).tolist() == pytest.approx([math.log(3), 0])
+    assert image_losses(SEGMENTATION, torch.zeros(2, 3, 1, 2), masks).tolist() == pytest.approx([math.log(3), 0])
 
 
 def test_dice_loss_equals_monais():

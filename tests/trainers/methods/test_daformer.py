@@ -7,6 +7,7 @@ from torch import nn
 
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.models import SEGMENTATION
+from fairdomain_hf.models.losses import image_losses
 from fairdomain_hf.trainers import Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.methods.daformer.adaptation import class_mix_masks, mix, teacher_keep
@@ -88,7 +89,7 @@ def test_with_a_threshold_above_one_target_pixels_teach_nothing():
     source = sample(torch.ones(2, 3, 4, 4), torch.arange(32).view(2, 4, 4) % 3)
     mixed, weights = mix(source, sample(torch.zeros(2, 3, 4, 4)), 50 * torch.randn(2, 3, 4, 4), threshold=1.01)
     logits = torch.randn(2, 3, 4, 4, requires_grad=True)
-    SEGMENTATION.losses(logits, mixed.labels, weights=weights).sum().backward()
+    image_losses(SEGMENTATION, logits, mixed.labels, weights=weights).sum().backward()
     assert torch.equal(logits.grad.abs().sum(1) > 0, mixed.pixels[:, 0] == 1)
 
 

@@ -5,7 +5,7 @@ from fairdomain_hf import train
 from fairdomain_hf.cli import main
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import SEGMENTATION
-from fairdomain_hf.models.losses import soft_dice
+from fairdomain_hf.models.losses import image_losses, soft_dice
 from fairdomain_hf.tables.rows import read_table, write_table
 from fairdomain_hf.trainers.objectives import FCL
 from fairdomain_hf.trainers.runs.folder import write_recipe
@@ -28,7 +28,7 @@ def test_k_copies_of_the_prompt_give_k_times_the_supervised_loss(changes, factor
     trainer = trainer_of(tmp_path, objective="none", **changes)
     batch, losses = losses_with(trainer, lambda _, prompt: [prompt] * 3)
     logits, masks = trainer.run(batch.source).logits, batch.source.labels
-    expected = (SEGMENTATION.losses(logits, masks) + 1 - soft_dice(logits, masks)).mean()
+    expected = (image_losses(SEGMENTATION, logits, masks) + 1 - soft_dice(logits, masks)).mean()
     torch.testing.assert_close(losses["source"], expected)
     torch.testing.assert_close(losses["cpr"], factor * expected)
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import CLASSIFICATION
+from fairdomain_hf.models.losses import image_losses
 from fairdomain_hf.trainers.methods.irm import risk_slopes
 from tests.trainers.methods.gradients import gradient
 from tests.trainers.tiny import prepared
@@ -13,7 +14,7 @@ from tests.trainers.tiny import prepared
 
 def slopes_of(logits, labels, environments):
     return risk_slopes(
-        logits, lambda scaled: CLASSIFICATION.losses(scaled, labels), environments, max(environments) + 1
+        logits, lambda scaled: image_losses(CLASSIFICATION, scaled, labels), environments, max(environments) + 1
     )
 
 

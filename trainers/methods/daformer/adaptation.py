@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fairdomain_hf.models.losses import one_hot
+from fairdomain_hf.models.losses import image_losses, one_hot
 from fairdomain_hf.trainers.engine.augment import colour_jitter, gaussian_blur, grey, sometimes
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
@@ -90,7 +90,7 @@ class DAFormerTrainer(DAFormerSourceTrainer, MatchingTrainer):
         mixed, weights = self.mixed_images(batch)
         views = (source, mixed)
         on_source, on_mixed = self.run_together(*views) if self.settings.joint_pass else map(self.run, views)
-        mixed_loss = self.network.task.losses(on_mixed.logits, mixed.labels, weights=weights).mean()
+        mixed_loss = image_losses(self.network.task, on_mixed.logits, mixed.labels, weights=weights).mean()
         return self.source_losses(source, on_source) | {"mixed": mixed_loss}
 
     def mixed_images(self, batch: Batch) -> tuple[Sample, Tensor]:
