@@ -2,100 +2,36 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fairdomain_hf.errors import listed
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.metrics import Metric, metric_named
 from fairdomain_hf.scoring.stats.intervals import ALPHA
 from fairdomain_hf.scoring.stats.results import Record
 
 NO_VALUE = "-"
-_LEADING = ("dice", "auc", "sensitivity", "specificity")
-
-
-class Metric(NamedTuple):
-    name: str
-    meaning: str = ""
-    if_worse: str = "scores worse"  # after "the model"
-    is_share: bool = False
-
-
-_OUTLINES = "draws less accurate outlines"
-_PROBABILITIES = "gives less reliable probabilities"
-_METRICS = {
-    "auc": Metric(
-        "AUC",
-        "How often a patient with the condition scores higher than one without. 0.5 is chance and 1 is perfect.",
-        "is worse at telling who has the condition",
-    ),
-    "sensitivity": Metric("Sensitivity", "The share of positive cases that are found.", "misses more cases", True),
-    "specificity": Metric(
-        "Specificity", "The share of negative cases that are cleared.", "raises more false alarms", True
-    ),
-    "ppv": Metric("PPV", "Of the cases called positive, the share that are. It follows the prevalence.", is_share=True),
-    "npv": Metric("NPV", "Of the cases called negative, the share that are. It follows the prevalence.", is_share=True),
-    "called_healthy": Metric(
-        "Sick but called healthy",
-        "Of the cases with any finding, the share in which the model found none.",
-        "calls more sick patients healthy",
-        True,
-    ),
-    "calibration_error": Metric(
-        "Calibration error",
-        "How far the stated probabilities lie from the rates observed. Chance alone raises it in a small group.",
-        _PROBABILITIES,
-    ),
-    "calibration_bias": Metric(
-        "Calibration bias",
-        "The mean stated probability less the rate observed. Above 0, the model overstates the risk.",
-        _PROBABILITIES,
-    ),
-    "dice": Metric("Dice", "The overlap of the model's outline with the reference, from 0 (none) to 1.", _OUTLINES),
-    "iou": Metric("IoU", "A stricter measure of overlap than Dice. 1 is perfect.", _OUTLINES),
-    "nsd": Metric(
-        "Surface Dice", "The share of the two borders that lie within the tolerance of each other.", _OUTLINES
-    ),
-    "hd95": Metric(
-        "HD95",
-        "The distance within which 95% of each border lies from the other. A miss counts as the image's diagonal.",
-        _OUTLINES,
-    ),
-    "volume_error": Metric(
-        "Volume error", "How far the structure's volume lies from the reference's.", "measures volumes less accurately"
-    ),
-    "cdr_error": Metric("Cup-to-disc error", "The error in the vertical cup-to-disc ratio.", _OUTLINES),
-    "confidence": Metric("Confidence", "The model's own guess at how well it did. It flatters, so it can only warn."),
-    "size": Metric("Outlined area", "The share of the image that the model marks as the structure.", is_share=True),
-    "called_positive": Metric("Called positive", "The share of cases that the model calls positive.", is_share=True),
-    "unfamiliar": Metric(
-        "Unfamiliar images", "The share of images unlike those that it was trained on.", is_share=True
-    ),
-}
 
 
 def leading(records: list[Record]) -> list[Record]:
     """The results or changes that a short table shows."""
-    return [each for each in records if each["metric"] in _LEADING] or records
+    return [each for each in records if metric_of(each).is_leading] or records
 
 
 def metric_of(record: Record) -> Metric:
-    return _METRICS.get(record["metric"]) or Metric(record["metric"])
+    metric = metric_named(record["metric"])
+    return replace(metric, name=metric.title)
 
 
 def metric_name(record: Record) -> str:
     present = "where present" if record.get("leaves_out_empty") else None
     details = ", ".join(filter(None, [record["class_name"], record.get("unit"), present]))
-    return f"{metric_of(record).name} ({details})" if details else metric_of(record).name
+    return f"{metric_of(record).title} ({details})" if details else metric_of(record).title
 
 
 def direction(result: Record) -> str:
-    if result["verdict"] is None and result["metric"] in (
-        "size",
-        "called_positive",
-        "confidence",
-        "unfamiliar",
-        "score",
-    ):
+    if result["verdict"] is None and not metric_of(result).needs_labels:
         return ""
     if result.get("best_at_zero"):
         return "Nearer 0 is better."
@@ -132,6 +68,30 @@ def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
     return number(value) + (f" [{short_span(interval, ',')}]" if interval else "")
 
 
+class ChangeText(NamedTuple):
+    """The figures of a change between two domains, runs or models, as every report writes them."""
+
+    before: str
+    after: str
+    change: str
+    interval: str
+
+    @property
+    def with_interval(self) -> str:
+        return self.change if self.interval == NO_VALUE else f"{self.change} [{self.interval}]"
+
+
+def change_text(record: Record | None) -> ChangeText:
+    """From any of `before`, `after`, `change` and the change's `interval`."""
+    record = record or {}
+    return ChangeText(
+        before=number(record.get("before")),
+        after=number(record.get("after")),
+        change=number(record.get("change"), signed=True),
+        interval=span(record["interval"], signed=True) if record.get("interval") else NO_VALUE,
+    )
+
+
 def p_value(value: float) -> str:
     return ("p < 0.001" if value < 0.001 else f"p = {value:.3g}").replace(" ", "\N{NO-BREAK SPACE}")
 
@@ -157,7 +117,7 @@ def also_seen(first: Record, rest: list[Record]) -> str:
     others = [
         each for each in rest if each["class_name"] not in (own, None) and (own or each["metric"] == first["metric"])
     ]
-    metrics = [metric_of(each).name for each in rest if not any(each is other for other in others)]
+    metrics = [metric_of(each).title for each in rest if not any(each is other for other in others)]
     classes = [each["class_name"] for each in others]
     places = [f"{word} {listed(names)}" for word, names in (("in", metrics), ("for", classes)) if names]
     return f" Also seen {', and '.join(places)}." if places else ""

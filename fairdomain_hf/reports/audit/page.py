@@ -91,7 +91,7 @@ def _terms(report: Record, sentences: list[str]) -> list[wording.Metric]:
     """The metrics that the first screen names, so that it can say what they mean."""
     metrics = dict.fromkeys(map(wording.metric_of, [*report["results"], *report["signals"]]))
     openings = " ".join(sentence.partition(" Also seen ")[0] for sentence in sentences)
-    return [metric for metric in metrics if metric.meaning and metric.name in openings]
+    return [metric for metric in metrics if metric.meaning and metric.title in openings]
 
 
 def _sections(results: list[Record]) -> list[Record]:

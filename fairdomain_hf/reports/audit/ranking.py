@@ -26,7 +26,7 @@ def worst_first(report: Record, *apart: str) -> list[Subject]:
     """Degraded ones, then those with a confirmed gap, then by their lowest score. `apart` names keys to split by."""
 
     def key(record: Record) -> tuple[str, ...]:
-        return record["class_name"] or metric_of(record).name, *(record[name] for name in apart)
+        return record["class_name"] or metric_of(record).title, *(record[name] for name in apart)
 
     found: dict[tuple[str, ...], list[Record]] = {}
     for result in report["results"]:

@@ -103,7 +103,7 @@ def class_tables(report: Record, most: int | None = None) -> Iterator[Table]:
         first = basis(subject.results[0])
         return [
             subject.name + f" on {first['domain']}" * (len(report["domains"]) > 1),
-            f"{metric_of(first).name} " * bool(first["class_name"])
+            f"{metric_of(first).title} " * bool(first["class_name"])
             + with_interval(first["overall"], first["overall_interval"]),
             _worst_group(basis(subject.surest_gap)),
             "degraded" if subject.is_degraded else verdict_name(subject.surest_gap),
@@ -213,7 +213,7 @@ def _worst_group(result: Record) -> str:
     if not result["surest_pair"]:
         return NO_VALUE
     worst, best = (f"{name} {number(result['groups'][name]['value'])}" for name in result["surest_pair"])
-    return f"{metric_of(result).name}: " * bool(result["class_name"]) + f"{worst}, {best}"
+    return f"{metric_of(result).title}: " * bool(result["class_name"]) + f"{worst}, {best}"
 
 
 def _patients(group: Record) -> str:

@@ -52,7 +52,7 @@ def comparison_headlines(comparison: Record) -> Iterator[tuple[str, str]]:
         claims = {}
         for outcome, claim in _OUTCOMES.items():
             if found := [each for verdict, each in seen if verdict == outcome]:
-                metrics = f" in {listed(metric_of(each).name for each in found)}" * (several and "scores" in claim)
+                metrics = f" in {listed(metric_of(each).title for each in found)}" * (several and "scores" in claim)
                 where = f" on {listed(each['domain'] for each in found)}" * (found[0]["domain"] != "all")
                 claims[outcome] = claim + metrics + where
         if claims:
@@ -75,7 +75,7 @@ def change_findings(changes: list[Record], opening: str, overall: bool = True) -
     moves = [f"{metric_name(each)} {move}" for each in scored if (move := _move(each))]
     lines = [f"{opening}, {'; '.join(moves[:MAX_MOVES])}."] if moves and overall else []
     if losers := [name for each in _first_metric(changes) for name in _losing_groups(each)]:
-        lines.append(f"{opening}, {metric_of(changes[0]).name} may have worsened for {listed(losers)}.")
+        lines.append(f"{opening}, {metric_of(changes[0]).title} may have worsened for {listed(losers)}.")
     for shared, (first, *rest) in group_by(filter(is_confirmed, changes), "attribute", "verdict"):
         subject = f"the {shared['attribute']} gap in {metric_name(first)}"
         lines.append(f"{opening}, {subject} {_gap_change(first)}{also_seen(first, rest)}")

@@ -8,7 +8,9 @@ import numpy as np
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.coding import IGNORE
 from fairdomain_hf.images.runs import memory_order, shared_runs
+from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio  # noqa: F401
 from fairdomain_hf.scoring.cases.surfaces import surface_scores
+from fairdomain_hf.scoring.metrics import Structure, mask_metrics
 
 Spacing = Sequence[float] | None
 
@@ -46,24 +48,35 @@ def score_masks(
     axes = memory_order(reference) if is_volume else (0, 1)
     truth, guess, all_ignored = _cropped(reference.transpose(axes), prediction.transpose(axes), len(class_names))
     counts = overlaps(truth, guess, len(class_names))
-    surfaces = {}
+    map_steps, surfaces = tuple(steps[axis] for axis in axes), {}
     if distances and truth.size:
-        surfaces = surface_scores(truth, guess, len(class_names), tuple(steps[a] for a in axes), tolerance or 0.0)
+        surfaces = surface_scores(truth, guess, len(class_names), map_steps, tolerance or 0.0)
     diagonal = math.hypot(*np.multiply(steps, shape))
     voxel = 1.0 if spacing is None else math.prod(steps) / 1000
+    metrics = {name: metric for name, metric in mask_metrics().items() if distances or metric.is_overlap}
     scores: dict[str, float] = {}
-    for index, name in enumerate(class_names[1:], 1):
+    for index, class_name in enumerate(class_names[1:], 1):
         pixels, predicted = int(counts[index].sum()), int(counts[:, index].sum())
-        own = dict(zip(("dice", "iou"), dice_and_iou(int(counts[index, index]), pixels, predicted), strict=True))
-        if distances:
-            own["hd95"], nsd = surfaces.get(index, (diagonal, 0.0) if pixels or predicted else (0.0, 1.0))
-            own |= {} if tolerance is None else {"nsd": nsd}
-            own |= {"volume_error": abs(predicted - pixels) * voxel} if is_volume else {}
-        if all_ignored or (is_volume and not pixels and not predicted):
-            own = dict.fromkeys(own, math.nan)
-        scores |= {f"{metric}:{name}": value for metric, value in own.items()} | {f"reference_pixels:{name}": pixels}
-    if distances and not is_volume:
-        scores |= _cup_to_disc_error(truth, guess, class_names)
+        hd95, surface_dice = surfaces.get(index, (diagonal, 0.0) if pixels or predicted else (0.0, 1.0))
+        structure = Structure(
+            index,
+            label_maps=(truth, guess),
+            spacing=map_steps,
+            voxel=voxel if is_volume else None,
+            in_both=int(counts[index, index]),
+            in_reference=pixels,
+            in_prediction=predicted,
+            hd95=hd95 if distances else None,
+            surface_dice=surface_dice if distances and tolerance is not None else None,
+        )
+        is_undefined = all_ignored or (is_volume and not pixels and not predicted)
+        for name, metric in metrics.items():
+            if metric.of_structure and (value := metric.of_structure(structure)) is not None:
+                scores[f"{name}:{class_name}"] = math.nan if is_undefined else value
+        scores[f"reference_pixels:{class_name}"] = pixels
+    for name, metric in metrics.items():
+        if metric.of_image and not is_volume and (value := metric.of_image(truth, guess, class_names)) is not None:
+            scores[name] = value
     if distances and tolerance is not None:
         scores["nsd_tolerance"] = float(tolerance)
     scores |= dict(zip(_SIDE_COLUMNS[-len(shape) :], shape, strict=True))
@@ -82,7 +95,7 @@ def _check(reference: np.ndarray, prediction: np.ndarray, spacing: Spacing, tole
             "Both must be 2-D or 3-D, and on the reference's grid: resize the prediction by nearest neighbour."
         )
     if spacing is not None and not (len(spacing) == reference.ndim and all(0 < step < math.inf for step in spacing)):
-        axes = ["rows and columns", "slices, rows and columns"][reference.ndim - 2]
+        axes = "rows and columns" if reference.ndim == 2 else "slices, rows and columns"
         raise InputError(f"The spacing is {list(spacing)}, but it must give the millimetres between {axes}, above 0.")
     check_tolerance(tolerance)
 
@@ -150,41 +163,3 @@ def dice_and_iou(shared: int, in_reference: int, in_prediction: int) -> tuple[fl
     """Both scores from three pixel counts. Two empty masks agree perfectly."""
     total = in_reference + in_prediction
     return (2 * shared / total, shared / (total - shared)) if total else (1.0, 1.0)
-
-
-def cup_to_disc_ratio(mask: np.ndarray, class_names: Sequence[str]) -> float | None:
-    """The cup's height over that of cup and rim together: NaN without a disc, None if those are not the classes.
-
-    The disc is the largest connected piece of both, and the cup the largest piece within it.
-    """
-    names = [name.lower() for name in class_names]
-    if "cup" not in names or "rim" not in names:
-        return None
-    cup = mask == names.index("cup")
-    disc = cup | (mask == names.index("rim"))
-    if not disc.any():
-        return math.nan
-    disc = _largest_piece(disc)
-    return np.count_nonzero(_largest_piece(cup & disc).any(axis=1)) / np.count_nonzero(disc.any(axis=1))
-
-
-def _largest_piece(mask: np.ndarray) -> np.ndarray:
-    padded = np.zeros((len(mask), mask.shape[1] + 2), dtype=bool)
-    padded[:, 1:-1] = mask
-    starts, lengths = shared_runs(padded.ravel())
-    starts, ends = starts[1::2], (starts + lengths)[1::2]
-    # Most are plainly one piece: a run in each row, which touches the run above it.
-    if (starts[1:] - padded.shape[1] <= ends[:-1]).all() and (ends[1:] - padded.shape[1] >= starts[:-1]).all():
-        return mask
-    from scipy.ndimage import label  # slow to import, and tables of scores never need it
-
-    pieces = label(mask, np.ones((3, 3)))[0]
-    return pieces == 1 + np.bincount(pieces[mask])[1:].argmax()
-
-
-def _cup_to_disc_error(reference: np.ndarray, prediction: np.ndarray, class_names: Sequence[str]) -> dict[str, float]:
-    true_ratio, ratio = cup_to_disc_ratio(reference, class_names), cup_to_disc_ratio(prediction, class_names)
-    if true_ratio is None or ratio is None:
-        return {}
-    missed = math.isnan(ratio) and not math.isnan(true_ratio)
-    return {"cdr_error": 1.0 if missed else abs(ratio - true_ratio)}

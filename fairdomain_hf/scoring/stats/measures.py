@@ -8,14 +8,19 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.scoring.cases.classes import Classification
-from fairdomain_hf.scoring.cases.table import MASK_METRICS, class_of, columns_named, signal_columns
+from fairdomain_hf.scoring.cases.table import class_of, columns_named, signal_columns
+from fairdomain_hf.scoring.metrics import METRICS, ClassScores, class_metrics, mask_metrics
 from fairdomain_hf.scoring.settings import Settings
 from fairdomain_hf.scoring.stats.estimators import Auc, CalibrationError, Estimator, Linear, Mean
 from fairdomain_hf.scoring.stats.weighting import Sample
 from fairdomain_hf.tables.labels import NO_FINDING
 
 IN_OWN_UNITS = ("hd95", "volume_error")  # lower is better, and the usual margin means nothing
-FOLLOWS_PREVALENCE = "it follows prevalence, so a gap in it is no sign of unfairness"
+_ESTIMATORS: dict[str, type[Mean | Auc | CalibrationError]] = {
+    "mean": Mean,
+    "auc": Auc,
+    "calibration": CalibrationError,
+}
 # How much of one failure is allowed for. A positive with a low score is a whole error in a rate, but not in AUC.
 _UNSEEN_ERRORS = {Mean: 0.5, Auc: 0.1}
 
@@ -127,7 +132,9 @@ def measures_of(
         measures = list(_mask_measures(cases))
     if sample is not None:
         measures = [replace(each, sample=sample.guided_by(confidence(cases, each.class_name))) for each in measures]
-    return measures + list(_class_measures(cases, classification, sample) if classification else [])
+    if classification:
+        measures += _class_measures(cases, classification, sample)
+    return measures
 
 
 def confidence(cases: pd.DataFrame, class_name: str | None = None) -> np.ndarray:
@@ -140,7 +147,7 @@ def confidence(cases: pd.DataFrame, class_name: str | None = None) -> np.ndarray
 def signals_of(cases: pd.DataFrame, classification: Classification | None) -> list[Measure]:
     """What can be measured without labels."""
     columns = [column for column in signal_columns(cases) if cases[column].dtype == float]
-    signals = [_per_case(cases, name, name.partition(":")[0], class_of(name), name != "unfamiliar") for name in columns]
+    signals = [_per_case(cases, name, name.partition(":")[0], class_of(name)) for name in columns]
     if classification is not None:
         scores, names = classification.scores(cases)[0], list(classification.columns)
         for index, name in enumerate(names):
@@ -150,10 +157,20 @@ def signals_of(cases: pd.DataFrame, classification: Classification | None) -> li
                 signals.append(Measure("called_positive", class_name, Mean, (called,), scored))
             else:
                 signals.append(Measure("score", class_name, Mean, (scores[:, index],), scored, bounds=None))
-    return [replace(each, no_verdict="it needs no label, so it can warn but never clear") for each in signals]
+    return [_as_registered(signal) for signal in signals]
 
 
-def _per_case(cases: pd.DataFrame, column: str, metric: str, class_name: str | None, higher: bool) -> Measure:
+def _as_registered(measure: Measure) -> Measure:
+    metric = METRICS[measure.metric]
+    return replace(
+        measure,
+        higher_is_better=metric.higher_is_better,
+        best_at_zero=metric.better == "zero",
+        no_verdict=metric.no_verdict,
+    )
+
+
+def _per_case(cases: pd.DataFrame, column: str, metric: str, class_name: str | None, higher: bool = True) -> Measure:
     values = cases[column].to_numpy(dtype=float)
     counted = ~np.isnan(values)
     right_or_wrong = np.isin(values[counted], (0, 1)).all()
@@ -162,22 +179,22 @@ def _per_case(cases: pd.DataFrame, column: str, metric: str, class_name: str | N
 
 def _mask_measures(cases: pd.DataFrame) -> Iterator[Measure]:
     sizes = cases.reindex(columns=["mask_height", "mask_width", "mask_depth"]).fillna({"mask_depth": 1}).to_numpy(float)
-    for column in columns_named(cases, *MASK_METRICS):
-        metric, colon, suffix = column.partition(":")
-        measure = _per_case(cases, column, metric, class_of(column), higher=metric not in IN_OWN_UNITS)
-        if (found := cases.get(f"reference_pixels{colon}{suffix}")) is not None:
-            pixels = found.to_numpy(dtype=float)
-            size = np.where(pixels > 0, pixels / sizes.prod(axis=1), np.nan)
-            context = {"structure_size": size, "empty_share": np.where(np.isnan(pixels), np.nan, pixels == 0)}
-            measure = replace(measure, has_reference=pixels != 0, context=context)
-        yield _with_unit(measure, cases, sizes) if metric in (*IN_OWN_UNITS, "nsd") else measure
-    if "cdr_error" in cases.columns:
-        yield _per_case(cases, "cdr_error", "cdr_error", None, higher=False)
+    for metric, computed in mask_metrics().items():
+        for column in columns_named(cases, metric):
+            measure = _as_registered(_per_case(cases, column, metric, class_of(column)))
+            found = cases.get("reference_pixels" + column.removeprefix(metric))
+            if found is not None and computed.of_structure:
+                pixels = found.to_numpy(dtype=float)
+                size = np.where(pixels > 0, pixels / sizes.prod(axis=1), np.nan)
+                context = {"structure_size": size, "empty_share": np.where(np.isnan(pixels), np.nan, pixels == 0)}
+                measure = replace(measure, has_reference=pixels != 0, context=context)
+            yield _with_unit(measure, cases, sizes, *computed.units) if computed.units else measure
 
 
-def _with_unit(measure: Measure, cases: pd.DataFrame, sizes: np.ndarray) -> Measure:
+def _with_unit(
+    measure: Measure, cases: pd.DataFrame, sizes: np.ndarray, real: str | None, counted: str | None
+) -> Measure:
     """Distances, volumes and the surface Dice's tolerance are in millimetres only if every spacing is known."""
-    real, counted = {"hd95": ("mm", "px"), "volume_error": ("mL", "voxels"), "nsd": (None, None)}[measure.metric]
     in_mm, sizes = cases.reindex(columns=["mask_row_mm"]).notna().to_numpy()[measure.counted], sizes[measure.counted]
     if in_mm.size and in_mm.all():
         return replace(measure, unit=real)
@@ -196,48 +213,52 @@ def _class_measures(cases: pd.DataFrame, classification: Classification, sample:
     unscored = np.isnan(scores)
     known = known & ~(unscored if multi_label else unscored.any(axis=1, keepdims=True))
     called, everyone = classification.called(scores), known.all(axis=1)
-    is_top = scores.argmax(axis=1)[:, None] == np.arange(len(names))
     probabilities = scores if classification.probabilities else None
     by_top = sample and sample.guided_by(scores.max(axis=1))
-    if multi_label and classification.decides:
+    available = {None: True, "threshold": classification.decides, "probabilities": classification.probabilities}
+
+    def measures(
+        taken_on: str,
+        class_name: str | None,
+        scored: ClassScores,
+        counted: np.ndarray,
+        guided: Sample | None,
+    ) -> Iterator[Measure]:
+        for name, metric in class_metrics().items():
+            if metric.taken_on != taken_on or not available[metric.needs]:
+                continue
+            if metric.estimator == "calibration" and sample is not None:
+                continue  # with weights it would be little but noise
+            inputs = (metric.of_cases(scored).astype(float),) if metric.of_cases else (scored.positive, scored.score)
+            rows = counted & metric.among(scored) if metric.among else counted
+            measure = Measure(name, class_name, _ESTIMATORS[metric.estimator], inputs, rows, bounds=metric.bounds)
+            yield _as_registered(replace(measure, if_none_counted=metric.if_none, sample=guided))
+
+    if multi_label:
         ill = [name not in NO_FINDING for name in names]
-        sick = (truth & known)[:, ill].any(axis=1) & ~unscored[:, ill].any(axis=1)
-        cleared = (~called[:, ill].any(axis=1)).astype(float)
-        yield Measure(
-            "called_healthy", None, Mean, (cleared,), sick, False, if_none_counted="no sick case", sample=by_top
-        )
-    elif len(names) > 1 and not multi_label:
+        sick, flagged = (truth & known)[:, ill].any(axis=1), called[:, ill].any(axis=1)
+        any_finding = ClassScores(sick, flagged, scores[:, ill].max(axis=1, initial=-np.inf))
+        yield from measures("any finding", None, any_finding, ~unscored[:, ill].any(axis=1), by_top)
+    elif len(names) > 1:  # the mean over the classes
         yield Measure("auc", None, Auc, (truth, ranking), everyone, probabilities=probabilities, sample=by_top)
     for index, name in enumerate(names):
-        column, class_name = slice(index, index + 1), name if len(names) > 1 or multi_label else None
-        positive, flagged, counted = truth[:, index], called[:, index], known[:, index]
-        context = {"prevalence": np.where(counted, positive, np.nan)}
-        context |= {"selection_rate": np.where(counted, flagged, np.nan)} if classification.decides else {}
-        guided = sample and sample.guided_by(scores[:, index])
-        auc = Measure("auc", class_name, Auc, (truth[:, column], ranking[:, column]), counted, context=context)
-        yield replace(auc, probabilities=None if probabilities is None else scores[:, column], sample=guided)
-        right = replace(auc, estimator=Mean, inputs=((flagged == positive).astype(float),), sample=guided)
+        class_name, counted = name if len(names) > 1 or multi_label else None, known[:, index]
+        scored = ClassScores(truth[:, index], called[:, index], scores[:, index])
+        guided = sample and sample.guided_by(scored.score)
+        context = {"prevalence": np.where(counted, scored.positive, np.nan)}
         if classification.decides:
-            confusion = np.where(counted, 2 * ~positive + ~flagged, -1).astype(np.int8)
-            for metric, rows, lack, extra in (
-                ("sensitivity", positive, "no positive case", {"confusion": confusion}),
-                ("specificity", ~positive, "no negative case", {}),
-                ("ppv", flagged, "no case was called positive", {"no_verdict": FOLLOWS_PREVALENCE}),
-                ("npv", ~flagged, "no case was called negative", {"no_verdict": FOLLOWS_PREVALENCE}),
-            ):
-                yield replace(right, metric=metric, counted=counted & rows, if_none_counted=lack, **extra)
-        if multi_label and classification.probabilities:
-            yield from _calibration(class_name, positive, scores[:, index], counted, guided)
-    if classification.probabilities and not multi_label:
-        yield from _calibration(None, truth[is_top], scores[is_top], everyone, by_top)
-
-
-def _calibration(
-    class_name: str | None, outcomes: np.ndarray, scores: np.ndarray, counted: np.ndarray, sample: Sample | None
-) -> Iterator[Measure]:
-    if sample is None:  # With weights it would be little but noise.
-        yield Measure("calibration_error", class_name, CalibrationError, (outcomes, scores), counted, False)
-    excess = (scores - outcomes,)
-    yield Measure(
-        "calibration_bias", class_name, Mean, excess, counted, False, (-1, 1), best_at_zero=True, sample=sample
-    )
+            context["selection_rate"] = np.where(counted, scored.called, np.nan)
+        for measure in measures("each class", class_name, scored, counted, guided):
+            if measure.estimator is Auc:
+                own = None if probabilities is None else probabilities[:, [index]]
+                measure = replace(measure, inputs=(truth[:, [index]], ranking[:, [index]]), probabilities=own)
+            if measure.metric == "sensitivity":  # the class's counts are reported once, beside it
+                confusion = np.where(counted, 2 * ~scored.positive + ~scored.called, -1)
+                measure = replace(measure, confusion=confusion.astype(np.int8))
+            yield replace(measure, context=context)
+        if multi_label:
+            yield from measures("top class", class_name, scored, counted, guided)
+    if not multi_label:
+        is_top = scores.argmax(axis=1)[:, None] == np.arange(len(names))
+        top = ClassScores(truth[is_top], called[is_top], scores[is_top])
+        yield from measures("top class", None, top, everyone, by_top)
