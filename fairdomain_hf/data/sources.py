@@ -15,11 +15,11 @@ from fairdomain_hf.data.cases import TASKS
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_once
 from fairdomain_hf.images.decoding import reading
+from fairdomain_hf.images.folders import is_clutter
 
 TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl")
 _HUB_PREFIX = r"(hf://datasets/|https://huggingface\.co/datasets/)"
 _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".zip")
-_DEEPEST_FOLDER = 6
 
 
 def hub_id(source: str) -> str | None:
@@ -76,32 +76,8 @@ def _extract(archive: Path, folder: Path) -> None:
                 "Make room, or set HF_DATASETS_CACHE."
             )
         for entry, name in entries:
-            if not entry.filename.endswith(("/", "\\")) and not any(map(_is_clutter, name.parts)):
+            if not entry.filename.endswith(("/", "\\")) and not any(map(is_clutter, name.parts)):
                 target = folder.joinpath(*name.parts)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with opened.open(entry) as source, target.open("wb") as copy:
                     shutil.copyfileobj(source, copy)
-
-
-def list_files(root: Path, complete: bool = False) -> list[Path]:
-    """The files below a folder, in a fixed order, without those that operating systems leave behind.
-
-    Folders past a certain depth are left out or, with `complete`, refused.
-    """
-    files = []
-    for parent, folders, names in os.walk(root, followlinks=True):
-        folder = Path(parent)
-        too_deep = len(folder.parts) - len(root.parts) >= _DEEPEST_FOLDER
-        wanted = sorted(name for name in folders if not _is_clutter(name))
-        if too_deep and wanted and complete:
-            raise InputError(
-                f"{folder / wanted[0]} is more than {_DEEPEST_FOLDER} folders deep, or a link loops. "
-                "Name folders nearer to the images."
-            )
-        folders[:] = [] if too_deep else wanted
-        files += [folder / name for name in sorted(names) if not _is_clutter(name)]
-    return files
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in ("__MACOSX", "Thumbs.db", "desktop.ini")

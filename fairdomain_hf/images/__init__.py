@@ -2,18 +2,17 @@
 
 from fairdomain_hf.images.coding import IGNORE, MaskCoding, MaskSurvey
 from fairdomain_hf.images.decoding import MAX_PIXELS
-from fairdomain_hf.images.geometry import MAX_VOXELS, Geometry, spacing_of
-from fairdomain_hf.images.grey import DEFAULT_SCALING, FORMAT_1_SCALING, parse_scaling, window_scaling
-from fairdomain_hf.images.masks import PaletteWatch, read_mask
-from fairdomain_hf.images.medical_files import (
+from fairdomain_hf.images.formats import (
     case_name,
     is_volume,
     label_map_suffix,
     read_geometry,
-    read_spacing,
     source_files,
     write_label_map,
 )
+from fairdomain_hf.images.geometry import MAX_VOXELS, Geometry, spacing_of
+from fairdomain_hf.images.grey import DEFAULT_SCALING, FORMAT_1_SCALING, parse_scaling, window_scaling
+from fairdomain_hf.images.masks import PaletteWatch, read_mask
 from fairdomain_hf.images.pictures import OUTLINE_COLOURS, draw_outlines, read_image, read_volume
 
 __all__ = [
@@ -35,7 +34,6 @@ __all__ = [
     "read_geometry",
     "read_image",
     "read_mask",
-    "read_spacing",
     "read_volume",
     "source_files",
     "spacing_of",

@@ -1,6 +1,8 @@
 """One DICOM image, or a folder of them as a volume, through pydicom."""
 
 import threading
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import grey
 from fairdomain_hf.images.decoding import check_shape, optional_module, reading
 from fairdomain_hf.images.geometry import LPS_TO_RAS, Geometry, check_voxels, lengths, radiological_view
+from fairdomain_hf.images.image_file import ImageFile
 from fairdomain_hf.images.runs import values_in
 
 _PREAMBLE = 128
@@ -21,15 +24,111 @@ _LOSSY = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2
 _registering = threading.Lock()
 
 
-def is_dicom(path: Path) -> bool:
-    """By content too, since archives export DICOM files with no suffix, and old ones with no preamble."""
-    with path.open("rb") as file:
-        start = file.read(1024)
-    bare = start[:2] in _FIRST_TAGS and start[3:4] == b"\0" and b"1.2.840.10008." in start
-    return start[_PREAMBLE : _PREAMBLE + 4] == b"DICM" or bare or path.suffix.lower() == ".dcm"
+class DicomFile(ImageFile):
+    suffixes = (".dcm",)
+    is_volume = False
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        """By content too, since archives export DICOM files with no suffix, and old ones with no preamble."""
+        with path.open("rb") as file:
+            start = file.read(1024)
+        bare = start[:2] in _FIRST_TAGS and start[3:4] == b"\0" and b"1.2.840.10008." in start
+        marked = start[_PREAMBLE : _PREAMBLE + 4] == b"DICM"
+        return (marked or bare or super().recognises(path)) and path.name.upper() != "DICOMDIR"
+
+    @cached_property
+    def header(self) -> Any:
+        return _open_image(self.path)
+
+    @cached_property
+    def geometry(self) -> Geometry:  # type: ignore[override]
+        spacing = _spacing(self.header)
+        steps = None if spacing is None else (spacing[1], spacing[0], 1.0)
+        return Geometry(self.path, (self.header.Columns, self.header.Rows, 1), steps, _affine(self.header))
+
+    def values(self) -> np.ndarray:
+        _complete_grey_levels(self.header)
+        return self.geometry.stored(_modality_values(_stored(self.header), self.header))
+
+    def label_values(self) -> np.ndarray:
+        self.is_lossy = self.header.file_meta.TransferSyntaxUID in _LOSSY
+        return self.geometry.stored(_label_values(self.header))
+
+    def displayed(self, scaling: str) -> np.ndarray:
+        return _displayed(self.header, scaling)
 
 
-def open_image(path: Path) -> Any:
+class DicomSeries(ImageFile):
+    """A folder's slices, in the order of their positions, which names and instance numbers often are not."""
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return path.is_dir()
+
+    @classmethod
+    def source_files(cls, path: Path) -> list[Path]:
+        files = (file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith("."))
+        return list(filter(DicomFile.recognises, files))
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether the folder's DICOM images are all placed slices of one series."""
+        series = []
+        for dicom in self._headers():
+            with reading(dicom.filename):
+                series.append(dicom.get("SeriesInstanceUID"))
+                if series[-1] != series[0] or _affine(dicom) is None or "ImagePositionPatient" not in dicom:
+                    return False
+        return len(series) > 1
+
+    @cached_property
+    def slices(self) -> list[Any]:
+        """Their headers. `geometry` sorts them."""
+        if len(slices := list(self._headers())) < 2:
+            raise InputError(
+                f"{self.path} is a folder, but not one of DICOM slices. Name the one that holds the slices."
+            )
+        return slices
+
+    @cached_property
+    def geometry(self) -> Geometry:  # type: ignore[override]
+        slices, folder = self.slices, self.path
+        affine, sides = _series_affine(slices, folder), (slices[0].Columns, slices[0].Rows, len(slices))
+        check_voxels(sides, folder)
+        spacing = _spacing(slices[0])
+        steps = None if spacing is None else (spacing[1], spacing[0], round(float(lengths(affine)[2]), 5))
+        return Geometry(folder, sides, steps, affine, radiological_view(sides, steps, affine, folder))
+
+    def values(self) -> np.ndarray:
+        """With NaN for padding."""
+        return self._stacked(_slice_values)
+
+    def label_values(self) -> np.ndarray:
+        return self._stacked(_label_values)
+
+    def displayed(self, scaling: str) -> np.ndarray:
+        values = self.geometry.shown(self.values())
+        scaled = grey.volume_to_8_bits(values, scaling)
+        return np.where(np.isnan(values), np.uint8(0), 255 - scaled) if _is_inverted(self.slices[0]) else scaled
+
+    def _headers(self) -> Iterator[Any]:
+        for path in self.source_files(self.path):
+            with reading(path):
+                dicom = _header(path)
+            if "Rows" in dicom:
+                yield dicom
+
+    def _stacked(self, read: Callable[[Any], np.ndarray]) -> np.ndarray:
+        values = np.empty(self.geometry.sides[::-1], dtype=np.float32)
+        for plane, dicom in zip(values, self.slices, strict=True):
+            with reading(dicom.filename):
+                plane[:] = read(dicom)
+                del dicom.PixelData
+        return values.T
+
+
+def _open_image(path: Path) -> Any:
     dicom = _header(path)
     if "Rows" not in dicom:
         raise InputError(f"{path} holds no DICOM image. Export it again, or leave it out.")
@@ -79,11 +178,14 @@ def _stored(dicom: Any) -> np.ndarray:
     return pixels.pixel_array(dicom)
 
 
-def is_lossy(dicom: Any) -> bool:
-    return dicom.file_meta.TransferSyntaxUID in _LOSSY
+def _slice_values(dicom: Any) -> np.ndarray:
+    _complete_grey_levels(dicom)
+    stored = _stored(dicom)
+    values, padding = _modality_values(stored, dicom), _padding(stored, dicom)
+    return values if padding is None else np.where(padding, np.nan, values)
 
 
-def label_values(dicom: Any) -> np.ndarray:
+def _label_values(dicom: Any) -> np.ndarray:
     """A mask's values. Its rescale counts only where it undoes a scale, since many are copied from the image."""
     _complete_grey_levels(dicom)
     stored = _stored(dicom)
@@ -94,7 +196,7 @@ def label_values(dicom: Any) -> np.ndarray:
     return labels[np.searchsorted(levels, stored)] if are_labels and labels.max() < levels.max() else stored
 
 
-def displayed(dicom: Any, scaling: str) -> np.ndarray:
+def _displayed(dicom: Any, scaling: str) -> np.ndarray:
     """The 8-bit picture that a viewer shows."""
     as_format_1 = scaling == grey.FORMAT_1_SCALING
     values = _stored(dicom)
@@ -190,12 +292,6 @@ def _padding(stored: np.ndarray, dicom: Any) -> np.ndarray | None:
     return padding if padding.any() else None
 
 
-def geometry_of(dicom: Any, path: Path) -> Geometry:
-    spacing = _spacing(dicom)
-    steps = None if spacing is None else (spacing[1], spacing[0], 1.0)
-    return Geometry(path, (dicom.Columns, dicom.Rows, 1), steps, _affine(dicom))
-
-
 def _spacing(dicom: Any) -> tuple[float, float] | None:
     for tag in ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"):
         if (spacing := _numbers(dicom, tag, 2)) is not None and spacing.min() > 0:
@@ -222,39 +318,6 @@ def _affine(dicom: Any) -> np.ndarray | None:
     affine[:3, 2] = normal * (thickness[0] if thickness is not None and thickness[0] > 0 else 1)
     affine[:3, 3] = 0 if position is None else position
     return LPS_TO_RAS @ affine
-
-
-def slice_files(folder: Path) -> list[Path]:
-    files = (path for path in sorted(folder.iterdir()) if path.is_file() and not path.name.startswith("."))
-    return [path for path in files if path.name.upper() != "DICOMDIR" and is_dicom(path)]
-
-
-def is_series(folder: Path) -> bool:
-    """Whether a folder's DICOM images are all placed slices of one series."""
-    series = []
-    for path in slice_files(folder):
-        with reading(path):
-            if "Rows" in (dicom := _header(path)):
-                series.append(dicom.get("SeriesInstanceUID"))
-                if series[-1] != series[0] or _affine(dicom) is None or "ImagePositionPatient" not in dicom:
-                    return False
-    return len(series) > 1
-
-
-def open_series(folder: Path) -> tuple[list[Any], Geometry]:
-    """A folder's slices in the order of their positions, which names and instance numbers often are not."""
-    slices = []
-    for path in slice_files(folder):
-        with reading(path):
-            if "Rows" in (dicom := _header(path)):
-                slices.append(dicom)
-    if len(slices) < 2:
-        raise InputError(f"{folder} is a folder, but not one of DICOM slices. Name the one that holds the slices.")
-    affine, sides = _series_affine(slices, folder), (slices[0].Columns, slices[0].Rows, len(slices))
-    check_voxels(sides, folder)
-    spacing = _spacing(slices[0])
-    steps = None if spacing is None else (spacing[1], spacing[0], round(float(lengths(affine)[2]), 5))
-    return slices, Geometry(folder, sides, steps, affine, radiological_view(sides, steps, affine, folder))
 
 
 def _series_affine(slices: list[Any], folder: Path) -> np.ndarray:
@@ -286,27 +349,3 @@ def _series_affine(slices: list[Any], folder: Path) -> np.ndarray:
             f"{folder} has slices from {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some may be missing. {cure}"
         )
     return affine
-
-
-def series_values(slices: list[Any], as_labels: bool = False) -> np.ndarray:
-    """The stored grid: a mask's values, or an image's in their units with NaN for padding."""
-    values = np.empty((len(slices), slices[0].Rows, slices[0].Columns), dtype=np.float32)
-    for plane, dicom in zip(values, slices, strict=True):
-        with reading(dicom.filename):
-            _complete_grey_levels(dicom)
-            if as_labels:
-                plane[:] = label_values(dicom)
-            else:
-                stored = _stored(dicom)
-                plane[:] = _modality_values(stored, dicom)
-                if (padding := _padding(stored, dicom)) is not None:
-                    plane[padding] = np.nan
-            del dicom.PixelData
-    return values.T
-
-
-def series_displayed(folder: Path, scaling: str) -> np.ndarray:
-    slices, geometry = open_series(folder)
-    values = geometry.shown(series_values(slices))
-    scaled = grey.volume_to_8_bits(values, scaling)
-    return np.where(np.isnan(values), np.uint8(0), 255 - scaled) if _is_inverted(slices[0]) else scaled

@@ -20,7 +20,7 @@ _SLACK = 0.51
 _PARALLEL = 0.9995
 
 
-class Turn(NamedTuple):
+class Reorientation(NamedTuple):
     """For each axis of the result, the axis that it comes from, and -1 if it is reversed."""
 
     axes: tuple[int, ...]
@@ -30,14 +30,14 @@ class Turn(NamedTuple):
         return values.transpose(*self.axes, *range(3, values.ndim))[self._steps]
 
     def undo(self, values: np.ndarray) -> np.ndarray:
-        return values[self._steps].transpose(np.argsort(self.axes))
+        return values[self._steps].transpose(*np.argsort(self.axes), *range(3, values.ndim))
 
     @property
     def _steps(self) -> tuple[slice, ...]:
         return tuple(slice(None, None, sign) for sign in self.signs)
 
 
-AS_PICTURE = Turn((2, 1, 0))
+AS_PICTURE = Reorientation((2, 1, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Geometry:
     sides: tuple[int, ...]
     steps: tuple[float, ...] | None = None
     affine: np.ndarray | None = None
-    view: Turn = AS_PICTURE
+    view: Reorientation = AS_PICTURE
     has_voxels: bool = False
 
     @property
@@ -112,7 +112,7 @@ def check_voxels(sides: tuple[int, ...], where: object) -> None:
 
 def radiological_view(
     sides: tuple[int, ...], steps: tuple[float, ...] | None, affine: np.ndarray | None, where: object
-) -> Turn:
+) -> Reorientation:
     """Slices across the thickest axis, else axial. The patient's right is on the left, the front or head on top."""
     if affine is None:
         world, signs = [0, 1, 2], [-1, -1, 1]
@@ -126,8 +126,8 @@ def radiological_view(
     # World axes point right, forward and up. Pictures run the other way, with the later world axis going down.
     in_plane = sorted({0, 1, 2} - {across}, key=lambda axis: -world[axis])
     if affine is None:
-        return Turn((across, *in_plane))
-    return Turn((across, *in_plane), (signs[across], *(-signs[axis] for axis in in_plane)))
+        return Reorientation((across, *in_plane))
+    return Reorientation((across, *in_plane), (signs[across], *(-signs[axis] for axis in in_plane)))
 
 
 def lay(stored: np.ndarray, own: Geometry, onto: Geometry) -> np.ndarray:
@@ -136,10 +136,11 @@ def lay(stored: np.ndarray, own: Geometry, onto: Geometry) -> np.ndarray:
         return own.shown(stored)
     readings = [reading for reading in _readings(stored, own, onto) if reading.shape == onto.shape]
     if not readings:
-        turned = own.shape[::-1] == onto.shape and not own.has_voxels
+        cure = "Save the mask at that size, on the same grid."
+        if own.shape[::-1] == onto.shape and not own.has_voxels:
+            cure += " A mask belongs to the upright image."
         raise InputError(
-            f"{own.path} is {_size(own.shape[::-1])}, but {onto.path} is {_size(onto.shape[::-1])}. "
-            f"Save the mask at that size, on the same grid.{' A mask belongs to the upright image.' * turned}"
+            f"{own.path} is {_size(own.shape[::-1])}, but {onto.path} is {_size(onto.shape[::-1])}. {cure}"
         )
     if any(not np.array_equal(readings[0], other) for other in readings[1:]):
         unplaced = next((each for each in (own, onto) if each.has_voxels and not each.is_placed), None)
@@ -187,7 +188,7 @@ def _is_bare(geometry: Geometry) -> bool:
     return geometry.affine is not None and np.allclose(geometry.affine, np.diag([*lengths(geometry.affine), 1]))
 
 
-def _turn_by_direction(own: Geometry, onto: Geometry) -> Turn | None:
+def _turn_by_direction(own: Geometry, onto: Geometry) -> Reorientation | None:
     """From one stored grid to the other, if their axes are parallel and equally long."""
     if own.affine is None or onto.affine is None:
         return None
@@ -197,10 +198,10 @@ def _turn_by_direction(own: Geometry, onto: Geometry) -> Turn | None:
         return None
     if any(abs(cosines[to, axis]) < _PARALLEL for to, axis in enumerate(axes) if onto.sides[to] > 1):
         return None
-    return Turn(tuple(axes), tuple(int(np.sign(cosines[to, axis])) for to, axis in enumerate(axes)))
+    return Reorientation(tuple(axes), tuple(int(np.sign(cosines[to, axis])) for to, axis in enumerate(axes)))
 
 
-def _distance(own: Geometry, onto: Geometry, turn: Turn) -> float:
+def _distance(own: Geometry, onto: Geometry, turn: Reorientation) -> float:
     """How far apart the two grids' corners are, at most, in voxels."""
     assert own.affine is not None and onto.affine is not None
     ends = np.array(list(product((0, 1), repeat=3)))
@@ -210,7 +211,7 @@ def _distance(own: Geometry, onto: Geometry, turn: Turn) -> float:
     return float(np.abs(found - ends * (np.array(onto.sides) - 1)).max())
 
 
-def _differ_only_by_defaults(own: Geometry, onto: Geometry, turn: Turn) -> bool:
+def _differ_only_by_defaults(own: Geometry, onto: Geometry, turn: Reorientation) -> bool:
     """Whether a mask on a parallel grid merely lacks its origin, which is then 0, or its steps, which are then 1."""
     assert own.affine is not None and onto.affine is not None
     origin, wanted = own.affine[:3, 3], onto.affine[:3, 3]

@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import dicom
+from fairdomain_hf.files import AnyPath
 from fairdomain_hf.images.coding import COLOUR
-from fairdomain_hf.images.decoding import decode_labels, reading
+from fairdomain_hf.images.decoding import reading
+from fairdomain_hf.images.formats import open_file
 from fairdomain_hf.images.geometry import Geometry, lay
-from fairdomain_hf.images.medical_files import AnyPath
 from fairdomain_hf.images.runs import Runs, values_in
-from fairdomain_hf.images.voxel_files import has_voxels, open_voxels
 
 _FLOAT_ERROR = 1e-3
 # JPEG moves values at an edge by about this much.
@@ -41,26 +40,18 @@ def read_mask(path: AnyPath, onto: Geometry | None = None) -> np.ndarray:
 
 def open_mask(path: Path) -> StoredMask:
     with reading(path):
-        if path.is_dir():
-            slices, geometry = dicom.open_series(path)
-            return StoredMask(_whole_numbers(dicom.series_values(slices, as_labels=True), path), geometry)
-        if has_voxels(path):
-            file = open_voxels(path)
-            values = _whole_numbers(file.values(), path, file.rounding)
-            if values.ndim > 3:
-                values = _one_channel(values.squeeze(), path).reshape(file.geometry.sides)
-            return StoredMask(values, file.geometry)
-        if dicom.is_dicom(path):
-            image = dicom.open_image(path)
-            values, lossy, palette = dicom.label_values(image), dicom.is_lossy(image), None
-            geometry = dicom.geometry_of(image, path)
-        else:
-            values, lossy, palette = decode_labels(path)
-            geometry = Geometry(path, (values.shape[1], values.shape[0], 1))
-    if lossy and values.shape[2:] == (3,) and np.ptp(values, axis=2).max() < _RINGING:
+        file = open_file(path)
+        values = _whole_numbers(file.label_values(), path, file.rounding)
+        geometry = file.geometry
+    if geometry.is_volume:
+        return StoredMask(values, geometry)
+    values = geometry.shown(values)
+    if file.is_lossy and values.shape[2:] == (3,) and np.ptp(values, axis=2).max() < _RINGING:
         values = values[..., 1]  # Compression tints grey a little.
     values = as_mask(values, path)
-    return StoredMask(geometry.stored(_without_ringing(values, path) if lossy else values), geometry, palette)
+    if file.is_lossy:
+        values = _without_ringing(values, path)
+    return StoredMask(geometry.stored(values), geometry, file.palette)
 
 
 class PaletteWatch:

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import dicom
 from fairdomain_hf.images.coding import IGNORE
-from fairdomain_hf.images.decoding import as_picture, decode_file, decode_pillow, reading, volume_error
-from fairdomain_hf.images.grey import DEFAULT_SCALING, picture_to_8_bits, volume_to_8_bits
-from fairdomain_hf.images.voxel_files import has_voxels, open_voxels
+from fairdomain_hf.images.decoding import as_picture, reading, volume_error
+from fairdomain_hf.images.formats import open_file
+from fairdomain_hf.images.grey import DEFAULT_SCALING, picture_to_8_bits
+from fairdomain_hf.images.picture_files import decode_pillow
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 Colour = tuple[int, int, int]
@@ -46,26 +46,19 @@ def read_image(source: ImageSource, scaling: str = DEFAULT_SCALING) -> np.ndarra
     with reading(path):
         if path.is_dir():
             raise volume_error(path, "a folder")
-        if has_voxels(path):
-            file = open_voxels(path)
-            if file.geometry.is_volume:
-                raise volume_error(path, f"shape {file.geometry.sides}")
-            return picture_to_8_bits(file.geometry.shown(file.values()), scaling)
-        if dicom.is_dicom(path):
-            return dicom.displayed(dicom.open_image(path), scaling)
-        return picture_to_8_bits(decode_file(path), scaling)
+        file = open_file(path)
+        if file.is_volume:
+            raise volume_error(path, f"shape {file.geometry.sides}")
+        return file.displayed(scaling)
 
 
 def read_volume(path: str | os.PathLike[str], scaling: str = DEFAULT_SCALING) -> np.ndarray:
     """A NIfTI or NRRD file or a folder of DICOM slices as uint8 slices, rows and columns, all scaled alike."""
-    path = Path(path)
     with reading(path):
-        if path.is_dir():
-            return dicom.series_displayed(path, scaling)
-        file = open_voxels(path) if has_voxels(path) else None
-        if file is None or not file.geometry.is_volume:
+        file = open_file(Path(path))
+        if not file.geometry.is_volume:
             raise InputError(f"{path} is no volume. A volume is a NIfTI or NRRD file, or a folder of DICOM slices.")
-        return volume_to_8_bits(file.geometry.shown(file.values()), scaling)
+        return file.displayed(scaling)
 
 
 def draw_outlines(

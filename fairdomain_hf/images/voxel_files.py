@@ -16,9 +16,9 @@ from fairdomain_hf.images.geometry import (
     lengths,
     radiological_view,
 )
+from fairdomain_hf.images.image_file import ImageFile
 
-NIFTI_SUFFIXES = (".nii.gz", ".nii")
-VOXEL_SUFFIXES = (*NIFTI_SUFFIXES, ".seg.nrrd", ".nrrd")  # 3D Slicer's masks are .seg.nrrd
+VOXEL_SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd")
 _MILLIMETRES = {"meter": 1000.0, "m": 1000.0, "cm": 10.0, "micron": 0.001, "microns": 0.001, "um": 0.001}
 _NRRD_SPACES = {
     "right-anterior-superior": np.eye(4),
@@ -28,11 +28,14 @@ _NRRD_SPACES = {
 }
 _NRRD_PLACE = ("space", "space dimension", "space directions", "space origin", "space units", "spacings", "units")
 _NRRD_SPATIAL = ("domain", "space", "???", "none")
-_SCANNER_COORDINATES = 1
 
 
-class NiftiFile:
+class NiftiFile(ImageFile):
+    suffixes = (".nii.gz", ".nii")
+    has_voxels = True
+
     def __init__(self, path: Path) -> None:
+        super().__init__(path)
         self._image = image = optional_module("nibabel", path).load(path, mmap=False)
         header = image.header
         unit = header.get_xyzt_units()[0] if header["xyzt_units"] % 8 < 4 else "unknown"
@@ -48,7 +51,7 @@ class NiftiFile:
         values = np.asanyarray(proxy, dtype=np.float32 if scaled else None).reshape(self.geometry.sides)
         return _checked(structured_to_unstructured(values) if values.dtype.names else values, self.geometry)
 
-    def write_like(self, stored: np.ndarray, path: Path) -> None:
+    def write_label_map(self, stored: np.ndarray, path: Path) -> None:
         """Only the geometry is copied. A header's text and extensions may name the patient."""
         source, image = self._image.header, type(self._image)(stored.reshape(self._image.shape), None)
         for field in source:
@@ -57,10 +60,13 @@ class NiftiFile:
         image.to_filename(path)
 
 
-class NrrdFile:
-    rounding = 0.0
+class NrrdFile(ImageFile):
+    suffixes = (".seg.nrrd", ".nrrd")  # 3D Slicer's masks are .seg.nrrd
+    has_voxels = True
+    label_map_suffix = ".nrrd"
 
     def __init__(self, path: Path) -> None:
+        super().__init__(path)
         self._nrrd = optional_module("nrrd", path, package="pynrrd")
         self._header = header = self._nrrd.read_header(str(path))
         if "data file" in header or "datafile" in header:
@@ -83,33 +89,15 @@ class NrrdFile:
         self.geometry = _geometry(path, [sides[axis] for axis in axes], [*steps.tolist(), 1.0][:3], affine, unit)
 
     def values(self) -> np.ndarray:
-        return _checked(self._nrrd.read(str(self.geometry.path))[0].reshape(self.geometry.sides), self.geometry)
+        return _checked(self._nrrd.read(str(self.path))[0].reshape(self.geometry.sides), self.geometry)
 
-    def write_like(self, stored: np.ndarray, path: Path) -> None:
+    def write_label_map(self, stored: np.ndarray, path: Path) -> None:
         header = {field: self._header[field] for field in (*_NRRD_PLACE, "kinds") if field in self._header}
         self._nrrd.write(str(path), stored.reshape(self._header["sizes"]), header, compression_level=1)
 
 
-def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith(NIFTI_SUFFIXES)
-
-
 def has_voxels(path: Path) -> bool:
     return path.name.lower().endswith(VOXEL_SUFFIXES)
-
-
-def open_voxels(path: Path) -> NiftiFile | NrrdFile:
-    """Reads only the header."""
-    return NiftiFile(path) if is_nifti(path) else NrrdFile(path)
-
-
-def write_nifti(stored: np.ndarray, affine: np.ndarray | None, path: Path) -> None:
-    image = optional_module("nibabel", path).Nifti1Image(stored, affine)
-    if affine is not None:
-        image.set_sform(affine, _SCANNER_COORDINATES)
-        image.set_qform(affine, _SCANNER_COORDINATES)
-        image.header.set_xyzt_units("mm")
-    image.to_filename(path)
 
 
 def _geometry(path: Path, shape: Any, steps: list[float], affine: np.ndarray | None, unit: str) -> Geometry:

@@ -6,7 +6,7 @@ import tifffile
 from pydicom import uid
 
 from fairdomain_hf import InputError
-from fairdomain_hf.images import FORMAT_1_SCALING, parse_scaling, read_image, read_spacing, window_scaling
+from fairdomain_hf.images import FORMAT_1_SCALING, parse_scaling, read_geometry, read_image, window_scaling
 from tests.images.scans import dicom, item
 
 LEVELS = np.random.default_rng(0).permutation(4096).reshape(64, 64).astype(np.uint16)
@@ -112,7 +112,7 @@ def test_functional_groups(tmp_path, groups):
         FrameVOILUTSequence=item(WindowCenter=40, WindowWidth=400),
     )
     path = dicom(tmp_path / "a", np.array([[0, 964], [1164, 4000]], dtype=np.int16), **{groups: macros})
-    assert read_spacing(path) == (0.5, 0.25)
+    assert read_geometry(path).spacing == (0.5, 0.25)
     assert read_image(path).tolist() == [[0, 64], [192, 255]]
     assert read_image(path, FORMAT_1_SCALING).tolist() == [[0, 61], [74, 255]]
 

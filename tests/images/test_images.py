@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 from fairdomain_hf import InputError, load_dataset
-from fairdomain_hf.images import draw_outlines, read_geometry, read_image, read_mask, read_spacing
+from fairdomain_hf.images import draw_outlines, read_geometry, read_image, read_mask
 from tests.data.helpers import disc, picture, save, write_csv
 from tests.images.scans import dicom, nifti
 
@@ -165,11 +165,11 @@ def test_a_dicom_lookup_table_stands_in_for_a_window(tmp_path):
 
 
 def test_spacing_is_rows_then_columns(tmp_path):
-    assert read_spacing(dicom(tmp_path / "a.dcm", PICTURE, PixelSpacing=[0.5, 0.25])) == (0.5, 0.25)
-    assert read_spacing(nifti(tmp_path / "a.nii", PICTURE.T, np.diag([-0.25, -0.5, 1, 1]))) == (0.5, 0.25)
-    assert read_spacing(nifti(tmp_path / "b.nii", PICTURE.T, np.eye(4))) is None
-    assert read_spacing(dicom(tmp_path / "b.dcm", PICTURE)) is None
-    assert read_spacing(save(tmp_path / "a.png", PICTURE, dpi=(300, 300))) is None
+    assert read_geometry(dicom(tmp_path / "a.dcm", PICTURE, PixelSpacing=[0.5, 0.25])).spacing == (0.5, 0.25)
+    assert read_geometry(nifti(tmp_path / "a.nii", PICTURE.T, np.diag([-0.25, -0.5, 1, 1]))).spacing == (0.5, 0.25)
+    assert read_geometry(nifti(tmp_path / "b.nii", PICTURE.T, np.eye(4))).spacing is None
+    assert read_geometry(dicom(tmp_path / "b.dcm", PICTURE)).spacing is None
+    assert read_geometry(save(tmp_path / "a.png", PICTURE, dpi=(300, 300))).spacing is None
 
 
 VOLUMES = {

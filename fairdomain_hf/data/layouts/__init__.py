@@ -11,8 +11,9 @@ from fairdomain_hf.data.layouts.lvit import LvitLayout, lvit_roots
 from fairdomain_hf.data.layouts.metadata import MetadataLayout
 from fairdomain_hf.data.layouts.simulated import SimulatedLayout
 from fairdomain_hf.data.manifest import MANIFEST, apply_manifest
-from fairdomain_hf.data.sources import TABLE_NAMES, download, hub_id, list_files, unpack
+from fairdomain_hf.data.sources import TABLE_NAMES, download, hub_id, unpack
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images.folders import list_files
 from fairdomain_hf.settings import flag_of
 
 

@@ -12,7 +12,8 @@ from PIL import Image
 from fairdomain_hf.data.cases import SPLITS, Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.facts import SLICE_COLUMNS
 from fairdomain_hf.images import FORMAT_1_SCALING, read_image
-from fairdomain_hf.images.decoding import decode_pillow, reading
+from fairdomain_hf.images.decoding import reading
+from fairdomain_hf.images.picture_files import decode_pillow
 from fairdomain_hf.tables.domains import ONE_DOMAIN
 from fairdomain_hf.tables.labels import label_name
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from fairdomain_hf.data.cases import ONE_DOMAIN, TASKS
 from fairdomain_hf.data.layouts.npz import read_scalars
-from fairdomain_hf.data.sources import list_files, unpack
+from fairdomain_hf.data.sources import unpack
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images.folders import list_files
 from fairdomain_hf.tables.cells import SPLIT_NAMES
 
 # In each, the public name comes first.

@@ -22,8 +22,9 @@ from fairdomain_hf.data.layouts.table import TableLayout
 from fairdomain_hf.data.manifest import indexed_coding
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import read_image, read_mask
-from fairdomain_hf.images.decoding import PILLOW_FORMATS, as_picture, decode_pillow, reading
+from fairdomain_hf.images.decoding import as_picture, reading
 from fairdomain_hf.images.masks import as_mask
+from fairdomain_hf.images.picture_files import PILLOW_FORMATS, decode_pillow
 from fairdomain_hf.tables.cells import MISSING, cell_text
 from fairdomain_hf.tables.labels import SEPARATOR, UnclearPositiveError, label_classes, label_column, label_name
 from fairdomain_hf.tables.rows import rename_columns

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fairdomain_hf.data.sources import TABLE_NAMES, list_files
+from fairdomain_hf.data.sources import TABLE_NAMES
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import is_volume
 from fairdomain_hf.images.decoding import reading
-from fairdomain_hf.images.dicom import is_dicom
-from fairdomain_hf.images.voxel_files import has_voxels
+from fairdomain_hf.images.folders import list_files, with_series_joined
+from fairdomain_hf.images.formats import is_image
 from fairdomain_hf.inference.settings import PredictionSettings
 from fairdomain_hf.tables.cells import MISSING, cell_text, locate, resolve_path
 from fairdomain_hf.tables.rows import read_table, rename_columns
@@ -26,7 +26,6 @@ from fairdomain_hf.tables.rows import read_table, rename_columns
 PREDICTIONS_FILE, MASKS_FOLDER, OUTLINES_FOLDER = "predictions.csv", "masks", "outlines"
 PATH_COLUMNS = ("file_name", "mask_file_name")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson", ".json")
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".npy", ".dcm")
 
 
 @dataclass
@@ -88,18 +87,12 @@ def _table_at(path: Path) -> Path | None:
 
 def _images_in(folder: Path, series: bool, notes: list[str]) -> list[Path]:
     found = _outside_earlier_predictions(list_files(folder, complete=True))
-    files = [file for file in found if _is_image(file)]
+    files = [file for file in found if is_image(file)]
     if not files:
         raise InputError(f"{folder} holds no images and no metadata.csv. Name image files, a folder or a table.")
     if others := sorted(set(found) - set(files)):
         notes.append(f"{len(others)} files in {folder} are no images and are left out, such as {others[0].name}.")
-    slices = {file: file.parent for file in files if series and _may_be_dicom(file)}
-    volumes = set(filter(_is_volume, set(slices.values())))
-    return list(dict.fromkeys(file.parent if slices.get(file) in volumes else file for file in files))
-
-
-def _may_be_dicom(file: Path) -> bool:
-    return file.suffix.lower() == ".dcm" or not (file.suffix.lower() in _IMAGE_SUFFIXES or has_voxels(file))
+    return with_series_joined(files) if series else files
 
 
 def _is_volume(path: str | Path) -> bool:
@@ -188,11 +181,3 @@ def _outside_earlier_predictions(files: list[Path]) -> list[Path]:
         for name in (MASKS_FOLDER, OUTLINES_FOLDER)
     }
     return [file for file in files if written.isdisjoint(file.parents)]
-
-
-def _is_image(path: Path) -> bool:
-    if path.suffix.lower() in _IMAGE_SUFFIXES or has_voxels(path):
-        return True
-    with suppress(OSError):
-        return path.name.upper() != "DICOMDIR" and is_dicom(path)
-    return False

@@ -1,0 +1,69 @@
+"""What the reader of a file format provides."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+
+from fairdomain_hf.images.decoding import optional_module
+from fairdomain_hf.images.geometry import Geometry
+from fairdomain_hf.images.grey import picture_to_8_bits, volume_to_8_bits
+
+_SCANNER_COORDINATES = 1
+
+
+class ImageFile(ABC):
+    """An image, a volume or a mask in one format. Making one decodes no pixels.
+
+    A format needs `suffixes`, a `geometry` and `values`, and an entry in `formats.FORMATS`.
+    """
+
+    suffixes: tuple[str, ...] = ()  # in lower case
+    has_voxels = False  # its stored axes may come in any order
+    label_map_suffix = ".nii.gz"
+
+    geometry: Geometry
+    # Of a mask. They need not be known until `label_values` has been called.
+    is_lossy = False
+    palette: list[int] | None = None
+    rounding = 0.0  # how far from a whole number the file may have moved a label
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return path.name.lower().endswith(cls.suffixes)
+
+    @classmethod
+    def source_files(cls, path: Path) -> list[Path]:
+        """The files that the image is made of."""
+        return [path]
+
+    @property
+    def is_volume(self) -> bool:
+        return self.geometry.is_volume
+
+    @abstractmethod
+    def values(self) -> np.ndarray:
+        """The image on its stored grid, `geometry.sides`, in its own units. Any colour channels come last."""
+
+    def label_values(self) -> np.ndarray:
+        """The same for a mask, whose values are what the file stores and not what it shows for them."""
+        return self.values()
+
+    def displayed(self, scaling: str) -> np.ndarray:
+        """The 8-bit picture or slices, in the order of `geometry.shape`."""
+        values = self.values()
+        to_8_bits = volume_to_8_bits if self.geometry.is_volume else picture_to_8_bits
+        return to_8_bits(self.geometry.shown(values), scaling)
+
+    def write_label_map(self, stored: np.ndarray, path: Path) -> None:
+        """Save labels that lie on this image's stored grid, with its geometry and nothing else of its header."""
+        affine = self.geometry.affine
+        image = optional_module("nibabel", path).Nifti1Image(stored, affine)
+        if affine is not None:
+            image.set_sform(affine, _SCANNER_COORDINATES)
+            image.set_qform(affine, _SCANNER_COORDINATES)
+            image.header.set_xyzt_units("mm")
+        image.to_filename(path)
