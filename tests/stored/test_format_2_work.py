@@ -2,13 +2,11 @@
 
 import json
 import zipfile
-from pathlib import Path
 
 import pytest
 
-from tests.stored.uses import USES, open_copy
+from tests.stored.uses import STORED, USES, open_copy
 
-STORED = Path(__file__).parents[1] / "fixtures" / "format-2-work"
 # Another processor sums float32 in another order, and each step of training carries that further.
 TOLERANCE, TRAINING_TOLERANCE = 1e-4, 2e-3
 PIXELS_NEAR_A_TIE = 0.002
@@ -17,7 +15,7 @@ PIXELS_NEAR_A_TIE = 0.002
 @pytest.fixture(scope="module")
 def copy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    open_copy(STORED, folder)
+    open_copy(folder)
     return folder
 
 

@@ -26,6 +26,7 @@ from fairdomain_hf.models import present
 from fairdomain_hf.models.adapters import load_adapter
 from fairdomain_hf.scoring import read_audit
 
+STORED = Path(__file__).parents[1] / "fixtures" / "format-2-work"
 PICTURES = ["pictures/wide.png", "pictures/deep.png"]
 PATIENTS = [{"gender": "female", "age": 71}, {}]
 PROSE = {"notes", "reason", "overall_reason", "equity_reason", "left_out", "subject", "settings", "objection"}
@@ -35,10 +36,10 @@ AUDITS = ["findings", "masks", "sampled", "scores", "values"]
 OUR_MODELS = ["segmenter", "two-classes", "three-classes", "findings", "transunet"]
 
 
-def open_copy(stored, folder):
+def open_copy(folder):
     """Copy the stored files, and unpack the images that they were made from beside them."""
-    shutil.copytree(stored, folder, dirs_exist_ok=True)
-    shutil.unpack_archive(Path(stored) / "inputs.zip", folder)
+    shutil.copytree(STORED, folder, dirs_exist_ok=True)
+    shutil.unpack_archive(STORED / "inputs.zip", folder)
 
 
 def command(line):
