@@ -18,6 +18,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import SPLIT_NAMES
+from fairdomain_hf.tables.flags import WHOLE_TABLE
 from fairdomain_hf.tables.labels import label_name
 
 Data: TypeAlias = str | os.PathLike[str] | Dataset | Mapping[str, Dataset] | pd.DataFrame
@@ -153,6 +154,8 @@ def _is_unchanged(
     splits: Mapping[str, Dataset], facts: DatasetFacts, options: LoadOptions, needs_labels: bool = True
 ) -> bool:
     if "" in splits or options.mask_values or options.columns or options.positive_label or options.prompts:
+        return False
+    if options.ids_within not in (None, WHOLE_TABLE):
         return False
     if options.validation_share and "validation" not in splits:
         return False

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from fairdomain_hf.settings import Checked, setting
-from fairdomain_hf.tables.flags import parse_columns, parse_mask_values, parse_window
+from fairdomain_hf.tables.flags import IDS_WITHIN_HELP, parse_columns, parse_mask_values, parse_window
 
 
 @dataclass
@@ -25,9 +25,8 @@ class LoaderOptions(Checked):
     grey_scaling: str | None = setting(
         None, "how deep images become 8-bit: robust, or range for a model that was trained so", formerly="range"
     )
-    link_patients: bool = setting(
-        True, "find patients by subject_id or the like, and tell sites' numberings apart", formerly=False
-    )
+    link_patients: bool = setting(True, "without a patient_id, find patients by subject_id or the like", formerly=False)
+    ids_within: str | None = setting(None, IDS_WITHIN_HELP)
     prompts: str | None = setting(None, "a table of file_name and text to join on")
     validation_share: float | None = setting(
         None, "without a validation split, the training share to hold out", high=0.5

@@ -47,15 +47,22 @@ def assign_splits(cases: list[Case], problems: Problems, notes: Sequence[str] = 
         patient_id = case.patient_id or case.same_as or case.file_name
         case.patient_id = spellings.setdefault(plain_text(patient_id), patient_id)
         if case.split and (first := placed.setdefault(case.patient_id, case)).split != case.split:
-            problems.add(
-                f"{case.where}: patient {case.patient_id} is in {case.split} here, but in {first.split} at "
-                f"{first.where}. Put all of a patient's images in one split."
-                + " If they are two people, put the site's name into the patient_id." * (case.domain != first.domain)
-                + f" {' '.join(notes)} --link-patients false turns that off." * bool(notes)
-            )
+            problems.add(_in_two_splits(case, first, notes))
     for case in cases:
         if not case.split:
             case.split = placed[case.patient_id].split if case.patient_id in placed else drawn_split(case.patient_id)
+
+
+def _in_two_splits(case: Case, first: Case, notes: Sequence[str]) -> str:
+    message = (
+        f"{case.where}: patient {case.patient_id} is in {case.split} here, but in {first.split} at "
+        f"{first.where}. Put all of a patient's images in one split."
+    )
+    if case.domain != first.domain:
+        message += " If they are two people, since each site numbers its own patients, give --ids-within domain."
+    if notes:
+        message += f" {' '.join(notes)} --link-patients false takes only patient_id."
+    return message
 
 
 def hold_out_validation(cases: list[Case], share: float) -> None:

@@ -9,6 +9,11 @@ from typing import Any
 from fairdomain_hf.errors import InputError
 
 INTERSECTION = "*"
+WHOLE_TABLE = "table"
+IDS_WITHIN_HELP = (
+    "the column, such as domain or hospital, within whose values patients are numbered; "
+    f"or {WHOLE_TABLE}, if an id means one person everywhere"
+)
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 _COMPOUND_HEADERS = (
     *("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values"),

@@ -6,9 +6,10 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.tables.cells import MISSING, cell_text, locate, per_value, plain_text
 from fairdomain_hf.tables.domains import read_domains
+from fairdomain_hf.tables.flags import WHOLE_TABLE, header_name
 from fairdomain_hf.tables.groups import age_in_years, group_key, group_name
 from fairdomain_hf.tables.unrecorded import is_unrecorded
 
@@ -33,10 +34,9 @@ _TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birt
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,2})")  # but not `3e12`, which may be hexadecimal
 _SPREADSHEET_DIGITS = 11  # It writes a whole number in full up to this length.
 _YEARS_APART, _LONGEST_WAIT = 10, 25
-_MOST_SITES, _NUMBERINGS_TRIED = 500, 5
 _PLAIN_TRAITS = {"female", "male", "white", "black", "asian"}
 _CHANCE_MISMATCH = 0.25  # Strangers differ in sex half of the time, and two records of one patient hardly ever.
-_FEWEST_MISMATCHES = 3
+FEWEST_MISMATCHES = 3
 
 
 def patient_key(value: object) -> str:
@@ -72,7 +72,8 @@ def patient_column(frame: pd.DataFrame) -> str | None:
                 ids = per_value(frame[column], plain_text)
                 ids = ids[~ids.isin(MISSING)]
                 fewest = _FEWEST_PARTS if name.startswith(("study", "exam", "encounter")) else 2
-                found += [column] * (fewest <= ids.nunique() < len(ids))
+                if fewest <= ids.nunique() < len(ids):
+                    found.append(column)
     if not found and "id" in frame.columns and _repeats_within_parts(frame, "id"):
         return "id"
     return min(found, key=lambda column: frame[column].nunique(), default=None)
@@ -86,11 +87,12 @@ def case_column(frame: pd.DataFrame) -> str | None:
     return None
 
 
-def read_patients(frame: pd.DataFrame) -> pd.Series:
+def read_patients(frame: pd.DataFrame, ids_within: str | None = None) -> pd.Series:
     """Each row's patient, None where it names none. Call it on the whole table, with all its columns.
 
-    Spellings of one id get one of them, whatever the order of the rows. Where sites are seen to number their patients
-    separately, the later sites' ids become `SITE/ID`. `attrs["notes"]` says what was read otherwise than as written.
+    Spellings of one id get one of them, whatever the order of the rows. One id is one person, at whichever site: that
+    can never put a patient into two splits. If the table's own records say otherwise, `ids_within` must settle it.
+    `attrs["notes"]` says what was read otherwise than as written.
     """
     column = patient_column(frame)
     if column is None:
@@ -103,16 +105,20 @@ def read_patients(frame: pd.DataFrame) -> pd.Series:
     spelling = {key: cell for key, cell in sorted(set(zip(keys, cells, strict=True))) if key}
     ids = per_value(keys, spelling.get)
     notes = [] if column == "patient_id" else [f"There is no patient_id, so rows with one {column} are one patient."]
-    for site_column in (name for name in frame.columns if _SITE.fullmatch(_letters(name))):
-        sites = read_domains(frame, site_column)
-        if prefixes := _separate_numberings(frame, ids, sites):
-            pairs = zip(sites, ids, strict=True)
-            named = [f"{prefixes[site]}/{each}" if each and site in prefixes else each for site, each in pairs]
-            ids = pd.Series(named, index=frame.index, dtype=object)
-            notes.append(
-                f"Patients of {', '.join(prefixes)} differ in sex, age or race from those with the same {column} "
-                "elsewhere, so they count as other people."
-            )
+    if ids_within is None:
+        for site_column in (name for name in frame.columns if _SITE.fullmatch(_letters(name))):
+            sites = read_domains(frame, site_column)
+            if prefixes := _separate_numberings(frame, ids, sites):
+                pairs = zip(sites, ids, strict=True)
+                named = [f"{prefixes[site]}/{each}" if each and site in prefixes else each for site, each in pairs]
+                ids = pd.Series(named, index=frame.index, dtype=object)
+                notes.append(
+                    f"Patients of {', '.join(prefixes)} differ in sex, age or race from those with the same {column} "
+                    "elsewhere, so they count as other people."
+                )
+    elif (site_column := header_name(ids_within)) != WHOLE_TABLE:
+        ids = _numbered_by_site(frame, ids, site_column)
+        notes.append(f"Each {site_column} numbers its own patients, so equal ids elsewhere count as other people.")
     ids.attrs = {"notes": notes}
     return ids
 
@@ -130,6 +136,88 @@ def _repeats_within_parts(frame: pd.DataFrame, column: str) -> bool:
 
 def _has_ids(column: pd.Series) -> bool:
     return any(plain_text(cell) not in MISSING for cell in column)
+
+
+def _numbered_by_site(frame: pd.DataFrame, ids: pd.Series, column: str) -> pd.Series:
+    """Of the sites that share ids, all but the first get `SITE/ID`. Stored runs drew their splits by these names."""
+    if column not in frame.columns:
+        hint = did_you_mean(column, [*frame.columns, WHOLE_TABLE])
+        raise InputError(f"--ids-within {column}: {locate(frame)} has no such column.{hint}")
+    sites = read_domains(frame, column)
+    if (unplaced := (ids.notna() & (per_value(frame[column], cell_text) == "")).to_numpy()).any():
+        raise InputError(f"{locate(frame, frame.index[unplaced][0])}: {column} is empty, but --ids-within needs it.")
+    later = set(sorted(set(_shared_ids(ids, sites)["site"]))[1:])
+    named = [f"{site}/{each}" if each and site in later else each for site, each in zip(sites, ids, strict=True)]
+    return pd.Series(named, index=frame.index, dtype=object)
+
+
+def _refuse_contradictions(frame: pd.DataFrame, ids: pd.Series) -> None:
+    for column in (name for name in frame.columns if _SITE.fullmatch(_letters(name))):
+        sites = read_domains(frame, column)
+        if found := contradictions(frame, ids, sites):
+            trait, here, there = found[0]
+            cells = frame[trait]
+            raise InputError(
+                f"{locate(frame, frame.index[here])}: patient {ids.iloc[here]} has the {trait} {cells.iloc[here]} at "
+                f"{sites.iloc[here]}, but {cells.iloc[there]} at {sites.iloc[there]} (row {frame.index[there]}). "
+                f"If each {column} numbers its own patients, give --ids-within {column}. If an id is one person "
+                f"everywhere, correct the {trait} or give --ids-within {WHOLE_TABLE}."
+            )
+
+
+def contradictions(frame: pd.DataFrame, ids: pd.Series, sites: pd.Series) -> list[tuple[str, int, int]]:
+    """The trait and the positions of two rows, wherever one id's sex, race, age or birth differs between sites.
+
+    A few among many are slips of the pen, and are left out.
+    """
+    traits = [column for column in frame.columns if _TRAITS.fullmatch(_letters(column))]
+    if not traits or sites.nunique() < 2:
+        return []
+    shared = _shared_ids(ids, sites)
+    shared["first"] = shared.groupby("id")["position"].transform("first")
+    found = []
+    for trait in traits:
+        values = _trait(frame[trait].iloc[shared["position"]]).set_axis(shared["position"])
+        for _, later in shared[shared["position"] != shared["first"]].groupby("site"):
+            pairs = later.assign(here=values[later["first"]].to_numpy(), there=values[later["position"]].to_numpy())
+            pairs = pairs.dropna()
+            differing = pairs[_differs(trait, pairs["here"], pairs["there"])]
+            fewest = 1 if _letters(trait).endswith(("sex", "gender")) else FEWEST_MISMATCHES
+            if len(differing) >= max(fewest, _CHANCE_MISMATCH * len(pairs)):
+                found += [(trait, here, there) for here, there in differing[["first", "position"]].to_numpy().tolist()]
+        if found:
+            break
+    return found
+
+
+def _shared_ids(ids: pd.Series, sites: pd.Series) -> pd.DataFrame:
+    """For each id that several sites use, its first row at each of them, in the order of the sites."""
+    rows = pd.DataFrame({"site": sites.to_numpy(), "id": ids.to_numpy(), "position": np.arange(len(ids))})
+    rows = rows.dropna().drop_duplicates(["site", "id"])
+    return rows[rows["id"].duplicated(keep=False)].sort_values("site", kind="stable")
+
+
+def _trait(column: pd.Series) -> pd.Series:
+    """Ages and years of birth as numbers, and all else by name."""
+    name = _letters(column.name).removeprefix("patient")
+    if name == "age":
+        return per_value(column, age_in_years).astype(float)
+    if name in ("sex", "gender", "race"):
+        return per_value(column, lambda value: (group := group_name(value)) and group_key(name, group))
+    return per_value(column, cell_text).str.extract(r"((?:19|20)\d\d)")[0].astype(float)
+
+
+def _differs(trait: str, here: pd.Series, there: pd.Series) -> pd.Series:
+    if _letters(trait).endswith("age"):  # The same patients may all be years older on the new scanner.
+        older = here - there
+        return (older - np.clip(older.median(), -_LONGEST_WAIT, _LONGEST_WAIT)).abs() > _YEARS_APART
+    if pd.api.types.is_float_dtype(here):
+        return here != there
+    comparable = _PLAIN_TRAITS | (set(here) & set(there))  # A value that only one site uses may be its own code.
+    return (here != there) & here.isin(comparable) & there.isin(comparable)
+
+
+_MOST_SITES, _NUMBERINGS_TRIED = 500, 5
 
 
 def _separate_numberings(frame: pd.DataFrame, ids: pd.Series, sites: pd.Series) -> dict[str, str]:
@@ -153,16 +241,6 @@ def _separate_numberings(frame: pd.DataFrame, ids: pd.Series, sites: pd.Series) 
     return prefixes
 
 
-def _trait(column: pd.Series) -> pd.Series:
-    """Ages and years of birth as numbers, and all else by name."""
-    name = _letters(column.name).removeprefix("patient")
-    if name == "age":
-        return per_value(column, age_in_years).astype(float)
-    if name in ("sex", "gender", "race"):
-        return per_value(column, lambda value: (group := group_name(value)) and group_key(name, group))
-    return per_value(column, cell_text).str.extract(r"((?:19|20)\d\d)")[0].astype(float)
-
-
 def _other_people(frame: pd.DataFrame, one: pd.DataFrame, other: pd.DataFrame) -> bool:
     """Whether the ids that two sites share mean other people. A few mismatches among many are slips of the pen."""
     one, other = one.align(other, join="inner", axis=0)
@@ -178,7 +256,7 @@ def _other_people(frame: pd.DataFrame, one: pd.DataFrame, other: pd.DataFrame) -
         else:  # A value that only one site uses may be its own code for another.
             comparable = _PLAIN_TRAITS | (set(mine) & set(theirs))
             differs = (mine != theirs) & mine.isin(comparable) & theirs.isin(comparable)
-        if differs.mean() >= _CHANCE_MISMATCH and differs.sum() >= _FEWEST_MISMATCHES:
+        if differs.mean() >= _CHANCE_MISMATCH and differs.sum() >= FEWEST_MISMATCHES:
             return True
         if differs.mean() >= _CHANCE_MISMATCH and _letters(column).endswith(("sex", "gender")):
             here, there = one.loc[differs.idxmax()], other.loc[differs.idxmax()]

@@ -19,7 +19,7 @@ from fairdomain_hf.settings import flag_of
 
 def open_layout(source: str, options: LoadOptions) -> Layout:
     layout = _recognise(source, options)
-    for name in ("columns", "split_lists", "race_coding"):
+    for name in ("columns", "ids_within", "split_lists", "race_coding"):
         if getattr(options, name) and name not in layout.own_options:
             raise InputError(f"{flag_of(name)} does not apply to {source} ({layout.name}). Leave it out.")
     return layout

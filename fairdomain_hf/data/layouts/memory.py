@@ -26,6 +26,7 @@ from fairdomain_hf.images.decoding import as_picture, reading
 from fairdomain_hf.images.masks import as_mask
 from fairdomain_hf.images.picture_files import PILLOW_FORMATS, decode_pillow
 from fairdomain_hf.tables.cells import MISSING, cell_text
+from fairdomain_hf.tables.flags import WHOLE_TABLE
 from fairdomain_hf.tables.labels import SEPARATOR, UnclearPositiveError, label_classes, label_column, label_name
 from fairdomain_hf.tables.rows import rename_columns
 
@@ -59,7 +60,10 @@ class MemoryLayout(TableLayout):
         table = pd.concat([self._frame(split, rows, options) for split, rows in splits.items()]).fillna("")
         table.attrs["path"] = SOURCE
         self._digest.update(table.to_json(force_ascii=True).encode())
-        super().__init__(SOURCE, table, replace(options, blank_labels="ignore") if facts else options)
+        if facts:  # What was open about their labels and patients was settled when they were loaded.
+            ids_within = options.ids_within or (WHOLE_TABLE if options.link_patients else None)
+            options = replace(options, blank_labels="ignore", ids_within=ids_within)
+        super().__init__(SOURCE, table, options)
         self.label_classes = self._names or None
         if facts:
             self._inherit(facts)

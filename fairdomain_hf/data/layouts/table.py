@@ -26,7 +26,7 @@ _PREDICTED = re.compile(r"(score|confidence|size|prediction\w*|unfamiliar|plan_c
 
 
 class TableLayout(Layout):
-    own_options = ("columns",)
+    own_options = ("columns", "ids_within")
 
     def __init__(self, source: str, table: pd.DataFrame, options: LoadOptions) -> None:
         super().__init__(source, options)
@@ -55,7 +55,7 @@ class TableLayout(Layout):
         with problems.noting():
             spacings = read_spacings(self.table)
         with problems.noting():
-            patients = self._patients() if self.options.link_patients else patients
+            patients = self._patients() if self.options.link_patients or self.options.ids_within else patients
         with problems.noting():
             findings = self._findings() if self.multi_label else findings
         domains = _first_spellings(self.table["domain"], read_domains(self.table))
@@ -97,7 +97,7 @@ class TableLayout(Layout):
         return case
 
     def _patients(self) -> list[str]:
-        column, ids = patient_column(self.table), read_patients(self.table)
+        column, ids = patient_column(self.table), read_patients(self.table, self.options.ids_within)
         if column is None or (column != "patient_id" and not ids.dropna().duplicated().any()):
             return [""] * len(ids)
         self.notes = ids.attrs["notes"]
