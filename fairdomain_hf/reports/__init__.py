@@ -1,7 +1,7 @@
 """Audits and comparisons for people: terminal tables, HTML, Markdown and LaTeX. Nothing here imports torch."""
 
 from fairdomain_hf.reports.audit.gallery import WorstCases
-from fairdomain_hf.reports.audit.saving import save_audit, save_comparison
-from fairdomain_hf.reports.terminal import print_audit, print_comparison
+from fairdomain_hf.reports.audit.output import AUDIT_FILES, print_audit, save_audit
+from fairdomain_hf.reports.compare.output import print_comparison, save_comparison
 
-__all__ = ["WorstCases", "print_audit", "print_comparison", "save_audit", "save_comparison"]
+__all__ = ["AUDIT_FILES", "WorstCases", "print_audit", "print_comparison", "save_audit", "save_comparison"]

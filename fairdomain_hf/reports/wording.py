@@ -38,6 +38,12 @@ def direction(result: Record) -> str:
     return "Higher is better." if result["higher_is_better"] else "Lower is better."
 
 
+def terms_in(sentences: list[str], records: list[Record]) -> list[Metric]:
+    """The metrics that a page's first screen names, so that it can say what they mean."""
+    openings = " ".join(sentence.partition(" Also seen ")[0] for sentence in sentences)
+    return [metric for metric in dict.fromkeys(map(metric_of, records)) if metric.meaning and metric.title in openings]
+
+
 def printable(text: str) -> str:
     """Users' text on one line, without the control characters that a terminal would obey."""
     return "".join(" " if unicodedata.category(character) == "Cc" else character for character in text)
@@ -123,6 +129,10 @@ def also_seen(first: Record, rest: list[Record]) -> str:
     return f" Also seen {', and '.join(places)}." if places else ""
 
 
+def on_domain(domain: str) -> str:
+    return "" if domain == "all" else f" on {domain}"
+
+
 def domain_title(domain: Record) -> str:
     name = "All cases" if domain["name"] == "all" else domain["name"]
     return f"{name} ({domain['role']})" if domain["role"] not in (None, name) else name
@@ -134,7 +144,7 @@ def domain_size(domain: Record) -> str:
     size = f"{counted(domain['n'], 'case')} of {counted(domain['n_patients'], 'patient')}"
     if domain["labels"] == "sample":
         return f"{size}, with labels for {counted(domain['n_labelled_patients'], 'patient')}"
-    return size + ", none labelled" * (domain["labels"] == "none")
+    return f"{size}, none labelled" if domain["labels"] == "none" else size
 
 
 def is_confirmed(record: Record) -> bool:

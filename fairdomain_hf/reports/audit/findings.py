@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from fairdomain_hf.errors import listed
-from fairdomain_hf.reports.changes.findings import change_findings
+from fairdomain_hf.reports.changes import change_findings
 from fairdomain_hf.reports.wording import (
     also_seen,
     counted,
@@ -22,6 +22,7 @@ from fairdomain_hf.reports.wording import (
 from fairdomain_hf.scoring.audit.findings import basis
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
+from fairdomain_hf.tasks import TASKS
 
 MAX_FINDINGS = 4  # of each kind, in a summary
 
@@ -104,7 +105,9 @@ def _headline(report: Record) -> tuple[str, str]:
 
 def _gap_headline(found: Record, settings: Record) -> tuple[str, str]:
     comparisons, tests = counted(found["n_comparisons"], "comparison"), counted(found["n_tests"], "test")
-    margin = "the margin, the largest gap that you accept" + f" ({settings['margin']:g})" * (not settings["margins"])
+    margin = "the margin, the largest gap that you accept"
+    if not settings["margins"]:
+        margin += f" ({settings['margin']:g})"
     if found["gap_verdict"] is None:
         return "Groups were not compared.", ""
     if found["gap_verdict"] == "disparity":
@@ -126,7 +129,7 @@ def _unlabelled(report: Record) -> list[str]:
 
 
 def _on(domains: list[str]) -> str:
-    return "" if domains == ["all"] * len(domains) else f" on {listed(domains)}"
+    return "" if set(domains) <= {"all"} else f" on {listed(domains)}"
 
 
 def _sentence(domain: str, text: str) -> str:
@@ -166,7 +169,8 @@ def _flag_text(finding: Record) -> str:
         case "chance":
             return f"the model's {name}{value} is no better than a coin toss would give.{unsure}"
         case "floor" if unsure and finding["value"] is None and finding["group"] is None:
-            return f"the required {name} could not be checked for every group{f' by {attribute}' * bool(attribute)}."
+            by = f" by {attribute}" if attribute else ""
+            return f"the required {name} could not be checked for every group{by}."
         case "floor":
             required = "" if finding["reference"] is None else f" of {_writer(finding)(finding['reference'])}"
             return f"the model's {name}{whom}{value} {'may miss' if unsure else 'misses'} the requirement{required}."
@@ -206,11 +210,12 @@ def _gap_finding(whole: Record, rest: list[Record]) -> str:
     else:
         worst, best = result["surest_pair"]
         figures = _against(result, *(result["groups"][name]["value"] for name in (worst, best)))
-        unit = " points" * metric_of(result).is_share
+        unit = " points" if metric_of(result).is_share else ""
+        gap = "largest true gap" if len(result["groups"]) > 2 else "true gap"
         ends = " to ".join(f"{100 * end:.0f}" if unit else number(end) for end in result["gap_interval"])
         text = (
             f"the model {metric_of(result).if_worse} for {who(result['attribute'], worst)} than for “{best}”: "
-            f"{figures}. The {'largest ' * (len(result['groups']) > 2)}true gap is likely {ends}{unit}."
+            f"{figures}. The {gap} is likely {ends}{unit}."
         )
     text += "" if is_confirmed(result) else " It may be chance."
     return _sentence(result["domain"], text) + also_seen(result, rest) + _explained(result)
@@ -276,12 +281,13 @@ def _overall(report: Record) -> Iterator[str]:
     for shared, results in group_by([] if report["changes"] else leading(report["results"]), "domain"):
         scored = [basis(first) for _, (first, *_) in group_by(results, "metric", "class_name")]
         scored = [each for each in scored if each["overall"] is not None]
-        if len(scored) > MAX_FINDINGS and report["task"] != "values":
+        if len(scored) > MAX_FINDINGS and report["task"] in TASKS:
             own = sorted((each for each in scored if each["metric"] == scored[0]["metric"]), key=itemgetter("overall"))
             scores = f"from {_score(own[0])} to {_score(own[-1])}"
         else:
             scores = listed(map(_score, scored)) if scored else ""
-        yield from [_sentence(shared["domain"], f"over all patients, the model scores {scores}.")] * bool(scores)
+        if scores:
+            yield _sentence(shared["domain"], f"over all patients, the model scores {scores}.")
 
 
 def _score(result: Record) -> str:

@@ -13,11 +13,12 @@ from statistics import fmean
 import numpy as np
 from PIL import Image
 
+from fairdomain_hf.colours import Colour, outline_colour
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_file
-from fairdomain_hf.images import IGNORE, OUTLINE_COLOURS, draw_outlines, read_image, read_volume
+from fairdomain_hf.images import IGNORE, draw_outlines, read_image, read_volume
 from fairdomain_hf.images.runs import values_in
-from fairdomain_hf.reports.audit.page import templates
+from fairdomain_hf.reports.pages import render
 from fairdomain_hf.scoring.cases.mask_files import ScoredPair
 
 GALLERY_FILE = "worst_cases.html"
@@ -31,7 +32,7 @@ class _Case:
     name: str
     groups: Mapping[str, str]
     caption: str
-    legend: list[tuple[str, tuple[int, int, int]]]
+    legend: list[tuple[str, Colour]]
     image: np.ndarray | Path | None
     slice_index: int | None
     masks: list[np.ndarray]
@@ -84,14 +85,14 @@ class WorstCases:
         if image is not None and not isinstance(image, Path):
             image = np.array(Image.fromarray(read_image(image)).resize(size))
         drawn = sorted({*values_in(masks[0]), *values_in(masks[1])} - {0, IGNORE})
-        legend = [(pair.class_names[each], OUTLINE_COLOURS[(each - 1) % len(OUTLINE_COLOURS)]) for each in drawn]
+        legend = [(pair.class_names[each], outline_colour(each)) for each in drawn]
         case = _Case(fmean(dices.values()), str(pair.name), pair.groups, caption, legend, image, index, masks)
         insort(self._cases, case, key=lambda each: each.dice)
         del self._cases[self.keep :]
 
     def save(self, folder: str | Path) -> Path:
         path = Path(folder) / GALLERY_FILE
-        write_file(path, templates().get_template("audit/gallery.html").render(cases=self._cases), private=True)
+        write_file(path, render("audit/gallery.html", cases=self._cases), private=True)
         return path
 
 

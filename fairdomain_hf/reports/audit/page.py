@@ -1,21 +1,18 @@
-"""`report.html` and `comparison.html`: self-contained pages, findings first. They hold no ids, cases or pictures."""
+"""`report.html`: a self-contained page, findings first. It holds no ids, cases or pictures."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from fairdomain_hf.reports import plots, wording
+from fairdomain_hf.colours import BLUE, GREEN, ORANGE, PURPLE, VERMILION, hex_code
+from fairdomain_hf.reports import wording
 from fairdomain_hf.reports.audit import tables as text_tables
 from fairdomain_hf.reports.audit.findings import explanation, summary_of
 from fairdomain_hf.reports.audit.ranking import worst_first
-from fairdomain_hf.reports.changes.findings import comparison_findings, comparison_headlines, comparison_parts
-from fairdomain_hf.reports.changes.tables import change_tables
-from fairdomain_hf.reports.plots import Axis
+from fairdomain_hf.reports.pages import Axis, render
 from fairdomain_hf.reports.wording import leading
 from fairdomain_hf.scoring.audit.findings import basis
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
+from fairdomain_hf.tasks import TASKS
 
 _CONTEXT = {
     "prevalence": "Prevalence",
@@ -23,16 +20,17 @@ _CONTEXT = {
     "structure_size": "Share of image",
     "empty_share": "Empty references",
 }
-
-
-@cache
-def templates() -> Environment:
-    loader = PackageLoader("fairdomain_hf.reports", "")
-    found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    found.globals.update(
-        say=wording, plots=plots, tables=text_tables, explanation=explanation, basis=basis, is_degraded=_is_degraded
-    )
-    return found
+_INK = "#1b2430"
+# Each group's colour, with its own dashes for a grey print.
+_PENS = [
+    (hex_code(BLUE), "none"),
+    (hex_code(VERMILION), "7 3"),
+    (hex_code(GREEN), "2 3"),
+    (hex_code(PURPLE), "9 3 2 3"),
+    (hex_code(ORANGE), "4 4"),
+    (_INK, "12 4"),
+]
+_SQUARE = 200  # the side of a curve's plot
 
 
 def report_page(report: Record) -> str:
@@ -41,43 +39,28 @@ def report_page(report: Record) -> str:
     results = [each for each in report["results"] if not (many and each["class_name"])]
     first = [each for each in results if each["metric"] == "called_healthy"] or leading(results)
     first_metrics = {each["metric"] for each in first}
-    return (
-        templates()
-        .get_template("audit/report.html")
-        .render(
-            report=report,
-            titles={domain["name"]: wording.domain_title(domain) for domain in report["domains"]},
-            summary=summary,
-            all_findings=everything.findings if everything != summary else [],
-            terms=_terms(report, summary.findings),
-            unlabelled=any(domain["labels"] == "none" for domain in report["domains"]),
-            signals=_sections(report["signals"]),
-            first=_sections(first),
-            others=_sections([each for each in results if each["metric"] not in first_metrics]),
-            curves=_curves([each for each in report["curves"] if not (many and each["class_name"])]),
-            classes=list(_chapters(report)) if many else [],
-            decisions=[] if many else list(text_tables.decision_tables(report)),
-            cohorts=list(_cohorts(results)),
-        )
-    )
-
-
-def comparison_page(comparison: Record) -> str:
-    parts = [
-        {"title": title, "panels": list(_change_panels(changes)), "tables": list(change_tables(changes, title))}
-        for title, changes in comparison_parts(comparison)
-    ]
-    findings = comparison_findings(comparison)
-    return (
-        templates()
-        .get_template("changes/comparison.html")
-        .render(
-            comparison=comparison,
-            headlines=list(comparison_headlines(comparison)),
-            findings=findings,
-            terms=_terms({"results": comparison["changes"], "signals": []}, findings),
-            parts=parts,
-        )
+    return render(
+        "audit/report.html",
+        activity=TASKS[report["task"]].activity if report["task"] in TASKS else "was scored case by case",
+        report=report,
+        titles={domain["name"]: wording.domain_title(domain) for domain in report["domains"]},
+        summary=summary,
+        all_findings=everything.findings if everything != summary else [],
+        terms=wording.terms_in(summary.findings, report["results"] + report["signals"]),
+        unlabelled=any(domain["labels"] == "none" for domain in report["domains"]),
+        signals=_sections(report["signals"]),
+        first=_sections(first),
+        others=_sections([each for each in results if each["metric"] not in first_metrics]),
+        curves=_curves([each for each in report["curves"] if not (many and each["class_name"])]),
+        classes=list(_chapters(report)) if many else [],
+        decisions=[] if many else list(text_tables.decision_tables(report)),
+        cohorts=list(_cohorts(results)),
+        tables=text_tables,
+        explanation=explanation,
+        basis=basis,
+        is_degraded=_is_degraded,
+        pens=_PENS,
+        on_square=_on_square,
     )
 
 
@@ -85,13 +68,6 @@ def _is_degraded(result: Record, report: Record) -> bool:
     """A small gap between groups that all do badly must not look like a pass."""
     keys = ("domain", "metric", "class_name")
     return any(all(each[key] == result[key] for key in keys) for each in report["headline"]["degraded"])
-
-
-def _terms(report: Record, sentences: list[str]) -> list[wording.Metric]:
-    """The metrics that the first screen names, so that it can say what they mean."""
-    metrics = dict.fromkeys(map(wording.metric_of, [*report["results"], *report["signals"]]))
-    openings = " ".join(sentence.partition(" Also seen ")[0] for sentence in sentences)
-    return [metric for metric in metrics if metric.meaning and metric.title in openings]
 
 
 def _sections(results: list[Record]) -> list[Record]:
@@ -126,13 +102,13 @@ def _curves(curves: list[Record]) -> list[Record]:
 
 def _chapters(report: Record) -> Iterator[Record]:
     """Where there are many classes or findings, each has a chapter."""
-    for subject in (each for each in worst_first(report) if each.results[0]["class_name"]):
+    for ranked in (each for each in worst_first(report) if each.results[0]["class_name"]):
         yield {
-            "subject": subject,
-            "sections": _sections([each for each in subject.results if each["metric"] not in ("ppv", "npv")]),
-            "curves": _curves([each for each in report["curves"] if each["class_name"] == subject.name]),
-            "decisions": list(text_tables.decision_tables(report | {"results": subject.results})),
-            "cohorts": list(_cohorts(subject.results)),
+            "ranked": ranked,
+            "sections": _sections([each for each in ranked.results if not wording.metric_of(each).no_verdict]),
+            "curves": _curves([each for each in report["curves"] if each["class_name"] == ranked.name]),
+            "decisions": list(text_tables.decision_tables(report | {"results": ranked.results})),
+            "cohorts": list(_cohorts(ranked.results)),
         }
 
 
@@ -151,10 +127,6 @@ def _cohorts(results: list[Record]) -> Iterator[Record]:
         yield {**shared, "rows": list(rows.values()), "facts": list(facts), "n_unknown": members[0]["n_unknown"]}
 
 
-def _change_panels(changes: list[Record]) -> Iterator[Record]:
-    """A plot of each group's change, for each leading metric and attribute that could be tested."""
-    tested = [each for each in leading(changes) if each["overall"] and each["overall"]["interval"]]
-    for _, members in group_by(tested, "metric"):
-        moves = [move for each in members for move in [each["overall"], *each["groups"].values()]]
-        axis = Axis.around([0, *(end for move in moves for end in move["interval"])])
-        yield from ({"change": change, "axis": axis} for change in members)
+def _on_square(points: Iterable[Sequence[float]]) -> list[tuple[int, int]]:
+    """Points between 0 and 1, in the plot's own units."""
+    return [(round(_SQUARE * across), round(_SQUARE * (1 - up))) for across, up in points]

@@ -10,7 +10,7 @@ _SERIOUSNESS = {"disparity": 0, "inconclusive": 1, "within_margin": 2, None: 3}
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ClassResults:
     """A class, or a metric that has no class. Its first result is of its leading metric."""
 
     name: str
@@ -22,7 +22,7 @@ class Subject:
         return min(self.results, key=lambda each: (_SERIOUSNESS[each["verdict"]], each["p_value"] or 1))
 
 
-def worst_first(report: Record, *apart: str) -> list[Subject]:
+def worst_first(report: Record, *apart: str) -> list[ClassResults]:
     """Degraded ones, then those with a confirmed gap, then by their lowest score. `apart` names keys to split by."""
 
     def key(record: Record) -> tuple[str, ...]:
@@ -32,10 +32,10 @@ def worst_first(report: Record, *apart: str) -> list[Subject]:
     for result in report["results"]:
         found.setdefault(key(result), []).append(result)
     degraded = set(map(key, report["headline"]["degraded"]))
-    return sorted((Subject(name[0], results, name in degraded) for name, results in found.items()), key=_rank)
+    return sorted((ClassResults(name[0], results, name in degraded) for name, results in found.items()), key=_rank)
 
 
-def _rank(subject: Subject) -> tuple[bool, float, float]:
-    scores = [basis(each)["overall"] for each in subject.results if each["metric"] in ("auc", "dice")]
+def _rank(ranked: ClassResults) -> tuple[bool, float, float]:
+    scores = [basis(each)["overall"] for each in ranked.results if metric_of(each).is_primary]
     lowest = min((score for score in scores if score is not None), default=2)
-    return not subject.is_degraded, subject.surest_gap["p_adjusted"] if is_confirmed(subject.surest_gap) else 1, lowest
+    return not ranked.is_degraded, ranked.surest_gap["p_adjusted"] if is_confirmed(ranked.surest_gap) else 1, lowest

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fairdomain_hf.reports.audit.findings import covariate_names
-from fairdomain_hf.reports.audit.ranking import Subject, worst_first
-from fairdomain_hf.reports.changes.tables import change_tables
+from fairdomain_hf.reports.audit.ranking import ClassResults, worst_first
+from fairdomain_hf.reports.changes import change_tables
 from fairdomain_hf.reports.markup import Table
 from fairdomain_hf.reports.wording import (
     NO_VALUE,
@@ -25,11 +25,11 @@ from fairdomain_hf.reports.wording import (
 from fairdomain_hf.scoring.audit.findings import basis
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
+from fairdomain_hf.tasks import CLASSIFICATION, MULTI_LABEL, TASKS
 
 METRICS_PER_TABLE = 4
 BRIEF_GROUPS, BRIEF_CLASSES = 8, 15
 LEGEND = "[ ]: 95% interval. ?: may be chance, given the number of tests."
-_CALIBRATION = ("calibration_error", "calibration_bias")
 _CONFUSION = {"tp": "Found", "fn": "Missed", "fp": "False alarms", "tn": "Cleared"}
 POOLED = "Scored together with a few other patients, whose own scores could otherwise be worked out."
 _SCALED = (
@@ -67,7 +67,7 @@ def brief_tables(report: Record) -> Iterator[Table]:
 
 
 def has_many_classes(report: Record) -> bool:
-    return len(_columns(leading(report["results"]))) > METRICS_PER_TABLE or report["task"] == "multi-label"
+    return len(_columns(leading(report["results"]))) > METRICS_PER_TABLE or report["task"] == MULTI_LABEL
 
 
 def score_tables(report: Record, kind: str = "results") -> Iterator[Table]:
@@ -77,7 +77,7 @@ def score_tables(report: Record, kind: str = "results") -> Iterator[Table]:
         columns = _columns(each for result in results for each in (result, result["non_empty"]) if each)
         names = list(columns)
         for start in range(0, len(names), METRICS_PER_TABLE):
-            rows, chosen = _Rows(), names[start : start + METRICS_PER_TABLE]
+            rows, chosen = _ScoreRows(), names[start : start + METRICS_PER_TABLE]
             sections = rows.sections("overall", [columns[name] for name in chosen], scaled=kind == "results")
             title = (
                 f"{domain_title(domain)}: {domain_size(domain) if kind == 'results' else 'signs that need no labels'}"
@@ -89,30 +89,28 @@ def class_tables(report: Record, most: int | None = None) -> Iterator[Table]:
     """A row for each class or finding, if there are too many for a column each. Their mean AUC comes first."""
     if not has_many_classes(report):
         return
-    subjects = [
+    shown = [
         each
         for each in worst_first(report, "domain")
-        if each.results[0]["class_name"]
-        or each.results[0]["metric"] not in _CALIBRATION
-        or is_confirmed(each.surest_gap)
+        if each.results[0]["class_name"] or metric_of(each.results[0]).is_comparable or is_confirmed(each.surest_gap)
     ]
-    means = [each for each in subjects if (each.results[0]["metric"], each.results[0]["class_name"]) == ("auc", None)]
-    rest = [each for each in subjects if each not in means]
+    means = [each for each in shown if (each.results[0]["metric"], each.results[0]["class_name"]) == ("auc", None)]
+    rest = [each for each in shown if each not in means]
 
-    def row(subject: Subject) -> list[str]:
-        first = basis(subject.results[0])
+    def row(ranked: ClassResults) -> list[str]:
+        first = basis(ranked.results[0])
+        score = with_interval(first["overall"], first["overall_interval"])
         return [
-            subject.name + f" on {first['domain']}" * (len(report["domains"]) > 1),
-            f"{metric_of(first).title} " * bool(first["class_name"])
-            + with_interval(first["overall"], first["overall_interval"]),
-            _worst_group(basis(subject.surest_gap)),
-            "degraded" if subject.is_degraded else verdict_name(subject.surest_gap),
+            f"{ranked.name} on {first['domain']}" if len(report["domains"]) > 1 else ranked.name,
+            f"{metric_of(first).title} {score}" if first["class_name"] else score,
+            _worst_group(basis(ranked.surest_gap)),
+            "degraded" if ranked.is_degraded else verdict_name(ranked.surest_gap),
         ]
 
     sections = [list(map(row, each)) for each in (means, rest[:most]) if each]
     footnotes = [f"The other {len(rest) - most} rows are less serious."] if most and len(rest) > most else []
-    noun = "Finding" if report["task"] == "multi-label" else "Class"
-    yield Table(f"By {noun.lower()}, worst first", [noun, "Overall", "Surest gap", "Verdict"], sections, footnotes)
+    noun = TASKS.get(report["task"], CLASSIFICATION).class_noun
+    yield Table(f"By {noun}, worst first", [noun.capitalize(), "Overall", "Surest gap", "Verdict"], sections, footnotes)
 
 
 def adjusted_tables(report: Record) -> Iterator[Table]:
@@ -120,17 +118,20 @@ def adjusted_tables(report: Record) -> Iterator[Table]:
     reasons: dict[str, None] = {}
     for result in map(basis, report["results"]):
         for adjusted in filter(None, [result["adjusted"], *result["explanations"]]):
+            gap = with_interval(adjusted["gap"], adjusted["gap_interval"])
             if adjusted["gap"] is None:
                 reasons[f"* {adjusted['reason']}."] = None
+                gap += "*"
             row = [
                 result["domain"],
                 _subject(result),
                 with_interval(result["gap"], result["gap_interval"]),
                 covariate_names(adjusted),
-                with_interval(adjusted["gap"], adjusted["gap_interval"]) + "*" * (adjusted["gap"] is None),
+                gap,
                 verdict_name(adjusted),
             ]
-            rows += [row] * (row not in rows)
+            if row not in rows:
+                rows.append(row)
     if rows:
         header = ["Domain", "Of", "Gap", "Alike in", "Gap then", "Verdict"]
         yield Table("The gap among like patients", header, [rows], ["An explained gap is still a gap.", *reasons])
@@ -152,17 +153,16 @@ def decision_tables(report: Record) -> Iterator[Table]:
                 NO_VALUE if not counts else "<5" if counts[key] is None else f"{counts[key]:,}" for key in _CONFUSION
             ]
             label = f"{attribute}: {name}" if attribute else name
-            pooled = "†" * any("pooled" in each for each in metrics.values())
-            rows.append(
-                [label + pooled, *cells, *(percent(metrics.get(key, {}).get("value")) for key in ("ppv", "npv"))]
-            )
+            if any("pooled" in each for each in metrics.values()):
+                label += "†"
+            rows.append([label, *cells, *(percent(metrics.get(key, {}).get("value")) for key in ("ppv", "npv"))])
         where = ", ".join(name for name in shared.values() if name not in (None, "all"))
-        footnotes = [f"† {POOLED}"] * any(row[0].endswith("†") for row in rows)
+        footnotes = [f"† {POOLED}"] if any(row[0].endswith("†") for row in rows) else []
         if any(domain["labels"] == "sample" and domain["name"] == shared["domain"] for domain in report["domains"]):
             footnotes.append(
                 "The counts are of the labelled cases, which were not chosen evenly. PPV and NPV allow for that."
             )
-        title = "Cases at the threshold" + f": {where}" * bool(where)
+        title = f"Cases at the threshold: {where}" if where else "Cases at the threshold"
         yield Table(title, ["Group", *_CONFUSION.values(), "PPV", "NPV"], [rows], footnotes)
 
 
@@ -195,7 +195,7 @@ def summary_tables(report: Record) -> Iterator[Table]:
             if each["kind"] == kind
         ]
         if rows:
-            footnotes = [_SCALED, _DISPERSION] * (kind == "single_attribute")
+            footnotes = [_SCALED, _DISPERSION] if kind == "single_attribute" else []
             yield Table(title, ["Domain", "Of", *figures.values()], [rows], footnotes)
 
 
@@ -213,7 +213,7 @@ def _worst_group(result: Record) -> str:
     if not result["surest_pair"]:
         return NO_VALUE
     worst, best = (f"{name} {number(result['groups'][name]['value'])}" for name in result["surest_pair"])
-    return f"{metric_of(result).title}: " * bool(result["class_name"]) + f"{worst}, {best}"
+    return f"{metric_of(result).title}: {worst}, {best}" if result["class_name"] else f"{worst}, {best}"
 
 
 def _patients(group: Record) -> str:
@@ -231,20 +231,20 @@ def _columns(results: Iterable[Record]) -> dict[str, list[Record]]:
 
 def _brief_table(title: str, domains: list[Record], results: list[Record]) -> Table:
     plain = [each | {"leaves_out_empty": False} for each in results]
-    names, rows, sections = list(_columns(plain))[:METRICS_PER_TABLE], _Rows(), []
+    names, rows, sections = list(_columns(plain))[:METRICS_PER_TABLE], _ScoreRows(), []
     for domain in domains:
         if columns := _columns(each for each in plain if each["domain"] == domain["name"]):
             label = f"{domain_title(domain)} ({count_cell(domain['n_patients'])})"
             own = rows.sections(label, [columns.get(name, []) for name in names], most=BRIEF_GROUPS)
             sections.append([row for section in own for row in section])
-    footnotes = rows.footnotes + ["Cases with an empty reference are left out."] * any(
-        each["leaves_out_empty"] for each in results
-    )
+    footnotes = rows.footnotes
+    if any(each["leaves_out_empty"] for each in results):
+        footnotes.append("Cases with an empty reference are left out.")
     return Table(title, ["Group (patients)", *names], sections, footnotes)
 
 
 @dataclass
-class _Rows:
+class _ScoreRows:
     """Rows of scores, and the footnotes that their marks refer to."""
 
     untested: dict[str, dict[str, None]] = field(default_factory=dict)  # a reason, and the names that it applies to
@@ -321,9 +321,10 @@ class _Rows:
     def _cell(self, group: Record | None, name: str) -> str:
         if group is None:
             return ""
+        text = with_interval(group["value"], group["interval"])
         if "pooled" in group:
             self.others[f"† {POOLED}"] = None
-        text = with_interval(group["value"], group["interval"]) + "†" * ("pooled" in group)
+            text += "†"
         return self._marked(text, group["reason"], name)
 
     def _marked(self, text: str, reason: str | None, name: str) -> str:

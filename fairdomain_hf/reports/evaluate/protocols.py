@@ -6,7 +6,16 @@ from pathlib import Path
 from fairdomain_hf.files import json_text, write_folder
 from fairdomain_hf.reports.markup import Table, to_markdown
 from fairdomain_hf.reports.terminal import print_tables
-from fairdomain_hf.reports.wording import NO_VALUE, count_cell, is_confirmed, metric_name, number, span, verdict_name
+from fairdomain_hf.reports.wording import (
+    NO_VALUE,
+    change_text,
+    count_cell,
+    is_confirmed,
+    metric_name,
+    number,
+    on_domain,
+    verdict_name,
+)
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
 
@@ -34,21 +43,20 @@ def print_protocols(summary: Record) -> None:
 
 
 def protocol_tables(summary: Record) -> Iterator[Table]:
-    for shared, results in group_by(_results(summary), "domain", "metric", "class_name"):
-        where = "" if shared["domain"] == "all" else f" on {shared['domain']}"
+    for _, results in group_by(_results(summary), "domain", "metric", "class_name"):
         reasons = [
             f"No interval ({each['reason']}): {', '.join(member['name'] for member in members)}."
             for each, members in group_by((result for result in results if result["reason"]), "reason")
         ]
         header = ["Variant", "n", "Usual", "Then", "Change", "95% interval", "Verdict", "Agreement"]
-        yield Table(f"{metric_name(results[0])}{where}", header, [[_row(result) for result in results]], reasons)
+        yield Table(_subject(results[0]), header, [[_row(result) for result in results]], reasons)
 
 
 def findings(summary: Record) -> list[str]:
     results, lines = _results(summary), []
     if reworded := [each for each in results if each["name"] == WORST_REWORDING and each["change"] is not None]:
         worst = min(reworded, key=lambda each: each["change"])
-        change = number(worst["change"], signed=True)
+        change = change_text(worst).change
         lines.append(f"Under each image's worst rewrite, the score that fares worst is {_subject(worst)}: {change}.")
     control = next((name for name in CONTROLS if any(each["name"] == name for each in results)), None)
     verdicts = {each["verdict"] for each in results if each["name"] == control} - {None}
@@ -72,17 +80,14 @@ def _results(summary: Record) -> list[Record]:
 
 
 def _subject(result: Record) -> str:
-    return metric_name(result) + ("" if result["domain"] == "all" else f" on {result['domain']}")
+    return metric_name(result) + on_domain(result["domain"])
 
 
 def _row(result: Record) -> list[str]:
     return [
         result["name"],
         count_cell(result["n"]),
-        number(result["before"]),
-        number(result["after"]),
-        number(result["change"], signed=True),
-        span(result["interval"], signed=True) if result["interval"] else NO_VALUE,
+        *change_text(result),
         result["verdict"] or NO_VALUE,
         number(result["agreement"]),
     ]

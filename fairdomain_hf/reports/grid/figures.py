@@ -13,12 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fairdomain_hf.reports.grid.results import CLASS_MEAN, FORMATS, LOWER_IS_BETTER, METRICS, GridResults, Line
-from fairdomain_hf.reports.grid.tables import plain_metric
+from fairdomain_hf.colours import BLACK, BLUE, GREEN, ORANGE, PURPLE, SKY_BLUE, VERMILION, hex_code
+from fairdomain_hf.reports.grid.results import CLASS_MEAN, FORMATS, GridResults, Line
 from fairdomain_hf.reports.wording import printable
+from fairdomain_hf.scoring.metrics import metric_named
+from fairdomain_hf.tasks import task_named
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers and dashes serve further rows.
-_COLOURS = ("#000000", "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+# Markers and dashes serve further rows.
+_COLOURS = [hex_code(colour) for colour in (BLACK, BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY_BLUE)]
 _MARKERS, _DASHES = "osD^vPX<>ph*", ("-", "--", ":", "-.")
 _STYLE: Any = {
     "text.parse_math": False,  # a row's name is the user's text
@@ -56,10 +58,10 @@ class _Scores:
     """The first table's first metric, averaged over classes, for each seed."""
 
     def __init__(self, results: GridResults) -> None:
-        self.metric = results.layouts[0].metrics[0]
-        self.name = plain_metric(self.metric)
+        self.metric = metric_named(results.layouts[0].metrics[0])
+        self.name = self.metric.title
         scores = results.scores.dropna(subset="value")
-        chosen = scores[(scores["metric"] == self.metric) & (scores["class_name"] == CLASS_MEAN)]
+        chosen = scores[(scores["metric"] == self.metric.name) & (scores["class_name"] == CLASS_MEAN)]
         grouped = chosen.groupby(["row", "attribute", "domain", "figure"])["value"]
         self._values = {key: values.to_numpy() for key, values in grouped}
 
@@ -83,8 +85,8 @@ def disparity_figure(results: GridResults) -> Figure | None:
         for place, line in enumerate(lines):
             on_source = np.concatenate([scores.of(line, "gap", source) for source in line.sources])
             for offset, gaps, role, colour in (
-                (-0.19, on_source, "Source", _COLOURS[6]),
-                (0.19, scores.of(line, "gap"), "Target", _COLOURS[2]),
+                (-0.19, on_source, "Source", hex_code(SKY_BLUE)),
+                (0.19, scores.of(line, "gap"), "Target", hex_code(ORANGE)),
             ):
                 axes.barh(place + offset, gaps.mean(), 0.36, color=colour, label=role)
                 axes.plot(gaps, [place + offset] * len(gaps), "k.", markersize=3, label="One seed", clip_on=False)
@@ -104,7 +106,8 @@ def _has_both_gaps(line: Line, scores: _Scores) -> bool:
 
 def convergence_figure(results: GridResults) -> Figure | None:
     """Each row's mean over seeds, in a band from the lowest seed to the highest."""
-    score = "AUC" if results.layouts[0].metrics[0] in METRICS["classification"] else "Dice"
+    task = task_named(metric_named(results.layouts[0].metrics[0]).tasks[0])
+    score = metric_named(task.metric).title
     titles = {"loss": "Supervised training loss", "validation": f"{score} on the source's validation rows"}
     quantities = [name for name in titles if results.curves[name].notna().any()]
     if not quantities:
@@ -139,7 +142,7 @@ def tradeoff_figure(results: GridResults) -> Figure | None:
     labels = list(dict.fromkeys(line.label for lines in panels.values() for line in lines))
     height = max(0.8 + 3.2 * len(panels), 1.2 + 0.2 * len(labels))
     figure = _figure(results.titled("accuracy against fairness, mean ± deviation over seeds"), 13, height)
-    sign = -1 if scores.metric in LOWER_IS_BETTER else 1
+    sign = 1 if scores.metric.higher_is_better else -1
     measures = (("rpg", "RPG", -1), ("di", "DI", -1), ("worst", f"Worst group's {scores.name}", sign))
     for panel, (attribute, lines) in zip(figure.subplots(len(panels), 3, squeeze=False), panels.items(), strict=True):
         for axes, (measure, name, direction) in zip(panel, measures, strict=True):

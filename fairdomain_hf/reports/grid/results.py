@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.scoring.equity import spread
+from fairdomain_hf.scoring.metrics import MaskMetric, metrics_of
 from fairdomain_hf.scoring.stats.estimates import Record
 from fairdomain_hf.scoring.stats.summaries import group_by, mean_of_all, poolable
 from fairdomain_hf.tables.flags import INTERSECTION
@@ -16,13 +17,6 @@ FIGURES = ("disparity", "convergence", "tradeoff")
 FORMATS = ("png", "pdf")
 OF_A_METRIC = ("equity_scaled", "overall", "groups", "worst", "gap", "std", "di", "rpg", "prompt_std")
 OF_A_RUN = ("srcp_yield", "adapted", "train_minutes", "cpu_minutes")
-METRICS = {
-    "segmentation": ("dice", "iou", "hd95", "cdr_error", "nsd", "volume_error"),
-    "classification": ("auc", "sensitivity", "specificity"),
-    "multi-label": ("auc", "sensitivity", "specificity"),
-}
-USUAL_METRICS = {"segmentation": ["dice", "iou"], "classification": ["auc"], "multi-label": ["auc"]}
-LOWER_IS_BETTER = ("hd95", "cdr_error", "volume_error")
 KEYS = ["row", "attribute", "domain", "metric", "class_name", "figure", "group"]
 
 
@@ -80,7 +74,8 @@ class GridResults:
     def titled(self, *details: str) -> str:
         """A title that says when the data is simulated, since a table or a figure is passed on without its notes."""
         subject = ", ".join(filter(None, details))
-        return self.title + (f": {subject}" if subject else "") + " (simulated data)" * self.simulated
+        title = f"{self.title}: {subject}" if subject else self.title
+        return f"{title} (simulated data)" if self.simulated else title
 
     def attributes_of(self, layout: Layout) -> list[str]:
         pools = layout.attributes == "pooled" and len(simple_attributes(self.attributes)) > 1
@@ -97,6 +92,23 @@ class GridResults:
         """Each figure's mean over the seeds, and their sample standard deviation."""
         columns = {"mean": ("value", "mean"), "sd": ("value", "std"), "seeds": ("value", "count")}
         return self.scores.groupby(KEYS, sort=False).agg(patients=("patients", "first"), **columns).reset_index()
+
+
+def table_metrics(task: str) -> list[str]:
+    """Those that a table may name."""
+    return [metric.name for metric in metrics_of(task) if metric.is_comparable]
+
+
+def usual_metrics(task: str) -> list[str]:
+    return [
+        metric.name
+        for metric in metrics_of(task)
+        if metric.is_primary or (isinstance(metric.computed, MaskMetric) and metric.computed.is_overlap)
+    ]
+
+
+METRICS = {task: table_metrics(task) for task in ("segmentation", "classification", "multi-label")}
+USUAL_METRICS = {task: usual_metrics(task) for task in METRICS}
 
 
 def simple_attributes(attributes: list[str]) -> list[str]:

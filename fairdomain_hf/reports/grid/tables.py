@@ -8,7 +8,6 @@ import pandas as pd
 from fairdomain_hf.reports.grid.results import (
     CLASS_MEAN,
     KEYS,
-    LOWER_IS_BETTER,
     OF_A_RUN,
     POOLED,
     GridResults,
@@ -16,8 +15,9 @@ from fairdomain_hf.reports.grid.results import (
     Line,
 )
 from fairdomain_hf.reports.markup import Table
-from fairdomain_hf.reports.wording import NO_VALUE, metric_name, number, span
+from fairdomain_hf.reports.wording import NO_VALUE, change_text, metric_name, number
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.metrics import metric_named
 from fairdomain_hf.scoring.stats.estimates import Record
 from fairdomain_hf.scoring.stats.power import MIN_PATIENTS_TESTED
 from fairdomain_hf.scoring.stats.summaries import group_by
@@ -62,10 +62,6 @@ def score_tables(results: GridResults) -> Iterator[Table]:
             yield _score_table(results, layout, attribute, summary[summary["attribute"] == attribute])
 
 
-def plain_metric(metric: str) -> str:
-    return metric_name({"metric": metric, "class_name": None})
-
-
 def _score_table(results: GridResults, layout: Layout, attribute: str, summary: pd.DataFrame) -> Table:
     lines = results.lines_of(attribute)
     shown = {(line.row, domain) for line in lines for domain in (line.domain, "")}
@@ -91,21 +87,22 @@ def _score_table(results: GridResults, layout: Layout, attribute: str, summary: 
     def cells(line: Line, class_name: str) -> Iterator[str]:
         for metric, figure, group in columns:
             place = (line.domain, metric, class_name) if metric else ("", "", "")
-            in_percent = layout.unit == "percent" and not figure.endswith("_minutes") and metric not in LOWER_IS_BETTER
+            in_percent = layout.unit == "percent" and not figure.endswith("_minutes") and _is_fraction(metric)
             yield _spread(found.get((line.row, attribute, *place, figure, group)), in_percent)
 
-    sections = [
-        [[*[name or "all"] * has_classes, line.label, _seeds(line, results), *cells(line, name)] for line in lines]
-        for name in classes
-    ]
     names = _group_names(groups, attribute, small)
-    header = [*["Class"] * has_classes, "Method", "Seeds", *(_header(column, names) for column in columns)]
+    header = ["Method", "Seeds", *(_header(column, names) for column in columns)]
+    sections = [[[line.label, _seeds(line, results), *cells(line, name)] for line in lines] for name in classes]
+    if has_classes:
+        header = ["Class", *header]
+        sections = [[[name or "all", *row] for row in rows] for name, rows in zip(classes, sections, strict=True)]
     figures = {figure for _, figure, _ in columns}
     footnotes = ["Mean ± standard deviation over seeds" + (", in percent." if layout.unit == "percent" else ".")]
     footnotes += [meaning for figure, meaning in _MEANINGS.items() if figure in figures]
     if small:
+        mark = "* " if "groups" in figures else ""
         footnotes.append(
-            f"{'* ' * ('groups' in figures)}Under {MIN_PATIENTS_TESTED} patients: "
+            f"{mark}Under {MIN_PATIENTS_TESTED} patients: "
             f"{', '.join(names[group].removesuffix('*') for group in groups if group in small)}. "
             f"A score that could reveal under {MIN_PATIENTS} patients is withheld, and is in no measure of fairness."
         )
@@ -113,16 +110,22 @@ def _score_table(results: GridResults, layout: Layout, attribute: str, summary: 
     return Table(results.titled(results.by(attribute), averaged), header, sections, [" ".join(footnotes)])
 
 
+def _is_fraction(name: str) -> bool:
+    """Errors and distances keep their own scale in a table of percentages."""
+    metric = metric_named(name)
+    return metric.is_share or (metric.higher_is_better and not metric.in_own_units)
+
+
 def _group_names(groups: list[str], attribute: str, small: set[str]) -> dict[str, str]:
     """Pooled groups lose their attribute's name, unless two would then be alike."""
     short = [group.partition(": ")[2] for group in groups]
     names = short if attribute == POOLED and len(set(short)) == len(short) else groups
-    return {group: name + "*" * (group in small) for group, name in zip(groups, names, strict=True)}
+    return {group: f"{name}*" if group in small else name for group, name in zip(groups, names, strict=True)}
 
 
 def _header(column: Column, names: dict[str, str]) -> str:
     metric, figure, group = column
-    return _HEADERS[figure].format(metric=plain_metric(metric), group=names.get(group))
+    return _HEADERS[figure].format(metric=metric_named(metric).title, group=names.get(group))
 
 
 def _seeds(line: Line, results: GridResults) -> str:
@@ -142,9 +145,9 @@ def _spread(entry: dict[str, Any] | None, in_percent: bool) -> str:
 def change_tables(results: GridResults) -> Iterator[Table]:
     """For each attribute, whether each row is better or fairer than its baseline. Changes are fractions."""
     for shared, changes in group_by(results.changes, "attribute"):
-        fairness = any(each["gap"] for each in changes)
         header = ["Metric", "Method", "Baseline", "Seeds", "Overall", "Verdict"]
-        header += ["Worst group", "Gap", "Fairness"] * fairness
+        if any(each["gap"] for each in changes):
+            header += ["Worst group", "Gap", "Fairness"]
         sections = [
             [_change_row(each)[: len(header)] for each in members]
             for _, members in group_by(changes, "metric", "class_name")
@@ -154,15 +157,13 @@ def change_tables(results: GridResults) -> Iterator[Table]:
 
 
 def _change_row(change: Record) -> list[str]:
-    def moved(part: Record | None) -> str:
-        if not part or part["change"] is None:
-            return NO_VALUE
-        return f"{number(part['change'], signed=True)} [{span(part['interval'], signed=True)}]"
-
     return [
         *(metric_name(change), change["label"], change["baseline"], str(change["seeds"])),
-        *(moved(change["overall"]), change["overall"]["verdict"] if change["overall"] else NO_VALUE),
-        *(moved(change["worst"]), moved(change["gap"])),
+        *(
+            change_text(change["overall"]).with_interval,
+            change["overall"]["verdict"] if change["overall"] else NO_VALUE,
+        ),
+        *(change_text(change["worst"]).with_interval, change_text(change["gap"]).with_interval),
         change["verdict"].replace("_", " ") if change["gap"] else NO_VALUE,
     ]
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images.coding import IGNORE
 from fairdomain_hf.images.runs import memory_order, shared_runs
 from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio  # noqa: F401
 from fairdomain_hf.scoring.cases.surfaces import surface_scores
 from fairdomain_hf.scoring.metrics import Structure, mask_metrics
+from fairdomain_hf.tasks import IGNORE
 
 Spacing = Sequence[float] | None
 
@@ -157,9 +157,3 @@ def overlaps(reference: np.ndarray, prediction: np.ndarray, classes: int) -> np.
     starts, lengths = shared_runs(truth, guess)
     pairs = truth[starts].astype(np.intp) * classes + guess[starts]
     return np.bincount(pairs, lengths, classes * classes).reshape(classes, classes)
-
-
-def dice_and_iou(shared: int, in_reference: int, in_prediction: int) -> tuple[float, float]:
-    """Both scores from three pixel counts. Two empty masks agree perfectly."""
-    total = in_reference + in_prediction
-    return (2 * shared / total, shared / (total - shared)) if total else (1.0, 1.0)

@@ -1,4 +1,8 @@
-"""Distances between the borders of two label maps, for all classes at once. The definitions are MONAI's."""
+"""Distances between the borders of two label maps, for all classes at once. The definitions are MONAI's.
+
+A plain k-d tree or distance transform from SciPy takes up to 8 times as long on a good prediction, and is less than
+twice as fast as the fastest other library on a poor one. Hence the search among near pixels first.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +12,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
+
+from fairdomain_hf.threads import in_threads
 
 First = TypeVar("First")
 Second = TypeVar("Second")
@@ -71,15 +77,11 @@ def surface_scores(
     Dice is the share of both borders' pixels that lie within `tolerance` of the other border.
     """
     margins = np.abs(_nearest_offsets(spacing)[0]).max(axis=0).clip(1).tolist()
-    large = reference.size > _WORTH_A_THREAD
-    one, other = side_by_side(
-        lambda: _Border.of(reference, margins, classes), lambda: _Border.of(prediction, margins, classes), large
-    )
+    threads = 2 if reference.size > _WORTH_A_THREAD else 1
+    one, other = in_threads(lambda mask: _Border.of(mask, margins, classes), (reference, prediction), threads)
     shared = np.flatnonzero((np.diff(one.starts) > 0) & (np.diff(other.starts) > 0)).tolist()
-    there, back = side_by_side(
-        lambda: _directed(one, other, shared, spacing, tolerance),
-        lambda: _directed(other, one, shared, spacing, tolerance),
-        large,
+    there, back = in_threads(
+        lambda way: _directed(*way, shared, spacing, tolerance), [(one, other), (other, one)], threads
     )
     sizes = np.diff(one.starts) + np.diff(other.starts)
     return {

@@ -1,19 +1,26 @@
-"""The geometry of the pages' plots. plots.html draws them as inline SVG."""
+"""What the HTML pages share: their templates' environment, and the geometry of the plots that they draw as SVG."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
-# Okabe and Ito's colours, which colour-blind readers tell apart, each with its own dashes for a grey print.
-PENS = [
-    ("#0072b2", "none"),
-    ("#d55e00", "7 3"),
-    ("#009e73", "2 3"),
-    ("#cc79a7", "9 3 2 3"),
-    ("#e69f00", "4 4"),
-    ("#1b2430", "12 4"),
-]
-SQUARE = 200  # the side of a curve's plot
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fairdomain_hf.errors import listed
+from fairdomain_hf.reports import wording
+
+
+def render(template: str, **context: object) -> str:
+    return _templates().get_template(template).render(context)
+
+
+@cache
+def _templates() -> Environment:
+    loader = PackageLoader("fairdomain_hf.reports", "")
+    found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    found.globals.update(say=wording, listed=listed)
+    return found
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,3 @@ class Axis:
 
     def at(self, value: float) -> str:
         return f"{100 * (value - self.low) / (self.high - self.low):.1f}%"
-
-
-def on_square(points: Iterable[Sequence[float]]) -> list[tuple[int, int]]:
-    """Points between 0 and 1, in the plot's own units."""
-    return [(round(SQUARE * across), round(SQUARE * (1 - up))) for across, up in points]

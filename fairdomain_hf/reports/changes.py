@@ -1,16 +1,19 @@
-"""What changed between two domains or two runs, in words."""
+"""What changed between two domains or two runs, in sentences and in tables. Audits and comparisons share them."""
 
 from collections.abc import Iterator
 
 from fairdomain_hf.errors import listed
+from fairdomain_hf.reports.markup import Table
 from fairdomain_hf.reports.wording import (
     also_seen,
+    change_text,
+    counted,
     is_confirmed,
     leading,
     metric_name,
     metric_of,
     number,
-    span,
+    verdict_name,
     who,
 )
 from fairdomain_hf.scoring.stats.results import Record
@@ -22,59 +25,18 @@ _MEANINGS = {
     "levelled_down": " The best group lost, and the worst was not shown to gain: this is levelling down.",
     "narrower": " It is unclear whether the worst group gained or the best lost.",
 }
-# The most serious first.
-_OUTCOMES = {
-    "worse": "scores worse",
-    "less_fair": "is less fair",
-    "levelled_down": "narrows a gap only by levelling down",
-    "group_worse": "may be worse for some patients",
-    "better": "scores better",
-    "fairer": "is fairer",
-    "narrower": "has a narrower gap",
-}
-
-
-def comparison_parts(comparison: Record) -> Iterator[tuple[str, list[Record]]]:
-    """The changes of each run in each domain, after the words that introduce them."""
-    for shared, changes in group_by(comparison["changes"], "run", "domain"):
-        where = "" if shared["domain"] == "all" else f" on {shared['domain']}"
-        yield f"From {comparison['runs'][0]} to {shared['run']}{where}", changes
-
-
-def comparison_headlines(comparison: Record) -> Iterator[tuple[str, str]]:
-    """For each run, the most serious outcome and a sentence. A loss comes before any gain."""
-    baseline = comparison["runs"][0]
-    for shared, changes in group_by(comparison["changes"], "run"):
-        seen = [(each["overall"]["verdict"], each) for each in leading(changes) if each["overall"]]
-        seen += [(each["verdict"], each) for each in changes if is_confirmed(each)]
-        seen += [("group_worse", each) for each in _first_metric(changes) if _losing_groups(each)]
-        several = len({each["metric"] for each in leading(changes)}) > 1
-        claims = {}
-        for outcome, claim in _OUTCOMES.items():
-            if found := [each for verdict, each in seen if verdict == outcome]:
-                metrics = f" in {listed(metric_of(each).title for each in found)}" * (several and "scores" in claim)
-                where = f" on {listed(each['domain'] for each in found)}" * (found[0]["domain"] != "all")
-                claims[outcome] = claim + metrics + where
-        if claims:
-            yield next(iter(claims)), f"Compared with {baseline}, {shared['run']} {', and '.join(claims.values())}."
-        else:
-            yield "inconclusive", f"This sample shows no clear difference between {baseline} and {shared['run']}."
-
-
-def comparison_findings(comparison: Record) -> list[str]:
-    return [line for title, changes in comparison_parts(comparison) for line in change_findings(changes, title)]
 
 
 def change_findings(changes: list[Record], opening: str, overall: bool = True) -> list[str]:
     """The first metric overall and any other leading one that fell, losses first; then the groups and the gaps."""
     scored = [members[0] for _, members in group_by(leading(changes), "metric", "class_name")]
-    scored = [*filter(_fell, scored), *(each for each in _first_metric(scored) if not _fell(each))]
+    scored = [*filter(_fell, scored), *(each for each in of_first_metric(scored) if not _fell(each))]
     if len(scored) > MAX_MOVES:  # of many classes, only their mean and those that moved
         moved = [each for each in scored if each["overall"] and each["overall"]["verdict"] != "inconclusive"]
         scored = [*moved, *(each for each in scored[:1] if not moved)]
     moves = [f"{metric_name(each)} {move}" for each in scored if (move := _move(each))]
     lines = [f"{opening}, {'; '.join(moves[:MAX_MOVES])}."] if moves and overall else []
-    if losers := [name for each in _first_metric(changes) for name in _losing_groups(each)]:
+    if losers := [name for each in of_first_metric(changes) for name in losing_groups(each)]:
         lines.append(f"{opening}, {metric_of(changes[0]).title} may have worsened for {listed(losers)}.")
     for shared, (first, *rest) in group_by(filter(is_confirmed, changes), "attribute", "verdict"):
         subject = f"the {shared['attribute']} gap in {metric_name(first)}"
@@ -82,7 +44,7 @@ def change_findings(changes: list[Record], opening: str, overall: bool = True) -
     return lines
 
 
-def _first_metric(changes: list[Record]) -> list[Record]:
+def of_first_metric(changes: list[Record]) -> list[Record]:
     return [each for each in changes if each["metric"] == changes[0]["metric"]]
 
 
@@ -90,7 +52,7 @@ def _fell(change: Record) -> bool:
     return change["overall"] is not None and change["overall"]["verdict"] == "worse"
 
 
-def _losing_groups(change: Record) -> list[str]:
+def losing_groups(change: Record) -> list[str]:
     """Those that an overall score which did not fall would hide."""
     losers = (name for name, move in change["groups"].items() if move["verdict"] == "worse" and not _fell(change))
     return [who(change["attribute"], name) for name in losers]
@@ -110,5 +72,59 @@ def _move(change: Record) -> str | None:
 def _gap_change(change: Record) -> str:
     text = "grew" if change["verdict"] == "less_fair" else "shrank"
     if (gap := change["gap"]) and gap["interval"]:
-        text += f" from {number(gap['before'])} to {number(gap['after'])} (change {span(gap['interval'], signed=True)})"
+        figures = change_text(gap)
+        text += f" from {figures.before} to {figures.after} (change {figures.interval})"
     return f"{text}.{_MEANINGS.get(change['verdict'], '')}"
+
+
+def change_tables(changes: list[Record], title: str) -> Iterator[Table]:
+    """The overall scores, then the gaps."""
+    reasons = [
+        f"Not tested ({shared['reason']}): {listed(map(change_subject, members), 8)}."
+        for shared, members in group_by((each for each in changes if each["reason"]), "reason")
+    ]
+    reasons += [
+        f"The {shared['attribute']} gaps leave out groups that could not be tested on both sides, or beyond the ten "
+        f"largest: {', '.join(dict.fromkeys(name for each in members for name in each['groups_left_out']))}."
+        for shared, members in group_by(
+            (each for each in changes if each["gap"] and each["groups_left_out"]), "attribute"
+        )
+    ]
+    gaps = [
+        [
+            change_subject(each),
+            *change_cells(each["gap"]),
+            *(change_text(each[end]).change for end in ("worst", "best")),
+            verdict_name(each),
+        ]
+        for each in changes
+        if each["gap"]
+    ]
+    n_paired = changes[0]["n_paired"]
+    paired = "different patients" if n_paired == 0 else f"{counted(n_paired, 'patient')} paired"
+    header = ["Metric", "Overall", "Change (95%)", "Verdict"]
+    yield Table(f"{title} ({paired})", header, [overall_rows(changes)], [] if gaps else reasons)
+    if gaps:
+        header = ["Metric", "Gap", "Change (95%)", "Worst group", "Best group", "Verdict"]
+        yield Table(f"{title}: gaps", header, [gaps], reasons)
+
+
+def overall_rows(changes: list[Record]) -> list[list[str]]:
+    """Both scores are shown also where their difference cannot be tested."""
+    return [
+        [
+            metric_name(each),
+            *change_cells(each["overall"] or each["scores"]),
+            (each["overall"] or {}).get("verdict", "not tested"),
+        ]
+        for _, (each, *_) in group_by(changes, "metric", "class_name")
+    ]
+
+
+def change_cells(change: Record) -> list[str]:
+    text = change_text(change)
+    return [f"{text.before} to {text.after}", text.interval]
+
+
+def change_subject(change: Record) -> str:
+    return " by ".join(filter(None, [metric_name(change), change["attribute"]]))
