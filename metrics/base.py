@@ -1,8 +1,8 @@
 """What the two modules share: gathering cases of any kind, and auditing them."""
 
 import json
-import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partialmethod
 from typing import Any
 
 import datasets
@@ -11,10 +11,11 @@ import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.metrics.inputs import audit_cases, by_case, from_logits, reduce_case, to_host
-from fairdomain_hf.metrics.masks import DISTANCES
+from fairdomain_hf.metrics.masks import needs_distances
+from fairdomain_hf.scoring.metrics import class_metrics, structure_metrics
 from fairdomain_hf.scoring.stats.results import Record
 
-INPUTS = """
+INPUTS = f"""
 Args:
     predictions: for each case a score, a row of scores, a 2-D or 3-D mask of class indices, or any number.
     references: for each case a label, a row of 1 and 0 with one for each finding, or a mask. Leave it out for numbers.
@@ -23,21 +24,28 @@ Args:
     patients (optional): each case's patient id, so that a patient's images are resampled together.
     spacing, nsd_tolerance (optional): for masks, each case's millimetres along its axes, or one number for all; and
         the tolerance of the surface Dice. With either, distances are measured too.
-    metric (optional): "auc" (the default for labels), "sensitivity", "specificity", "calibration_error", "dice" (the
-        default for masks), "iou", "hd95", "nsd", "volume_error", or any name for per-case numbers.
+    metric (optional): for labels {", ".join(class_metrics())} (auc by default);
+        for masks {", ".join(structure_metrics())} (dice by default); or any name for per-case numbers.
+    higher_is_better (optional): for per-case numbers under a name of your own.
     class_name, class_names (optional): the class to score, and the classes' names by index. By default, several
         classes or findings give their mean.
     Other options, such as threshold, positive_label, margin, scaling, resamples and seed, are those of
     fairdomain_hf.audit.
 """
-_NEEDED = ("predictions", "references", "groups")
 _OPTIONAL = ("patients", "spacing", "nsd_tolerance")
+_INPUTS = ("predictions", "references", "groups", *_OPTIONAL)
+
+# `evaluate.combine` drops an input that a module does not declare, and fails on an absent one that it does. So all are
+# declared, and the optional ones get a default there. Other modules never see them.
+for _method in ("add", "add_batch"):
+    _original = getattr(evaluate.CombinedEvaluations, _method)
+    setattr(evaluate.CombinedEvaluations, _method, partialmethod(_original, **dict.fromkeys(_OPTIONAL)))
 
 
 class GroupMetric(evaluate.Metric):
-    """Each case is stored as one short JSON text, a mask as its pixel counts, so cases of any kind and size fit."""
+    """Each case is stored as one short JSON text, a mask as its scores, so cases of any kind and size fit."""
 
-    features_of_a_case = datasets.Features(dict.fromkeys(_NEEDED, datasets.Value("string")))
+    features_of_a_case = datasets.Features(dict.fromkeys(_INPUTS, datasets.Value("string")))
 
     def add_batch(self, *, predictions: Any, references: Any = None, groups: Any = None, **optional: Any) -> None:
         """Add cases. Masks are reduced to a few numbers at once."""
@@ -56,8 +64,8 @@ class GroupMetric(evaluate.Metric):
         """Score the cases given here and those added before, and start afresh."""
         batch = {name: options.pop(name, None) for name in ("groups", *_OPTIONAL)}
         if predictions is not None:
-            measure = str(options.get("metric")).lower() in DISTANCES
-            self._add(batch | {"predictions": predictions, "references": references}, measure)
+            distances = needs_distances(str(options.get("metric")).lower())
+            self._add(batch | {"predictions": predictions, "references": references}, distances)
         elif late := [name for name, values in batch.items() if values is not None]:
             raise InputError(f"Pass {late[0]}= along with the cases that it belongs to.")
         if self.writer is None:
@@ -68,9 +76,9 @@ class GroupMetric(evaluate.Metric):
             return None
         return self._select(audit_cases([json.loads(case) for case in gathered["cases"]], **options))
 
-    def _add(self, given: Record, measure: bool = False) -> None:
-        for name in given.keys() - {*_NEEDED, *_OPTIONAL}:
-            raise InputError(f"There is no input {name!r}. The inputs are: {', '.join(_NEEDED + _OPTIONAL)}.")
+    def _add(self, given: Record, distances: bool = False) -> None:
+        for name in given.keys() - set(_INPUTS):
+            raise InputError(f"There is no input {name!r}. The inputs are: {', '.join(_INPUTS)}.")
         if given.get("groups") is None or given.get("predictions") is None:
             raise InputError("Pass predictions= and groups=, with each case's group.")
         tolerance = given.pop("nsd_tolerance", None)
@@ -80,18 +88,10 @@ class GroupMetric(evaluate.Metric):
         if len({len(values) for values in columns.values()}) > 1:
             lengths = ", ".join(f"{len(values)} {name}" for name, values in columns.items())
             raise InputError(f"There must be one of each for every case, but there are {lengths}.")
-        measuring = {"nsd_tolerance": tolerance} if measure or tolerance is not None or "spacing" in columns else None
+        distances = distances or tolerance is not None or "spacing" in columns
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        cases = [json.dumps(reduce_case(row, measuring)) for row in rows]
-        super().add_batch(predictions=cases, references=[""] * len(cases), groups=[""] * len(cases))
-
-    def _feature_names(self) -> list[str]:
-        """`evaluate.combine` passes on exactly these inputs, and fails on an absent one, so it knows no optional input.
-
-        Only its own `batch` shows whether `patients` was given, which it would otherwise drop without a word.
-        """
-        batch = sys._getframe(1).f_locals.get("batch", ())
-        return [*_NEEDED, *(name for name in _OPTIONAL if name in batch)]
+        cases = [json.dumps(reduce_case(row, distances, tolerance)) for row in rows]
+        super().add_batch(**dict.fromkeys(_INPUTS, [""] * len(cases)) | {"predictions": cases})
 
     def for_trainer(self, groups: Sequence[Any], patients: Sequence[Any] | None = None, **options: Any) -> Callable:
         """A `compute_metrics` for a stock `Trainer`. `groups` and `patients` follow the evaluation set's order.

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import IGNORE
 from fairdomain_hf.metrics.masks import IGNORED_PIXEL, mask_columns, reduce_masks
 from fairdomain_hf.scoring.audit.command import audit
+from fairdomain_hf.scoring.metrics import METRICS, class_metrics
 from fairdomain_hf.scoring.stats.intervals import ALPHA
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import adjust_p_values, mean_of_all
@@ -17,8 +17,10 @@ from fairdomain_hf.tables.cells import cell_text
 from fairdomain_hf.tables.flags import INTERSECTION, parse_bins
 from fairdomain_hf.tables.groups import age_in_years, edges_of
 from fairdomain_hf.tables.labels import SEPARATOR, is_multi_label, label_column, label_name, score_column
+from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, SEGMENTATION
 
 GROUP = "group"
+UNNAMED = "value"
 
 
 def to_host(values: Any) -> Any:
@@ -52,7 +54,7 @@ def from_logits(logits: np.ndarray, labels: np.ndarray) -> Any:
     return [(each[0] > 0 if len(each) == 1 else each.argmax(axis=0)).astype(np.uint8) for each in enlarged]
 
 
-def reduce_case(row: Record, measuring: Record | None) -> Record:
+def reduce_case(row: Record, distances: bool, nsd_tolerance: float | None) -> Record:
     prediction, reference = (np.asarray(to_host(row.get(name))) for name in ("predictions", "references"))
     groups = row["groups"] if isinstance(row["groups"], Mapping) else dict(enumerate(_cells(row["groups"])))
     case: Record = {
@@ -60,7 +62,7 @@ def reduce_case(row: Record, measuring: Record | None) -> Record:
         "patient_id": "/".join(_cells(row.get("patients"))),
     }
     if reference.ndim >= 2:
-        return case | reduce_masks(reference, prediction, measuring and measuring | {"spacing": row.get("spacing")})
+        return case | reduce_masks(reference, prediction, row.get("spacing"), distances, nsd_tolerance)
     if prediction.ndim > 1:
         raise InputError("A case must be labels with a score or a row of scores, two masks, or one number.")
     case["scores"] = prediction.ravel().tolist()
@@ -89,23 +91,24 @@ def audit_cases(
     higher_is_better: bool | None = None,
     **options: Any,
 ) -> Record:
-    kinds = {(*case.keys() - {"distances"}, *case["groups"], len(case.get("scores", ()))) for case in cases}
+    kinds = {(*case, *case["groups"], len(case.get("scores", ()))) for case in cases}
     if len(set(map(frozenset, kinds))) != 1:
         raise InputError("There must be at least one case, and all cases must be of one kind.")
     first, names = cases[0], [] if class_names is None else [str(name) for name in class_names]
-    labelled, masks = "label" in first or "findings" in first, "pairs" in first
-    metric = metric.lower() if metric else "dice" if masks else "auc" if labelled else "value"
+    labelled, masks = "label" in first or "findings" in first, "mask_scores" in first
+    metric = (
+        metric.lower() if metric else SEGMENTATION.metric if masks else CLASSIFICATION.metric if labelled else UNNAMED
+    )
     if masks:
         frame = mask_columns(cases, metric, class_name, names)
     elif labelled:
         frame = _label_columns(cases, names, options)
-    elif len(first["scores"]) != 1 or metric in ("auc", "calibration_error"):
+    elif len(first["scores"]) != 1 or (metric in class_metrics() and not class_metrics()[metric].of_cases):
         raise InputError("Pass references=, with each case's label.")
     else:
         frame = pd.DataFrame({metric: [case["scores"][0] for case in cases]})
         options["values"] = [metric]
-        if higher_is_better is not None:
-            options["higher_is_better" if higher_is_better else "lower_is_better"] = [metric]
+        options["higher_is_better" if _is_higher_better(metric, higher_is_better) else "lower_is_better"] = [metric]
     groups = _group_columns(cases, options)
     frame = frame.assign(patient_id=[case["patient_id"] for case in cases], **groups)
     frame = frame.dropna(subset=metric) if masks else frame
@@ -124,6 +127,16 @@ def audit_cases(
         f"These cases give no {metric!r}. They give: {offered}. Scores outside 0 to 1 need threshold=, "
         "and per-case numbers are passed without references."
     )
+
+
+def _is_higher_better(metric: str, stated: bool | None) -> bool:
+    if stated is not None:
+        return stated
+    if metric in METRICS and METRICS[metric].needs_labels:
+        return METRICS[metric].higher_is_better
+    if metric != UNNAMED:
+        raise InputError(f"Say which way {metric!r} is better, with higher_is_better=True or higher_is_better=False.")
+    return True
 
 
 def _over_findings(results: list[Record]) -> Record:

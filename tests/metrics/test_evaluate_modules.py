@@ -74,6 +74,8 @@ def test_a_class_of_masks_or_their_mean(metric):
         ({"predictions": [0.1, 0.9], "references": [0, 1], "groups": "ab", "metric": "dice"}, "no 'dice'"),
         ({"predictions": [[[0.3, 0.9]]], "references": [[[0, 1]]], "groups": "a"}, "class indices"),
         ({"predictions": [[[0, 1]]], "references": [[[0, 255]]], "groups": "a"}, "values 1, 255"),
+        ({"predictions": [[[1, 255]]], "references": [[[0, 1]]], "groups": "a"}, "values 1, 255"),
+        ({"predictions": [0.1, 0.9], "groups": "ab", "metric": "logloss"}, "higher_is_better=False"),
         ({}, "at least one case"),
     ],
 )
@@ -171,6 +173,19 @@ def test_volumes_and_an_organ_that_one_lacks(metric):
 def test_255_beside_other_classes_is_ignored(metric):
     assert metric.compute(predictions=[[[1, 1, 0]]], references=[[[1, 255, 0]]], groups=["a"])["overall"] == 1
     assert metric.compute(predictions=[[[255, 0, 0]]], references=[[[255, 255, 0]]], groups="a")["overall"] == 2 / 3
+
+
+def test_255_alone_in_a_case_is_ignored_if_other_cases_have_classes(metric):
+    cases = {"predictions": [[[0, 0]], [[1, 0]]], "references": [[[255, 0]], [[1, 1]]], "groups": "ab"}
+    assert metric.compute(**cases)["overall"] == pytest.approx((1 + 2 / 3) / 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "worst"), [({}, "a"), ({"metric": "hd95"}, "b"), ({"metric": "loss", "higher_is_better": False}, "b")]
+)
+def test_which_way_per_case_numbers_are_better(metric, options, worst):
+    values = np.repeat([1.0, 5.0], 30) + np.tile([0, 0.1], 30)
+    assert metric.compute(predictions=values, groups=["a"] * 30 + ["b"] * 30, **options)["worst_group"] == worst
 
 
 def test_a_volumes_logits(metric):
