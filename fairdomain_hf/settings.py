@@ -49,6 +49,8 @@ def setting(
     choices: Any = None,
     read: Callable[[Any], Any] | None = None,
     formerly: Any = MISSING,
+    repeats: bool = False,
+    flag: str | bool = True,
 ) -> Any:
     """A field of a settings class. Its annotation says how a value is read: bool, int, float, str, list or dict.
 
@@ -59,6 +61,8 @@ def setting(
         choices: the words that it takes.
         read: a function to read the value with instead. It must leave a value that it has read as it is.
         formerly: for a setting that came after a release, the value with which older runs go on as they began.
+        repeats: whether a flag that is given again adds to its list or dict.
+        flag: its spelling, where that is not the field's name. False for a field that users do not set.
 
     Example:
         >>> @dataclass
@@ -68,6 +72,7 @@ def setting(
         Mine(share=0.25)
     """
     metadata = {"help": meaning, "limits": (low, high), "choices": choices, "read": read}
+    metadata |= {"repeats": repeats, "flag": flag}
     metadata |= {} if formerly is MISSING else {"formerly": formerly}
     if isinstance(default, list | dict):
         return field(default_factory=default.copy, metadata=metadata)
@@ -179,6 +184,10 @@ class Checked:
             setattr(self, entry.name, typed_value(entry, getattr(self, entry.name)))
 
 
+def settable_fields(settings_class: Any) -> list[Field[Any]]:
+    return [entry for entry in fields(settings_class) if entry.metadata.get("flag", True)]
+
+
 def add_flag(parser: Any, name: str, kind: Any, meaning: str, **options: Any) -> None:
     """Only a flag that is given reaches the parser's result."""
     if kind is bool:
@@ -188,11 +197,13 @@ def add_flag(parser: Any, name: str, kind: Any, meaning: str, **options: Any) ->
 
 def add_settings(parser: Any, settings_class: Any) -> None:
     """Give a parser, or a group of one, a flag for each field. Its result holds the typed values that were given."""
-    for entry in fields(settings_class):
+    for entry in settable_fields(settings_class):
         meaning, choices = entry.metadata.get("help", ""), entry.metadata.get("choices")
         meaning += "" if entry.default in (None, MISSING) else f" (default: {entry.default})"
         options = {"action": _Typing, "entry": entry, "metavar": "|".join(choices or ()) or None}
-        add_flag(parser, entry.name, kind_of(entry), meaning.replace("%", "%%"), **options)
+        flag = entry.metadata.get("flag")
+        name = flag.removeprefix("--") if isinstance(flag, str) else entry.name
+        add_flag(parser, name, kind_of(entry), meaning.replace("%", "%%"), dest=entry.name, **options)
 
 
 class _Typing(argparse.Action):
@@ -203,12 +214,15 @@ class _Typing(argparse.Action):
         self.entry = entry
 
     def __call__(self, parser: Any, namespace: Any, text: Any, option_string: Any = None) -> None:
-        setattr(namespace, self.dest, typed_value(self.entry, text))
+        value = typed_value(self.entry, text)
+        if self.entry.metadata.get("repeats") and (earlier := getattr(namespace, self.dest, None)):
+            value = earlier | value if isinstance(value, dict) else earlier + value
+        setattr(namespace, self.dest, value)
 
 
 def settings_from(settings_class: Any, keywords: Mapping[str, Any]) -> Any:
     """Keywords as settings. Their values may be text, and None stands for the default."""
-    names = [entry.name for entry in fields(settings_class)]
+    names = [entry.name for entry in settable_fields(settings_class)]
     given = {name: value for name, value in keywords.items() if value is not None}
     for name in given.keys() - set(names):
         raise InputError(f"There is no setting {flag_of(name)}.{did_you_mean(name, names, 0.75, flag_of)}")

@@ -25,6 +25,9 @@ class Cases:
     def __len__(self) -> int:
         return len(self._spans)
 
+    def rows_of(self, case: int) -> range:
+        return self._spans[case]
+
     def select(self, kept: np.ndarray) -> "Cases":
         if kept.all():
             return self

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.tables.cells import plain_text
 from fairdomain_hf.tables.flags import parse_pairs
@@ -103,8 +103,7 @@ def _targets(data: Sequence[str], model: Sequence[str], segments: bool, label_ma
     """The model's classes that stand for each of the data's. A class that the map leaves out keeps its name."""
     known = {_key(name): frozenset([index]) for index, name in enumerate(model)}
     pairs = {_key(ours): theirs for ours, theirs in parse_pairs(label_map).items()}
-    listed = ", ".join([*model[:20], *["..."] * (len(model) > 20)])
-    both = f"The data has {', '.join(data)}, and the model predicts {listed}."
+    both = f"The data has {', '.join(data)}, and the model predicts {listed(model, 20)}."
     if stray := pairs.keys() - {_key(name) for name in data}:
         raise InputError(f"--label-map names {min(stray)!r}. {both} Write DATA_CLASS=MODEL_CLASS.")
     cure = "Say what corresponds with --label-map DATA_CLASS=MODEL_CLASS,..."

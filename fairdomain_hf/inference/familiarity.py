@@ -40,7 +40,8 @@ def remember_images(model: Any, rows: "Dataset") -> None:
     for _, part in frame.groupby(frame["domain"].where(patients >= MIN_PATIENTS, "")):
         if len(chosen := part.drop_duplicates("patient_id").index[:MAX_PATIENTS]) >= MIN_PATIENTS:
             summary = summarise(np.array([looks(cases.pictures(case, most=_SLICES)) for case in chosen]))
-            summaries += [summary] * (summary not in summaries)
+            if summary not in summaries:
+                summaries.append(summary)
     model.config.training_images = summaries
 
 

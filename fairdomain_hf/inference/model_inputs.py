@@ -77,5 +77,6 @@ def _groups(frame: pd.DataFrame, attribute: str, processor: FairProcessor) -> pd
 
 
 def truncation_note(processor: FairProcessor, prompts: list[str]) -> list[str]:
-    count = processor.count_truncated(prompts)
-    return [f"{count} of {len(prompts)} prompts are cut to their first {processor.text_length} tokens."] * bool(count)
+    if count := processor.count_truncated(prompts):
+        return [f"{count} of {len(prompts)} prompts are cut to their first {processor.text_length} tokens."]
+    return []

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -79,11 +79,17 @@ class PreparedCase:
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model with its processor. One that `is_own` was loaded for this predictor alone, which may change it."""
+    """A model with its processor.
+
+    Attributes:
+        is_own: whether the model was loaded for this predictor alone, which may then change it.
+        on_outputs: called with the outputs of each pass, for whoever needs more than the answers.
+    """
 
     model: FairModel
     processor: FairProcessor
     is_own: bool = False
+    on_outputs: Callable[[FairOutput], None] | None = None
 
     @classmethod
     def load(
@@ -118,7 +124,8 @@ class Predictor:
 
     @property
     def batch_size(self) -> int:
-        return self.model.task.batch_size(self.processor.image_size)
+        """Twice training's, since nothing is kept for gradients. A CPU lays the weights out anew for each batch."""
+        return 2 * self.model.task.batch_size(self.processor.image_size)
 
     def prepare_for(self, pictures: int) -> None:
         """Tune a CPU for a long job. Another's architecture is left to compute exactly what it does elsewhere."""
@@ -174,6 +181,8 @@ class Predictor:
             return self.run(inputs, **keywords)
         if not torch.isfinite(outputs.logits).all():  # they would pass for an empty mask
             raise InputError("The model's outputs are not finite. Its weights are damaged, or it needs float32.")
+        if self.on_outputs:
+            self.on_outputs(outputs)
         return outputs
 
     def _under_each(self, pixels: np.ndarray, contexts: Sequence[Context]) -> list[Tensor]:

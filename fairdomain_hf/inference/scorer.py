@@ -1,32 +1,33 @@
 """Score a model on a dataset's rows, a batch at a time. Only each case's numbers are kept."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from accelerate.utils import gather_object
-from datasets import ClassLabel, Dataset
+from datasets import Dataset
 from tqdm.auto import tqdm
 
 from fairdomain_hf.data.case_rows import Cases
-from fairdomain_hf.data.facts import SLICE_COLUMNS, describe
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.data.facts import SLICE_COLUMNS
 from fairdomain_hf.inference.answers import Answer, Mask
 from fairdomain_hf.inference.class_map import ClassMap
+from fairdomain_hf.inference.labels import LABELS
 from fairdomain_hf.inference.prediction.columns import result_columns
 from fairdomain_hf.inference.predictor import Context, Predictor, PreparedCase, reading_threads
-from fairdomain_hf.models import FairModel, FairProcessor
+from fairdomain_hf.models import FairModel, FairOutput, FairProcessor
 from fairdomain_hf.scoring.cases.masks import score_masks
 from fairdomain_hf.scoring.stats.group_scores import group_scores
-from fairdomain_hf.tables.labels import label_column
 from fairdomain_hf.threads import in_threads
 
 if TYPE_CHECKING:
     from transformers import TrainingArguments
 
 AGREEMENT = "agreement_with_usual"
+OnCase = Callable[[PreparedCase, Answer], None]
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class Scorer:
     batching: Batching
     nsd_tolerance: float | None = None
 
-    def scores(self, contexts: Sequence[Context], distances: bool = True) -> list[pd.DataFrame]:
+    def scores(
+        self, contexts: Sequence[Context], distances: bool = True, on_case: OnCase | None = None
+    ) -> list[pd.DataFrame]:
         """The cases with their scores, under each context. All processes must call it, and all get all cases.
 
         The frames after the first also say how far each answer agrees with the first context's.
@@ -71,13 +74,18 @@ class Scorer:
         self.predictor.prepare_for(len(self.cases.rows))
         changed, found = [context.differs_from(contexts[0]) for context in contexts], {}
         for case, (usual, *others) in self.answers(self.own_cases(), contexts):
+            if on_case is not None:
+                on_case(case, usual)
             found[case.row] = [first := self.case_scores(case, usual, distances)]
             for answer, differs in zip(others, changed[1:], strict=True):
                 scores = self.case_scores(case, answer, distances) if differs[case.row] else first
                 found[case.row].append(scores | self._agreement(usual, answer))
         frame = self.cases.frame
-        unwanted = ["label", "spacing", *SLICE_COLUMNS * self.cases.are_volumes, *result_columns(frame)]
-        known = frame.drop(columns=unwanted, errors="ignore").assign(**self._labels())
+        unwanted = ["label", "spacing", *result_columns(frame)]
+        if self.cases.are_volumes:
+            unwanted += SLICE_COLUMNS
+        labels = LABELS[self.predictor.model.task].columns(self.cases, self.classes)
+        known = frame.drop(columns=unwanted, errors="ignore").assign(**labels)
         by_context = zip(*self.batching.gathered(len(frame), found), strict=True)
         tables = (pd.DataFrame(list(scores), dtype=float) for scores in by_context)
         return [known.drop(columns=table.columns, errors="ignore").join(table) for table in tables]
@@ -92,8 +100,7 @@ class Scorer:
         predictor, cases, batching = self.predictor, self.cases, self.batching
 
         def read(case: int) -> PreparedCase:
-            mask = cases.mask(case) if predictor.model.task.has_masks else None
-            reference = None if mask is None else self.classes.reference(mask)
+            reference = LABELS[predictor.model.task].reference(cases, case, self.classes)
             return predictor.shrink(case, cases.image(case), cases.are_volumes, reference)
 
         shown = tqdm(chosen, "Scoring", leave=False, disable=batching.quiet or batching.rank > 0 or None)
@@ -118,28 +125,15 @@ class Scorer:
         scores = score_masks(first.values, other.values, self.classes.names, distances=False)
         return {f"{AGREEMENT}:{name.lower()}": scores[f"dice:{name}"] for name in self.classes.names[1:]}
 
-    def _labels(self) -> dict[str, Any]:
-        """A classifier's reference columns, in the scored classes."""
-        task, names, of_data = self.predictor.model.task, self.classes.names, self.classes.of_data
-        if task.has_masks:
-            return {}
-        labelled = np.flatnonzero(self.cases.have("label"))
-        cells = np.array(self.cases.frame["label"][labelled].tolist() if len(labelled) else [])
-        if task.exclusive:
-            if stray := sorted(set(cells[of_data[cells.astype(int)] == len(names)])):
-                label = self.cases.rows.features["label"].int2str(int(stray[0]))
-                raise InputError(f"The model has no class {label!r} to score. It predicts {', '.join(names)}.")
-            labels = np.full(len(self.cases), None)
-            labels[labelled] = np.array(names)[of_data[cells.astype(int)]]
-            return {"label": labels}
-        states = np.full((len(self.cases), len(names) + 1), np.nan)
-        # A table with one finding in every row reads as plain classes.
-        states[np.ix_(labelled, of_data)] = cells if cells.ndim == 2 else np.eye(len(of_data))[cells.astype(int)]
-        return {label_column(name): states[:, index] for index, name in enumerate(names)}
-
 
 def score_cases(
-    model: FairModel, processor: FairProcessor, rows: Dataset, batching: Batching | None = None, distances: bool = False
+    model: FairModel,
+    processor: FairProcessor,
+    rows: Dataset,
+    batching: Batching | None = None,
+    distances: bool = False,
+    on_outputs: Callable[[np.ndarray, FairOutput], None] | None = None,
+    on_case: OnCase | None = None,
 ) -> pd.DataFrame:
     """A table for `audit`, with a row for each image or volume. The rows' classes are the model's.
 
@@ -148,9 +142,18 @@ def score_cases(
         rows: a split from `load_dataset` or `as_rows`. A row without a label gets the columns that need none.
         batching: the batch size, and the processes that share the rows.
         distances: whether to measure the distances between borders too, which takes longer.
+        on_outputs: called with the row numbers and the network's outputs of each of this process's batches.
+        on_case: called with each of this process's cases and its answer.
     """
     scorer = _scorer(Predictor(model, processor), rows, batching)
-    return scorer.scores([scorer.predictor.context(scorer.cases.frame.to_dict("records"))], distances)[0]
+    if on_outputs is not None:
+        own_rows = chain.from_iterable(map(scorer.cases.rows_of, scorer.own_cases()))
+
+        def with_rows(outputs: FairOutput) -> None:
+            on_outputs(np.fromiter(own_rows, int, len(outputs.logits)), outputs)
+
+        scorer = replace(scorer, predictor=replace(scorer.predictor, on_outputs=with_rows))
+    return scorer.scores([scorer.predictor.context(scorer.cases.frame.to_dict("records"))], distances, on_case)[0]
 
 
 def predictions(
@@ -169,14 +172,6 @@ def overall_score(cases: pd.DataFrame) -> float:
 
 
 def _scorer(predictor: Predictor, rows: Dataset, batching: Batching | None) -> Scorer:
-    task, names = predictor.model.task, predictor.class_names
-    if task.has_masks:  # A class beyond the model's is one that its training rows lacked, and counts as background.
-        classes = ClassMap.by_name(names, names, names)
-    elif task.exclusive:
-        feature = rows.features.get("label")
-        labels = feature.names if isinstance(feature, ClassLabel) else names
-        classes = ClassMap.by_name(names, labels, names, otherwise=len(names))
-    else:
-        findings = describe(rows).label_classes or names
-        classes = ClassMap.by_name(names, findings, names, otherwise=len(names))
+    labels, names = LABELS[predictor.model.task], predictor.class_names
+    classes = labels.by_name(labels.names_in(rows, names), names)
     return Scorer(predictor, Cases(rows), classes, batching or Batching(predictor.batch_size))

@@ -86,11 +86,13 @@ def unseen_cases(
                 f"If they are the same people, leave them out of the test with --same-patients true. {_OTHERS}"
             )
         seen[part.index] = bool(same)
+    if not seen.any():
+        return ~seen, []
     note = (
         f"Of the cases, {count_text(int(seen.sum()))} are left out, since the run learned from those images or from "
         "their patients."
     )
-    return ~seen, [f"{note} {_OTHERS}" if not copied.any() else note] * bool(seen.any())
+    return ~seen, [f"{note} {_OTHERS}" if not copied.any() else note]
 
 
 def _record_of(run: Path | None) -> pd.DataFrame | None:
@@ -181,7 +183,7 @@ def _by_its_audit(
                 "This is the run's own data, but split otherwise, and the run has no record of its training images. "
                 f"So only the patients of its own audit are scored. {cure} {_OTHERS}"
             )
-        return kept.to_numpy(), [note] * (not kept.all())
+        return kept.to_numpy(), [] if kept.all() else [note]
     note = f"The run has no record of its training images, so they could not be kept out of this test. {cure}"
     return np.ones(len(frame), bool), [note]
 

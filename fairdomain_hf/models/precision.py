@@ -16,8 +16,7 @@ def has_native_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
-    # oneDNN's own answer alone would count emulation, but only it heeds ONEDNN_MAX_CPU_ISA.
-    return bool(torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def keep_freed_memory(device: torch.device) -> None:

@@ -144,8 +144,7 @@ class FairTrainer(EvaluatingTrainer):
         self.processor = model.own_processor = inputs.processor_for(model, processor, seen, cuts)
         self.source = inputs.labelled_pool(source, model, self.processor)
         self.target: Any = None if target is None else Pool(target, self.processor)
-        if model.task.has_masks:
-            inputs.refuse_further_classes(self.source, model.config.class_names)
+        inputs.refuse_further_classes(self.source, model.config.class_names)
         self._choose_settings(model)
         self.environments: Any = inputs.environments_for(environments, self.min_environments, source, self.bins)
         share = len(self.environments) if self.environments else 1
@@ -205,8 +204,7 @@ class FairTrainer(EvaluatingTrainer):
             model.require_features(type(self).__name__)
         if not dafn and self.settings.dafn_by_default and not model.config.dafn_groups:
             dafn = self.attributes
-        model = inputs.suited_to_method(model, self.model_defaults)
-        model = inputs.reading_attributes(model, fia, [] if dafn == [OFF] else dafn, groups_of)
+        model = inputs.with_parts(model, self.model_defaults, fia, [] if dafn == [OFF] else dafn, groups_of)
         if peft is not None:
             add_peft(model, peft)
         if type(model) in MODELS.values():  # another's code may take a view that this layout forbids
@@ -221,7 +219,7 @@ class FairTrainer(EvaluatingTrainer):
         if settings.soft_dice_weight is None and model.prompted:
             settings.soft_dice_weight = 1.0
         if settings.hold_statistics is None:
-            settings.hold_statistics = model.task.has_masks
+            settings.hold_statistics = model.task.holds_statistics
         self.why_not_mirrored = None
         if settings.flip is None:
             self.why_not_mirrored = inputs.reason_not_to_mirror(self.source, self.target, model.config.class_names)
@@ -251,7 +249,7 @@ class FairTrainer(EvaluatingTrainer):
 
     def batch_wide_term(self) -> str | None:
         """A part of the loss that is no mean over images, if it has one. Gradients cannot then be accumulated."""
-        pooled = self.network.task.has_masks and self.settings.dice_weight
+        pooled = self.source.has_masks and self.settings.dice_weight
         return "the Dice loss of --dice-weight" if pooled else None
 
     def summary(self) -> list[str]:
@@ -287,7 +285,7 @@ class FairTrainer(EvaluatingTrainer):
             each = zip(outputs.logits.split(1), sample.labels.split(1), strict=True)
             return torch.stack([own(FairOutput(logits=one), label, num_items_in_batch=None) for one, label in each])
         losses = image_losses(self.network.task, outputs.logits, sample.labels, self.args.label_smoothing_factor)
-        if not self.network.task.has_masks:
+        if not self.source.has_masks:
             return losses
         if weight := self.settings.dice_weight:
             losses = (1 - weight) * losses + weight * dice_loss(outputs.logits, sample.labels)
@@ -366,7 +364,7 @@ class FairTrainer(EvaluatingTrainer):
             return sample
         amounts = {"zoom": 0.15, "degrees": 10, "shift": 0.05} if self.settings.augment else {}
         matrices = random_affine(sample.pixels, flip=bool(self.settings.flip), **amounts)
-        has_masks = self.network.task.has_masks
+        has_masks = self.source.has_masks
         pixels, masks = warp(sample.pixels, sample.labels if has_masks else None, matrices)
         return replace(sample, pixels=pixels, labels=masks if has_masks else sample.labels)
 

@@ -14,6 +14,8 @@ from torch import Tensor
 from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.models import FairProcessor
 
+_PLANES = {"image": "pixels", "mask": "classes"}  # each column at the model's size
+
 
 @dataclass
 class Sample:
@@ -69,11 +71,11 @@ class Batch:
     source_rows: Any = None
 
 
-def _shrunk(row: dict[str, Any], processor: FairProcessor) -> dict[str, bytes]:
-    shrunk = {"pixels": processor.shrink(row["image"]).tobytes()}
+def _resized(row: dict[str, Any], processor: FairProcessor) -> dict[str, bytes]:
+    planes = {"pixels": processor.shrink(row["image"]).tobytes()}
     if "mask" in row:
-        shrunk["classes"] = processor.shrink_mask(row["mask"]).tobytes()
-    return shrunk
+        planes["classes"] = processor.shrink_mask(row["mask"]).tobytes()
+    return planes
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -105,10 +107,10 @@ class Pool:
         """The resized images and masks as bytes. They are made when first needed."""
         pictures = self.rows.select_columns(["image", "mask"] if self.has_masks else ["image"])
         return pictures.map(
-            _shrunk,
+            _resized,
             fn_kwargs={"processor": self.processor},
             remove_columns=pictures.column_names,
-            features=Features({name: Value("binary") for name in ["pixels", "classes"][: 1 + self.has_masks]}),
+            features=Features({_PLANES[name]: Value("binary") for name in pictures.column_names}),
             writer_batch_size=64,
             new_fingerprint=Hasher.hash([pictures._fingerprint, self.processor.pixel_settings()]),
             desc="Resizing",

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fairdomain_hf.data import describe
 from fairdomain_hf.data.selecting import is_labelled, metadata, refuse_absent_attributes
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.images import IGNORE
+from fairdomain_hf.inference.predictor import in_eval_mode
 from fairdomain_hf.inference.scorer import Batching, score_cases
 from fairdomain_hf.models import FairModel, FairOutput, FairProcessor
 from fairdomain_hf.scoring.disclosure import nameable_groups
@@ -89,9 +91,7 @@ class EvaluatingTrainer(PhasedTrainer):
         if _labelled(rows, self.network).all():
             output = self._scored(rows, metric_key_prefix, keep_outputs=True)
         else:
-            pool = Pool(without_labels(rows), self.processor)
-            (logits,) = self._collected(pool, lambda sample: (self._for_metrics(self.run(sample).logits, None),))
-            output = PredictionOutput(logits, None, {})
+            output = PredictionOutput(self._logits(Pool(without_labels(rows), self.processor)), None, {})
         self.control = self.callback_handler.on_predict(self.args, self.state, self.control, output.metrics)
         return output
 
@@ -111,26 +111,32 @@ class EvaluatingTrainer(PhasedTrainer):
         return self.preprocess_logits_for_metrics(logits, labels) if self.preprocess_logits_for_metrics else logits
 
     @torch.no_grad()
-    def _collected(self, pool: Pool, measure: Callable[[Sample], tuple[Tensor, ...]]) -> list[np.ndarray]:
+    def _logits(self, pool: Pool) -> np.ndarray:
         self.before_keeping()
-        was_training = self.model.training
-        self.model.eval()
-        chunks = [[part.cpu().numpy() for part in parts] for parts in self.sweep(pool, measure)]
-        self.model.train(was_training)
-        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+        with in_eval_mode(self.network):
+            chunks = self.sweep(pool, lambda sample: (self._for_metrics(self.run(sample).logits, None),))
+            return np.concatenate([logits.cpu().numpy() for (logits,) in chunks])
 
+    @torch.no_grad()
     def _scored(self, rows: Dataset, prefix: str, keep_outputs: bool) -> PredictionOutput:
-        began, classes = time.time(), self.network.config.num_labels
+        """One pass gives the audit's scores, the loss and what `compute_metrics` takes."""
+        began, network, batching = time.time(), self.network, Batching.of(self.args)
+        pool, by_row = labelled_pool(rows, network, self.processor), {}
 
-        def measure(sample: Sample) -> tuple[Tensor, ...]:
+        def measure(numbers: np.ndarray, outputs: FairOutput) -> None:
+            sample = pool.take(numbers, self.args.device)
             # A mask may hold a class that the training masks lack. To the model it is background.
-            sample.labels = sample.labels.masked_fill((sample.labels >= max(classes, 2)) & (sample.labels != IGNORE), 0)
-            outputs = self.run(sample)
-            kept = (self._for_metrics(outputs.logits, sample.labels), sample.labels) if keep_outputs else ()
-            return self.sample_losses(outputs, sample), *kept
+            is_further = (sample.labels >= max(network.config.num_labels, 2)) & (sample.labels != IGNORE)
+            sample.labels = sample.labels.masked_fill(is_further, 0)
+            outputs = replace(outputs, logits=network.resized(outputs.logits, sample.pixels))
+            parts = [self.sample_losses(outputs, sample)]
+            if keep_outputs:
+                parts += [self._for_metrics(outputs.logits, sample.labels), sample.labels]
+            by_row.update(zip(numbers.tolist(), zip(*(part.cpu().numpy() for part in parts), strict=True), strict=True))
 
-        losses, *outputs = self._collected(labelled_pool(rows, self.network, self.processor), measure)
-        cases = score_cases(self.network, self.processor, rows, Batching.of(self.args))
+        self.before_keeping()
+        cases = score_cases(network, self.processor, rows, batching, on_outputs=measure)
+        losses, *outputs = map(np.stack, zip(*batching.gathered(len(rows), by_row), strict=True))
         metrics = {"loss": losses.mean(), **self._group_metrics(cases)}
         if self.compute_metrics:
             whole = {"compute_result": True} if self.args.batch_eval_metrics else {}

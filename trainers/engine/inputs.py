@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from datasets import ClassLabel, Dataset
+from datasets import ClassLabel, Dataset, Value
 
 from fairdomain_hf import data as loading
 from fairdomain_hf.data.facts import stored_facts
@@ -16,8 +16,8 @@ from fairdomain_hf.data.laterality import names_a_side, swapped_by_mirroring
 from fairdomain_hf.data.selecting import groups_by_file, is_labelled, metadata, refuse_absent_attributes
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
-from fairdomain_hf.inference.class_map import ClassMap
-from fairdomain_hf.models import MULTI_LABEL, FairModel, FairProcessor, present, task_of
+from fairdomain_hf.inference.labels import LABELS, other_masks
+from fairdomain_hf.models import FairModel, FairProcessor, present, task_of
 from fairdomain_hf.models.foreign.stock import StockModel
 from fairdomain_hf.models.parts.class_layers import unnamed
 from fairdomain_hf.models.processing.processor import RARE_GROUPS
@@ -25,7 +25,6 @@ from fairdomain_hf.models.processing.templates import default_template
 from fairdomain_hf.scoring.disclosure import nameable_groups
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.groups import Bins, columns_of, is_signed
-from fairdomain_hf.tables.labels import label_name
 from fairdomain_hf.tables.patients import patient_key
 from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.environments import DOMAINS, MAX_ENVIRONMENTS, STYLES, Environments
@@ -75,43 +74,13 @@ def refuse_shared_patients(source: Dataset, validation: Dataset) -> None:
 def labelled_pool(rows: Dataset, model: FairModel, processor: FairProcessor) -> Pool:
     """Every row must have a label. Labels are matched to the model's classes by name."""
     rows = without_labels(rows, but=model.task.label_column)
-    facts = loading.describe(rows)
-    if model.task.has_masks:
-        # Masks hold indices, so the classes that they name must be the model's, in its order.
-        pairs = zip(facts.mask_classes[1:], model.config.class_names[1:], strict=False)
-        if facts.classes_declared and any(label_name(theirs) != label_name(own) for theirs, own in pairs):
-            raise _other_masks(facts.mask_classes, model.config.class_names)
-        return Pool(rows, processor)
-    if facts.multi_label == model.task.exclusive:
-        kind = "several findings" if facts.multi_label else "one label"
-        raise InputError(f"The data has {kind} for each image, and the model does {model.task}.")
-    names, own, labels = facts.label_classes, model.config.class_names, np.array(metadata(rows)["label"].tolist())
-    places = ClassMap.by_name(own, names, own, otherwise=len(own)).of_data.astype(np.int64)
-    found = np.unique(labels).astype(int) if model.task.exclusive else range(len(names))
-    if unknown := [names[index] for index in found if places[index] == len(own)]:
-        raise InputError(f"The data has the label {unknown[0]!r}. The model has {_listed(own)}.")
-    if model.task.exclusive:
-        return Pool(rows, processor, places[labels.astype(int)])
-    findings = np.full((len(rows), len(own)), IGNORE, np.int64)
-    findings[:, places] = np.nan_to_num(labels.astype(float), nan=IGNORE)
-    return Pool(rows, processor, findings)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
-
-
-def _other_masks(theirs: list[str], own: list[str]) -> InputError:
-    return InputError(
-        f"The model predicts {_listed(own)}, but the masks have {_listed(theirs)}. Name the data's classes alike, with "
-        "--mask-values."
-    )
+    return Pool(rows, processor, LABELS[model.task].targets(rows, model.config.class_names))
 
 
 def refuse_further_classes(source: Pool, classes: list[str]) -> None:
     found = loading.describe(source.rows).mask_classes
-    if len(found) > len(classes) and highest_class(source) >= len(classes):
-        raise _other_masks(found, classes)
+    if source.has_masks and len(found) > len(classes) and highest_class(source) >= len(classes):
+        raise other_masks(found, classes)
 
 
 def highest_class(pool: Pool) -> int:
@@ -132,31 +101,20 @@ def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, Fai
     own, takes_new_head = model.config.class_names, is_given_by_name and isinstance(model, StockModel)
     if not (takes_new_head or unnamed(own)):
         return model, processor, rows_for(model, processor, data, "train")
-    label = None if model.task.has_masks else data.features.get("label")
-    own_names = "string" in getattr(label, "dtype", "")
+    label = data.features.get(model.task.label_column)
+    own_names = isinstance(label, Value) and "string" in label.dtype
     if takes_new_head and model.card_source is None:  # A bare 0 and 1 are not two of another's 1,000 classes.
         with suppress(InputError):  # Such as masks with 255, which only a list of classes explains.
             own_names |= len(_classes_of(rows_for(model, processor, data, "train", True), model)) != len(own)
     rows = rows_for(model, processor, data, "train", own_names)
     if unnamed(own) and isinstance(label, ClassLabel):  # The rows may have moved the positive class to the end.
         model = model.with_classes(label.names)
-    task = MULTI_LABEL if loading.describe(rows).multi_label and not model.task.has_masks else model.task
+    task = model.task.with_findings(True) if loading.describe(rows).multi_label else model.task
     return model.with_classes(_classes_of(rows, model), task), processor, rows
 
 
 def _classes_of(rows: Dataset, model: FairModel) -> list[str]:
-    facts = loading.describe(rows)
-    return (facts.mask_classes if model.task.has_masks else facts.label_classes) or model.config.class_names
-
-
-def suited_to_method(model: FairModel, wishes: Mapping[str, Any]) -> FairModel:
-    """`wishes` are a method's `model_defaults`."""
-    if "head_count" in wishes and wishes["head_count"] != getattr(model.config, "head_count", 1):
-        model = model.with_heads(wishes["head_count"])
-    for name, value in wishes.items():
-        if getattr(model.config, name, None) != value:
-            raise InputError(f"This method needs a model with {name} = {value}, which {model.display_name} is not.")
-    return model
+    return model.task.classes_in(loading.describe(rows)) or model.config.class_names
 
 
 def groups_to_read(seen: pd.DataFrame, attribute: str, bins: Bins, pool_rare: bool = True) -> list[str]:
@@ -168,15 +126,27 @@ def groups_to_read(seen: pd.DataFrame, attribute: str, bins: Bins, pool_rare: bo
     return named if len(named) == len(found) else [*named, RARE_GROUPS]
 
 
-def reading_attributes(
-    model: FairModel, fia: Sequence[str], dafn: Sequence[str], groups_of: Callable[[str], list[str]]
+def with_parts(
+    model: FairModel,
+    wishes: Mapping[str, Any],
+    fia: Sequence[str],
+    dafn: Sequence[str],
+    groups_of: Callable[[str], list[str]],
 ) -> FairModel:
-    """The model with FIA and DAFN on these attributes, unless it has them already."""
+    """The model with the heads that a method `wishes` for in its `model_defaults`, and with FIA and DAFN.
+
+    It keeps the parts that it has already.
+    """
+    if "head_count" in wishes and wishes["head_count"] != getattr(model.config, "head_count", 1):
+        model = model.with_heads(wishes["head_count"])
+    for name, value in wishes.items():
+        if getattr(model.config, name, None) != value:
+            raise InputError(f"This method needs a model with {name} = {value}, which {model.display_name} is not.")
     for part, wanted in (("fia", fia), ("dafn", dafn)):
         has = list(getattr(model.config, f"{part}_groups"))
         if wanted and has and sorted(wanted) != has:
-            listed = ",".join(has)
-            raise InputError(f"The model already reads {listed} through {part.upper()}. Say --{part} {listed}.")
+            names = ",".join(has)
+            raise InputError(f"The model already reads {names} through {part.upper()}. Say --{part} {names}.")
         if wanted and not has:
             known = model.config.attribute_groups
             model = getattr(model, f"with_{part}")({name: known.get(name) or groups_of(name) for name in wanted})

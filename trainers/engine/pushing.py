@@ -9,6 +9,7 @@ from huggingface_hub import CommitInfo
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import present
 from fairdomain_hf.models.hub.destination import Destination
+from fairdomain_hf.settings import flag_of
 
 # The arguments that say where to publish, by the names that `Destination` has for them.
 DESTINATION = {
@@ -47,3 +48,19 @@ def push_run(trainer: Any, commit_message: str | None = None, **options: Any) ->
     if others:
         print(f"Not uploaded, as they are no part of a model: {', '.join(others)}.")
     return commit
+
+
+def take_hub_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options by which `Trainer` would upload the whole run, and refuse an upload that is bound to fail."""
+    taken = given.keys() & {"push_to_hub", "hub_strategy", "hub_always_push"}
+    options: dict[str, Any] = {name: given.pop(name) for name in taken}
+    if not options.get("push_to_hub"):
+        return options
+    for name, harmless in (("hub_strategy", "end"), ("hub_always_push", False)):
+        if options.get(name, harmless) != harmless:
+            raise InputError(f"--push-to-hub publishes RUN/model once, at the end. Leave {flag_of(name)} out.")
+    if not given.get("hub_model_id"):
+        raise InputError("--push-to-hub publishes RUN/model, and needs a name for it: --hub-model-id ORG/NAME.")
+    destination = Destination(**{field: given[name] for field, name in DESTINATION.items() if name in given})
+    destination.check("You can also train without --push-to-hub, and add it to the same command later.")
+    return options

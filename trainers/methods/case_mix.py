@@ -54,7 +54,7 @@ class MatchingTrainer(RestylingTrainer):
     """Measures the target with the network as it learns, and draws the source to match."""
 
     def prepare(self) -> None:
-        has_proportions = self.network.task.has_masks and self.network.config.num_labels > 2
+        has_proportions = self.source.has_masks and self.network.config.num_labels > 2
         self.matches = bool(self.settings.match_proportions and self.target and has_proportions)
         if self.matches:
             self.case_weights = self.disk_array("case_weights", (len(self.source),), np.float64)

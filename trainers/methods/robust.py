@@ -49,7 +49,7 @@ class RobustTrainer(MatchingTrainer):
         super().prepare()
         if self.settings.encoder_lr_factor is None:
             # One label an image is soon learned by heart, and the features that would carry over go with it.
-            is_gentle = self.held_norms and not (self.network.task.has_masks or has_lora(self.network))
+            is_gentle = self.held_norms and not (self.source.has_masks or has_lora(self.network))
             self.settings.encoder_lr_factor = 0.25 if is_gentle else 1.0
 
     def learning_rates(self) -> dict[nn.Parameter, float]:
@@ -58,7 +58,7 @@ class RobustTrainer(MatchingTrainer):
 
     def next_batch(self) -> Batch:
         batch, swell = super().next_batch(), self.settings.swell
-        if swell and self.network.task.has_masks:
+        if swell and self.source.has_masks:
             amounts = uniform(batch.source.pixels, -swell, swell)
             batch.source = swollen(batch.source, self.network.config.num_labels, amounts)
         return batch

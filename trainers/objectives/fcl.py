@@ -72,7 +72,7 @@ class FCL(Objective):
 
     @classmethod
     def for_run(cls, trainer: Any, groups: TrainingGroups, settings: Any) -> Self:
-        classes = 1 if trainer.network.task.has_masks else trainer.network.config.num_labels
+        classes = 1 if trainer.source.has_masks else trainer.network.config.num_labels
         rule = settings.fcl_group_weights
         weights = size_weights(groups.sizes, rule) if rule in ("entropy", "inverse-log") else _typed(rule, groups)
         return cls(groups.sizes, trainer.sum_over_ranks, settings, classes, weights)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -34,12 +35,12 @@ from fairdomain_hf.models.parts.fia import UNKNOWN
 from fairdomain_hf.models.parts.lora import add_lora
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.tables.labels import label_classes, label_name
+from fairdomain_hf.tasks import MULTI_LABEL
 from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.inputs import (
     groups_to_read,
     highest_class,
-    reading_attributes,
-    suited_to_method,
+    with_parts,
 )
 from fairdomain_hf.trainers.methods.registry import METHODS
 from fairdomain_hf.trainers.runs.prompting import set_up_text
@@ -47,7 +48,6 @@ from fairdomain_hf.trainers.runs.recipe import Recipe
 from fairdomain_hf.trainers.runs.roles import Roles
 
 DEFAULT_LORA_RANK = 8
-DEFAULT_SEGMENTER, DEFAULT_CLASSIFIER = "fpn", "classifier"
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Start:
     @property
     def fixed_classes(self) -> list[str] | None:
         """A wrapped classifier's head can be neither replaced nor put in another order."""
-        is_fixed = isinstance(self.model, WrappedModel) and not self.task.has_masks
+        is_fixed = isinstance(self.model, WrappedModel) and self.task.label_column == "label"
         return self.model.config.class_names if is_fixed else None
 
 
@@ -77,7 +77,7 @@ def task_of_recipe(recipe: Recipe) -> Task:
         own = None if {SEGMENTATION, CLASSIFICATION} <= set(tasks) else TASKS[tasks[0]]
     else:
         own = MODELS[recipe.model].task if is_architecture(recipe.model) else task_of(recipe.model)
-    if own and (own.has_masks or own not in tasks):
+    if own and (own == SEGMENTATION or own not in tasks):
         return own
     return TASKS[loading.task_of(recipe.data, task=own and CLASSIFICATION.name, **loader_keywords(recipe))]
 
@@ -92,7 +92,7 @@ def starting_point(recipe: Recipe, processor: Any) -> Start:
             raise InputError(f"--model {recipe.model} is no folder or Hub id, and none of: {', '.join(MODELS)}.")
     task = task_of_recipe(recipe)
     if recipe.model is None:
-        recipe.model = DEFAULT_SEGMENTER if task.has_masks else DEFAULT_CLASSIFIER
+        recipe.model = task.default_model
     if is_architecture(recipe.model):
         return Start(task, MODELS[recipe.model])
     # The caller's own object stays as it is, so that the same call finds the same run.
@@ -142,7 +142,7 @@ def _default_image_size(roles: Roles, task: Task) -> int:
     """The source images' usual size, to a multiple of 32, and no more than the papers use."""
     some = roles.source.select_columns("image").select(range(0, len(roles.source), len(roles.source) // 16 + 1))
     side = np.median([max(row["image"].size) for row in some])
-    return int(np.clip(32 * round(side / 32), 64, 512 if task.has_masks else 224))
+    return int(np.clip(32 * round(side / 32), 64, task.largest_image_size))
 
 
 def _normalisation_of(backbone: str | None) -> dict[str, Any]:
@@ -155,31 +155,44 @@ def _normalisation_of(backbone: str | None) -> dict[str, Any]:
 
 def source_classes(roles: Roles, processor: FairProcessor, start: Start) -> list[str]:
     """The classes to predict. Unless the user or the layout named them, they are those of the source's labels."""
-    facts, task = roles.facts, start.task
-    fixed = None if facts.positive_label else start.fixed_classes
-    if fixed and set(map(label_name, fixed)) == set(map(label_name, facts.label_classes)):
+    fixed = None if roles.facts.positive_label else start.fixed_classes
+    if fixed and set(map(label_name, fixed)) == set(map(label_name, roles.facts.label_classes)):
         return fixed
-    if task.has_masks:
-        count = None if facts.classes_declared else 1 + highest_class(Pool(roles.source, processor))
-        own = start.model.config.class_names if isinstance(start.model, ForeignModel) else []
-        if len(own) == count and not unnamed(own):  # the masks' bare numbers are the classes of the user's model
-            roles.facts = facts = replace(facts, mask_classes=[*own, *facts.mask_classes[count:]])
-        classes = facts.mask_classes[:count]
-    elif task.exclusive:
-        found = [facts.label_classes[index] for index in sorted(set(roles.source["label"]))]
-        classes = label_classes(found, facts.positive_label) if len(found) > 1 else found
-        scored = {label for rows in (roles.audited, roles.validation) if rows is not None for label in rows["label"]}
-        unlearned = sorted({facts.label_classes[label] for label in scored - {None}} - set(classes))
-        if unlearned and len(classes) > 1:
-            raise InputError(
-                f"The label {unlearned[0]!r} is to be scored, but no source training image has it. "
-                "Check its spelling, or move some of its patients to the training split."
-            )
-    else:
-        return facts.label_classes
-    if len(classes) < 2:
+    classes = _CLASSES_FOUND[start.task](roles, processor, start)
+    if len(classes) < start.task.fewest_classes:
         raise InputError(f"The source's training labels are all {classes[0]!r}, so there is nothing to learn.")
     return classes
+
+
+def _structures_found(roles: Roles, processor: FairProcessor, start: Start) -> list[str]:
+    facts = roles.facts
+    count = None if facts.classes_declared else 1 + highest_class(Pool(roles.source, processor))
+    own = start.model.config.class_names if isinstance(start.model, ForeignModel) else []
+    if len(own) == count and not unnamed(own):  # the masks' bare numbers are the classes of the user's model
+        roles.facts = facts = replace(facts, mask_classes=[*own, *facts.mask_classes[count:]])
+    return facts.mask_classes[:count]
+
+
+def _labels_found(roles: Roles, *_: Any) -> list[str]:
+    names = roles.facts.label_classes
+    found = [names[index] for index in sorted(set(roles.source["label"]))]
+    if len(found) < 2:
+        return found
+    scored = {label for rows in (roles.audited, roles.validation) if rows is not None for label in rows["label"]}
+    classes = label_classes(found, roles.facts.positive_label)
+    if unlearned := sorted({names[label] for label in scored - {None}} - set(classes)):
+        raise InputError(
+            f"The label {unlearned[0]!r} is to be scored, but no source training image has it. "
+            "Check its spelling, or move some of its patients to the training split."
+        )
+    return classes
+
+
+_CLASSES_FOUND: dict[Task, Callable[..., list[str]]] = {
+    SEGMENTATION: _structures_found,
+    CLASSIFICATION: _labels_found,
+    MULTI_LABEL: lambda roles, *_: roles.facts.label_classes,
+}
 
 
 def make_model(recipe: Recipe, roles: Roles, start: Start, processor: FairProcessor, classes: list[str]) -> FairModel:
@@ -193,10 +206,10 @@ def make_model(recipe: Recipe, roles: Roles, start: Start, processor: FairProces
         groups = {part: {name: groups_of(name) for name in names} for part, names in read.items()}
         model = _new_model(recipe, processor, classes, wishes, problem_type=start.task.problem_type, **groups)
     else:
-        model = suited_to_method(_with_classes(start, classes), wishes)
+        model = _with_classes(start, classes)
         if recipe.fia_full_attention and not model.config.fia_groups:
             model.config.fia_key_grid = None
-        model = reading_attributes(model, recipe.fia or [], recipe.dafn_attributes, groups_of)
+        model = with_parts(model, wishes, recipe.fia or [], recipe.dafn_attributes, groups_of)
     if recipe.lora is None and (recipe.lora_rank or (model.default_lora_rank and model.config.pretrained_backbone)):
         recipe.lora = True
     if recipe.lora:

@@ -2,26 +2,24 @@
 
 import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.evaluation.audit_plan import AuditPlan, save_with_gallery, subject
+from fairdomain_hf.inference.labels import LABELS
 from fairdomain_hf.inference.model_inputs import input_notes
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.scorer import Batching, Scorer
-from fairdomain_hf.inference.seen import SEEN_FILE, record_seen, run_of, unseen_cases
+from fairdomain_hf.inference.seen import SEEN_FILE, record_seen, run_of
 from fairdomain_hf.models import MODELS, present
 from fairdomain_hf.models.foreign.wrapped import WrappedModel
 from fairdomain_hf.models.parts.lora import has_lora, merged
 from fairdomain_hf.reports import print_audit
-
-if TYPE_CHECKING:
-    from fairdomain_hf.trainers.runs.run import Run
+from fairdomain_hf.trainers.runs.setup import PreparedRun
 
 
-def record_run(run: "Run") -> None:
+def record_run(run: PreparedRun) -> None:
     """Write `seen.json` if the run lacks it. Call it in the main process."""
     if not (run.folder / SEEN_FILE).exists():
         roles = run.roles
@@ -29,7 +27,7 @@ def record_run(run: "Run") -> None:
         record_seen(run.folder, [roles.source, roles.target], selected, _earlier(run), held_out=[roles.audited])
 
 
-def audit_run(run: "Run") -> Any:
+def audit_run(run: PreparedRun) -> Any:
     """Audit the model as it was saved, so that the scores are those that its users will get.
 
     Every process must call it, and scores its share of the cases. Only the main one gets the audit.
@@ -51,7 +49,7 @@ def audit_run(run: "Run") -> Any:
     return result
 
 
-def _saved(run: "Run") -> Predictor:
+def _saved(run: PreparedRun) -> Predictor:
     folder, network, device = run.folder / "model", run.trainer.network, run.trainer.args.device
     if not isinstance(network, WrappedModel):
         return Predictor.load(folder, device)
@@ -61,16 +59,12 @@ def _saved(run: "Run") -> Predictor:
     return Predictor.load(model, device, processor)
 
 
-def _plan(run: "Run", predictor: Predictor) -> AuditPlan:
+def _plan(run: PreparedRun, predictor: Predictor) -> AuditPlan:
     roles, recipe, task, names = run.roles, run.recipe, predictor.model.task, predictor.class_names
-    if task.has_masks:
-        classes = ClassMap.by_name(roles.facts.mask_classes, roles.facts.mask_classes, names)
-    else:
-        classes = ClassMap.by_name(names, roles.facts.label_classes, names, otherwise=len(names))
     plan = AuditPlan(
         cases=Cases(roles.audited),
         facts=roles.facts,
-        classes=classes,
+        classes=LABELS[task].by_name(task.classes_in(roles.facts), names),
         split=recipe.audit_split,
         attributes=recipe.attributes or [],
         bins=recipe.bins or {},
@@ -80,7 +74,7 @@ def _plan(run: "Run", predictor: Predictor) -> AuditPlan:
     )
     # A model that was trained further may have met these cases in its earlier run. That must not cost this one's audit.
     try:
-        unseen, notes = unseen_cases(run_of(_earlier(run)), plan.cases, {plan.split: plan.rows}, plan.split, None)
+        unseen, notes = plan.unseen_by(run_of(_earlier(run)), {plan.split: plan.rows})
     except InputError:
         unseen, notes = None, []
     if unseen is None or not unseen.any():
@@ -90,6 +84,6 @@ def _plan(run: "Run", predictor: Predictor) -> AuditPlan:
     return plan.scorable(task.label_column)
 
 
-def _earlier(run: "Run") -> Any:
+def _earlier(run: PreparedRun) -> Any:
     """The stored model that the run began with."""
     return None if isinstance(run.recipe.model, str) and run.recipe.model in MODELS else run.recipe.model

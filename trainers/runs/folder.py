@@ -69,7 +69,9 @@ def resumable_options(options: Mapping[str, Any]) -> Options:
         return split_options(given)
     stored = read_recipe(folder / RECIPE_FILE)
     record = stored.get(RECORD, {})
-    own = {*NOT_COMPARED, *record.get("given", _ALWAYS_GIVEN), *(["max_steps"] * ("num_train_epochs" in given))}
+    own = {*NOT_COMPARED, *record.get("given", _ALWAYS_GIVEN)}
+    if "num_train_epochs" in given:
+        own.add("max_steps")
     kept = precision_of(record) | {name: value for name, value in stored.items() if name not in own} | given
     is_other_model = isinstance(given.get("model"), str) and given["model"] != stored.get("model")
     return split_options(given if is_other_model or chosen_parts(kept) != chosen_parts(stored) else kept)

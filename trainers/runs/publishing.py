@@ -1,44 +1,23 @@
 """A run's `model/` and `adapter/` folders, and the model's way to the Hub."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from huggingface_hub import ModelCard, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
-from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_file, write_folder
 from fairdomain_hf.models.adapters import save_adapter
 from fairdomain_hf.models.hub.card import Training, model_card
 from fairdomain_hf.models.hub.card_results import Results, add_results, read_card
-from fairdomain_hf.models.hub.destination import CARD_FILE, Destination
+from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.parts.lora import has_lora
-from fairdomain_hf.settings import flag_of
-from fairdomain_hf.trainers.engine.pushing import DESTINATION
 from fairdomain_hf.trainers.runs.assembly import is_architecture
-
-if TYPE_CHECKING:
-    from fairdomain_hf.trainers.runs.recipe import Recipe
-    from fairdomain_hf.trainers.runs.run import Run
+from fairdomain_hf.trainers.runs.recipe import Recipe
+from fairdomain_hf.trainers.runs.setup import PreparedRun
 
 
-def take_hub_options(given: dict[str, Any]) -> dict[str, Any]:
-    """Remove the options by which `Trainer` would upload the whole run, and refuse an upload that is bound to fail."""
-    taken = given.keys() & {"push_to_hub", "hub_strategy", "hub_always_push"}
-    options: dict[str, Any] = {name: given.pop(name) for name in taken}
-    if not options.get("push_to_hub"):
-        return options
-    for name, harmless in (("hub_strategy", "end"), ("hub_always_push", False)):
-        if options.get(name, harmless) != harmless:
-            raise InputError(f"--push-to-hub publishes RUN/model once, at the end. Leave {flag_of(name)} out.")
-    if not given.get("hub_model_id"):
-        raise InputError("--push-to-hub publishes RUN/model, and needs a name for it: --hub-model-id ORG/NAME.")
-    destination = Destination(**{field: given[name] for field, name in DESTINATION.items() if name in given})
-    destination.check("You can also train without --push-to-hub, and add it to the same command later.")
-    return options
-
-
-def write_model(run: "Run", folder: Path) -> None:
+def write_model(run: PreparedRun, folder: Path) -> None:
     """Fill `folder`, which becomes `model/`, with the trained model, its processor and its card."""
     network = run.trainer.network
     run.trainer.save_model(folder)
@@ -50,7 +29,7 @@ def write_model(run: "Run", folder: Path) -> None:
             run.trainer.processor.save_pretrained(adapter)
 
 
-def publish(run: "Run") -> None:
+def publish(run: PreparedRun) -> None:
     """Put the audit's results into the card, and upload if asked. Runs in the main process once `run.audit` is set."""
     folder, facts = run.folder / "model", run.roles.facts
     card = read_card(folder / CARD_FILE) if (folder / CARD_FILE).exists() else _new_card(run)
@@ -61,7 +40,7 @@ def publish(run: "Run") -> None:
         run.trainer.push_to_hub()
 
 
-def _new_card(run: "Run") -> ModelCard:
+def _new_card(run: PreparedRun) -> ModelCard:
     recipe, facts, source = run.recipe, run.roles.facts, run.trainer.source.frame
     training = Training(
         method=recipe.method,
@@ -78,7 +57,7 @@ def _new_card(run: "Run") -> ModelCard:
     return model_card(run.trainer.network, training, run.trainer.processor)
 
 
-def _bases(recipe: "Recipe") -> dict[str, str | None]:
+def _bases(recipe: Recipe) -> dict[str, str | None]:
     """The Hub id of each pretrained part, or None for one that came from a folder, whose path must stay here."""
     named = {
         "model": None if is_architecture(recipe.model) else recipe.model,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,8 @@ from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.runs.final_audit import audit_run, record_run
 from fairdomain_hf.trainers.runs.folder import refuse_other_run, write_recipe
 from fairdomain_hf.trainers.runs.publishing import publish, write_model
-from fairdomain_hf.trainers.runs.recipe import Recipe
 from fairdomain_hf.trainers.runs.roles import Roles
-from fairdomain_hf.trainers.runs.setup import Setup
+from fairdomain_hf.trainers.runs.setup import PreparedRun, Setup
 from fairdomain_hf.trainers.runs.summary import headline, summary
 
 HISTORY_FILE = "history.json"
@@ -50,14 +48,8 @@ class _NoLastCheckpoint(TrainerCallback):
         control.should_save &= state.global_step < state.max_steps
 
 
-@dataclass
-class Run:
+class Run(PreparedRun):
     """A checked recipe with its trainer, for taking the steps of `train` one by one.
-
-    Attributes:
-        resolved: what `recipe.yaml` holds.
-        roles: the rows that it learns from and is audited on.
-        audit: set by `write_audit`, in the main process.
 
     Example:
         >>> run = Run.prepare(data="scans/", output_dir="runs/first")
@@ -65,14 +57,6 @@ class Run:
         >>> run.fit()
         >>> run.write_audit()
     """
-
-    folder: Path
-    recipe: Recipe
-    resolved: dict[str, Any]
-    roles: Roles
-    trainer: FairTrainer
-    hub_options: dict[str, Any]
-    audit: Any = None
 
     @classmethod
     def prepare(cls, **options: Any) -> "Run":

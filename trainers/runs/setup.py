@@ -1,6 +1,8 @@
 """From a run's options to what a trainer takes: the rows, the model and the arguments."""
 
 import hashlib
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,11 +15,12 @@ from fairdomain_hf.models import FairModel, FairProcessor
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.defaults import complete_arguments, make_arguments
 from fairdomain_hf.trainers.engine.inputs import environments_for
+from fairdomain_hf.trainers.engine.pushing import take_hub_options
 from fairdomain_hf.trainers.methods.registry import METHODS
 from fairdomain_hf.trainers.objectives import OFF
 from fairdomain_hf.trainers.runs.assembly import make_model, make_processor, source_classes, starting_point
 from fairdomain_hf.trainers.runs.folder import resolved_recipe, resumable_options
-from fairdomain_hf.trainers.runs.publishing import take_hub_options
+from fairdomain_hf.trainers.runs.recipe import Recipe
 from fairdomain_hf.trainers.runs.roles import Roles, assign_roles
 
 GIVEN_IN_PYTHON = "(given in Python)"
@@ -116,6 +119,25 @@ class Setup:
             **self._origin,
             **trainer.record(),
         )
+
+
+@dataclass
+class PreparedRun:
+    """A checked recipe with its trainer.
+
+    Attributes:
+        resolved: what `recipe.yaml` holds.
+        roles: the rows that it learns from and is audited on.
+        audit: set by `write_audit`, in the main process.
+    """
+
+    folder: Path
+    recipe: Recipe
+    resolved: dict[str, Any]
+    roles: Roles
+    trainer: FairTrainer
+    hub_options: dict[str, Any]
+    audit: Any = None
 
 
 def _fingerprint(model: torch.nn.Module) -> str:

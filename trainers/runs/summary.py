@@ -1,18 +1,14 @@
 """What a run says before it trains."""
 
-from typing import TYPE_CHECKING
-
 from fairdomain_hf.inference.model_inputs import truncation_note
 from fairdomain_hf.models.processing.processor import RARE_GROUPS
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
 from fairdomain_hf.trainers.engine.defaults import precision_note
 from fairdomain_hf.trainers.runs.assembly import is_architecture
-
-if TYPE_CHECKING:
-    from fairdomain_hf.trainers.runs.run import Run
+from fairdomain_hf.trainers.runs.setup import PreparedRun
 
 
-def headline(run: "Run") -> str:
+def headline(run: PreparedRun) -> str:
     recipe, trainer = run.recipe, run.trainer
     parts = {
         "FIA on": ",".join(trainer.network.config.fia_groups),
@@ -27,7 +23,7 @@ def headline(run: "Run") -> str:
     )
 
 
-def summary(run: "Run", checkpoint: str | None = None) -> str:
+def summary(run: PreparedRun, checkpoint: str | None = None) -> str:
     recipe, trainer, facts = run.recipe, run.trainer, run.roles.facts
     images = "simulated images" if facts.simulated else "slices" if facts.volumes else "images"
     lines = [f"Training {headline(run)}.", f"Source: {len(trainer.source)} {images} of {', '.join(run.roles.sources)}."]

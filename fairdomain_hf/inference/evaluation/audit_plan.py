@@ -14,6 +14,7 @@ from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.predictor import Context
 from fairdomain_hf.inference.scorer import Scorer
+from fairdomain_hf.inference.seen import unseen_cases
 from fairdomain_hf.inference.settings import EVERY_SPLIT
 from fairdomain_hf.reports import WorstCases, save_audit
 from fairdomain_hf.scoring.audit.command import Audit, audit
@@ -42,8 +43,35 @@ class AuditPlan:
     def rows(self) -> Dataset:
         return self.cases.rows
 
+    @property
+    def simulated_note(self) -> list[str]:
+        return ["The images are simulated."] if self.facts.simulated else []
+
     def keeping(self, kept: np.ndarray, notes: Sequence[str]) -> Self:
         return replace(self, cases=self.cases.select(kept), notes=[*self.notes, *notes])
+
+    def unseen_by(
+        self,
+        run: Path | None,
+        data: Mapping[str, Dataset],
+        domains: Sequence[str] | None = None,
+        same_patients: bool | None = None,
+        by_split: bool = False,
+    ) -> tuple[np.ndarray, list[str]]:
+        """The cases of these domains that the run did not learn from, and notes on those that it did.
+
+        With `by_split`, each case's column `split` says what it is to serve for.
+        """
+        frame, notes = self.cases.frame, []
+        chosen = frame["domain"].isin(domains).to_numpy() if domains else np.ones(len(frame), bool)
+        related = frame["patient_id"].isin(frame["patient_id"][chosen])  # the run may have seen their other images
+        roles = frame["split"] if by_split else pd.Series(self.split, frame.index)
+        unseen = np.zeros(len(frame), bool)
+        for role in roles[related].unique():
+            part = (related & (roles == role)).to_numpy()
+            unseen[part], found = unseen_cases(run, self.cases.select(part), data, role, same_patients)
+            notes += found
+        return chosen & unseen, list(dict.fromkeys(notes))
 
     def scorable(self, label: str) -> Self:
         """Without the cases that lack their `mask` or `label` where others of their domain have one.
@@ -52,8 +80,10 @@ class AuditPlan:
         """
         frame, labelled = self.cases.frame, self.cases.have(label)
         kept = labelled | ~frame["domain"].isin(frame["domain"][labelled]).to_numpy() | ("label_chance" in frame)
+        if kept.all():
+            return self
         note = f"Of the cases, {count_text(int((~kept).sum()))} have no {label} and are not scored."
-        return self.keeping(kept, [note] * (not kept.all()))
+        return self.keeping(kept, [note])
 
     def audit(self, scores: pd.DataFrame, notes: Sequence[str]) -> Audit:
         scored = set(scores["domain"])
@@ -71,7 +101,7 @@ class AuditPlan:
         )
 
     def _notes(self) -> list[str]:
-        notes = [*["The images are simulated."] * self.facts.simulated, *self.facts.notes]
+        notes = [*self.simulated_note, *self.facts.notes]
         if self.split == EVERY_SPLIT:
             notes.append("Every split is scored. That is a fair test only of a model that trained on none of them.")
         elif self.split != "test":

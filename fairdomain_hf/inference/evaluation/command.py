@@ -85,8 +85,7 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
         outcomes[variant.name] = Outcome(variant.description, audit, changed[audit.cases.index], agreement)
     if protocols and processor.text_length:
         protocol_notes += truncation_note(processor, usual.prompts)
-    simulated = ["The images are simulated."] * plan.facts.simulated
-    summary = summarise_protocols(result, outcomes, [*simulated, *protocol_notes]) if protocols else None
+    summary = summarise_protocols(result, outcomes, [*plan.simulated_note, *protocol_notes]) if protocols else None
 
     _remove_earlier_variants(folder / PROTOCOLS_FOLDER)
     save_with_gallery(result, scorer, usual, folder)
@@ -96,7 +95,8 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     if summary:
         save_protocols(summary, folder / PROTOCOLS_FOLDER)
         print_protocols(summary)
-    print(f"\nOpen {folder / 'report.html'}" + f" and {folder / PROTOCOLS_FOLDER / 'summary.md'}" * bool(summary))
+    further = f" and {folder / PROTOCOLS_FOLDER / 'summary.md'}" if summary else ""
+    print(f"\nOpen {folder / 'report.html'}{further}")
     return Evaluation(result, {name: outcome.audit for name, outcome in outcomes.items()}, summary)
 
 

@@ -5,17 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from datasets import Dataset, DatasetDict, concatenate_datasets
 
-from fairdomain_hf.data import DatasetFacts, describe
+from fairdomain_hf.data import describe
 from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.data.selecting import refuse_absent_attributes, sources_and_targets
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.evaluation.audit_plan import AuditPlan
+from fairdomain_hf.inference.labels import LABELS
 from fairdomain_hf.inference.model_inputs import checked_prompt_column
-from fairdomain_hf.inference.seen import unseen_cases
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings
 from fairdomain_hf.scoring.cases.table import check_attributes
 from fairdomain_hf.scoring.disclosure import count_text
@@ -50,11 +49,14 @@ def plan_evaluation(
     )
     attributes, bins = settings.attributes or [], settings.bins or {}
     refuse_absent_attributes(attributes, facts.attributes, where)
-    classes = _classes(facts if has_labels else None, TASKS[task], model_classes, settings)
+    if has_labels:
+        classes = LABELS[TASKS[task]].between(facts, model_classes, settings.label_map)
+    else:
+        classes = ClassMap.by_name(model_classes, model_classes, model_classes)
     options = settings.audit_keywords() | {"skip_missing": settings.skip_missing}
     plan = AuditPlan(cases, facts, classes, split, attributes, bins, sources, targets, options)
 
-    kept, notes = _testing(plan, domains, data, run, settings)
+    kept, notes = plan.unseen_by(run, data, domains, settings.same_patients, by_split=settings.fits_threshold)
     if not kept.any():
         raise InputError(
             f"{where} has no case under --split {split} that can test this run. {' '.join(notes)} "
@@ -67,21 +69,6 @@ def plan_evaluation(
     if settings.prompt_column:
         checked_prompt_column(named, settings.prompt_column, where)
     return replace(plan, notes=[*plan.notes, *_notes(settings, plan, TASKS[task], data)])
-
-
-def _testing(
-    plan: AuditPlan, domains: list[str], data: DatasetDict, run: Path | None, settings: EvaluationSettings
-) -> tuple[np.ndarray, list[str]]:
-    """The cases of these domains that the run did not learn from, and notes on those that it did."""
-    frame, notes = plan.cases.frame, []
-    chosen, unseen = frame["domain"].isin(domains).to_numpy(), np.zeros(len(frame), bool)
-    related = frame["patient_id"].isin(frame["patient_id"][chosen])  # their other images may be ones that the run saw
-    roles = frame["split"] if settings.fits_threshold else pd.Series(plan.split, frame.index)
-    for role in roles[related].unique():
-        part = (related & (roles == role)).to_numpy()
-        unseen[part], found = unseen_cases(run, plan.cases.select(part), data, role, settings.same_patients)
-        notes += found
-    return chosen & unseen, list(dict.fromkeys(notes))
 
 
 def _rows(data: DatasetDict, split: str, where: str, with_validation: bool) -> Dataset:
@@ -100,21 +87,6 @@ def _rows(data: DatasetDict, split: str, where: str, with_validation: bool) -> D
     return concatenate_datasets([data[name].add_column("split", [roles[name]] * len(data[name])) for name in roles])
 
 
-def _classes(facts: DatasetFacts | None, task: Task, model: Sequence[str], settings: EvaluationSettings) -> ClassMap:
-    """Data without labels has no `facts` that matter, and takes the model's classes."""
-    if facts is None:
-        return ClassMap.by_name(model, model, model)
-    if not task.exclusive:
-        return ClassMap.of_findings(facts.label_classes, model, settings.label_map)
-    if facts.multi_label and not task.has_masks:
-        raise InputError(
-            "The data has several findings for an image, but this model chooses one class. Give the table a column "
-            "label with one class in each row."
-        )
-    names = facts.mask_classes if task.has_masks else facts.label_classes
-    return ClassMap.between(names, model, task.has_masks, settings.label_map, facts.positive_label)
-
-
 def _notes(settings: EvaluationSettings, plan: AuditPlan, task: Task, data: DatasetDict) -> list[str]:
     notes = []
     if plan.facts.split_origin == "drawn" and plan.split == "test":
@@ -124,16 +96,13 @@ def _notes(settings: EvaluationSettings, plan: AuditPlan, task: Task, data: Data
             "--split all."
         )
     if not plan.cases.have(task.label_column).any():
-        column = "mask_file_name" if task.has_masks else "label"
-        notes.append(
-            f"No case has a {task.label_column}. If a column holds them, name it with --columns {column}=NAME."
-        )
+        cure = f"If a column holds them, name it with --columns {task.table_column}=NAME."
+        notes.append(f"No case has a {task.label_column}. {cure}")
     if settings.label_map:
         pairs = ", ".join(f"{ours}={theirs}" for ours, theirs in settings.label_map.items())
         notes.append(f"The data's classes are mapped to the model's as {pairs}. Nothing was fine-tuned.")
-    if not task.exclusive and (
-        lacking := [name for name in plan.facts.label_classes if name not in plan.classes.names]
-    ):
+    unscored = np.flatnonzero(plan.classes.of_data == len(plan.classes.names))
+    if lacking := [plan.facts.label_classes[index] for index in unscored]:
         notes.append(f"The model does not predict {', '.join(lacking)}, so those findings are not scored.")
     if settings.prompt_column:
         notes.append(f"The prompts are those of the column {settings.prompt_column}.")

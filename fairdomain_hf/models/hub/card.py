@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from huggingface_hub import ModelCard, ModelCardData
 
+from fairdomain_hf.errors import listed
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.reports.markup import markdown_text
 from fairdomain_hf.reports.wording import counted
@@ -73,10 +74,10 @@ def model_card(
         library_name="transformers",
         pipeline_tag=model.task.pipeline,
         base_model=base if base and "/" in base else None,
-        tags=TAGS + ["simulated-data"] * bool(training and training.simulated),
+        tags=[*TAGS, "simulated-data"] if training and training.simulated else TAGS,
     )
     facts = [
-        f"It {model.task.activity}: {_classes(config.class_names)}.",
+        f"It {model.task.activity}: {listed(map(markdown_text, config.class_names), MAX_CLASSES_LISTED)}.",
         _input(model, processor),
         f"Attributes that it reads through fair identity attention (FIA): {_attributes(config.fia_groups)}.",
         f"Attributes by which it normalises its features (DAFN): {_attributes(config.dafn_groups)}.",
@@ -91,8 +92,9 @@ def model_card(
         "\n".join(f"- {limit}" for limit in _limits(model, training)),
         "## Use",
         _usage(model),
-        *["Attributes are optional, and go in as `attributes=[{NAME: GROUP}]`."] * bool(parts),
     ]
+    if parts:
+        blocks.append("Attributes are optional, and go in as `attributes=[{NAME: GROUP}]`.")
     return _card(header, blocks)
 
 
@@ -146,7 +148,8 @@ def _training_size(training: Training) -> str:
         return counted(None, "patient")
     patients = "" if training.n_patients is None else f" of {counted(training.n_patients, 'patient')}"
     domains = [name for name in training.domains if name != "all"]
-    return counted(training.n_images, "labelled image") + patients + f", from {_listed(domains)}" * bool(domains)
+    origin = f", from {_escaped(domains)}" if domains else ""
+    return counted(training.n_images, "labelled image") + patients + origin
 
 
 def _training_facts(training: Training) -> list[str]:
@@ -154,7 +157,7 @@ def _training_facts(training: Training) -> list[str]:
     facts = [f"Trained with fairdomain-hf by the method {markdown_text(training.method)}{data}."]
     facts.append(f"Training set: {_training_size(training)}.")
     if training.objective:
-        over = _listed((training.objective_attributes or "").split(","))
+        over = _escaped((training.objective_attributes or "").split(","))
         facts.append(f"Fairness objective: {markdown_text(training.objective)}, over {over}.")
     else:
         facts.append("Fairness objective: none.")
@@ -167,15 +170,10 @@ def _training_facts(training: Training) -> list[str]:
     return [*facts, f"Licence of the training data: {markdown_text(training.data_licence or 'not recorded')}."]
 
 
-def _listed(names: list[str]) -> str:
+def _escaped(names: list[str]) -> str:
     return ", ".join(map(markdown_text, names))
 
 
-def _classes(names: list[str]) -> str:
-    more = len(names) - MAX_CLASSES_LISTED
-    return _listed(names[:MAX_CLASSES_LISTED]) + f" and {more} more" * (more > 0)
-
-
 def _attributes(attribute_groups: dict[str, list[str]]) -> str:
-    named = [f"{markdown_text(name)} ({_listed(groups)})" for name, groups in attribute_groups.items()]
+    named = [f"{markdown_text(name)} ({_escaped(groups)})" for name, groups in attribute_groups.items()]
     return "; ".join(named) or "none"
