@@ -13,6 +13,7 @@ from fairdomain_hf.scoring.audit.command import Audit
 from fairdomain_hf.scoring.audit.stored import FORMAT_VERSION
 from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS, SavedSets, disclose_changes
+from fairdomain_hf.scoring.metrics import metric_named
 from fairdomain_hf.scoring.stats.estimates import Record
 from fairdomain_hf.scoring.stats.measures import Measure
 from fairdomain_hf.scoring.stats.summaries import adjust_p_values
@@ -95,5 +96,5 @@ def _results(usual: Audit, outcome: Outcome, saved: SavedSets) -> Iterator[Recor
 
 def _leading(measures: list[Measure]) -> list[Measure]:
     """Each class's Dice, and the mean AUC or else each finding's."""
-    found = [each for each in measures if each.metric in ("dice", "auc")]
+    found = [each for each in measures if metric_named(each.metric).is_primary]
     return [each for each in found if each.class_name is None] or found

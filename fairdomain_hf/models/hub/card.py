@@ -1,7 +1,7 @@
 """The model card. It describes the model and its training, and names no patient, file or folder."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
@@ -10,9 +10,6 @@ from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.reports.markup import markdown_text
 from fairdomain_hf.reports.wording import counted
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
-
-if TYPE_CHECKING:
-    from fairdomain_hf.models import FairModel, FairProcessor
 
 RESEARCH_ONLY = "**For research use only.** This model is not a medical device, and must not guide a patient's care."
 TAGS = ["fairdomain-hf", "medical", "fairness"]
@@ -62,9 +59,7 @@ class Training:
     domains: list[str] = field(default_factory=list)
 
 
-def model_card(
-    model: "FairModel", training: Training | None = None, processor: "FairProcessor | None" = None
-) -> ModelCard:
+def model_card(model: Any, training: Training | None = None, processor: Any = None) -> ModelCard:
     """For one of our models, a stock one or a wrapped module."""
     config = model.config
     parts = [name for name, groups in (("FIA", config.fia_groups), ("DAFN", config.dafn_groups)) if groups]
@@ -107,7 +102,7 @@ def _card(header: ModelCardData, blocks: list[str]) -> ModelCard:
     return ModelCard(f"---\n{header.to_yaml()}\n---\n\n" + "\n\n".join(blocks) + "\n")
 
 
-def _input(model: "FairModel", processor: "FairProcessor | None") -> str:
+def _input(model: Any, processor: Any) -> str:
     if processor is not None and processor.shape is None:
         return "Input: a 2-D image, whose size follows from its processor."
     height, width = (processor and processor.shape) or (model.config.image_size,) * 2
@@ -115,7 +110,7 @@ def _input(model: "FairModel", processor: "FairProcessor | None") -> str:
     return f"Input: a 2-D image, resized to {height} x {width} px{fitted}."
 
 
-def _limits(model: "FairModel", training: Training | None) -> list[str]:
+def _limits(model: Any, training: Training | None) -> list[str]:
     limits = []
     if training and training.simulated:
         limits.append("It was trained on simulated images, so its scores say nothing about real patients.")
@@ -130,7 +125,7 @@ def _limits(model: "FairModel", training: Training | None) -> list[str]:
     ]
 
 
-def _usage(model: "FairModel") -> str:
+def _usage(model: Any) -> str:
     if model.standalone:
         return _STOCK_USAGE.format(auto_class=AUTO_CLASSES[model.task.pipeline].__name__)
     if not hasattr(model.config, "module_name"):

@@ -19,11 +19,11 @@ from fairdomain_hf.reports.audit.tables import LEGEND, class_tables, score_table
 from fairdomain_hf.reports.markup import to_markdown
 from fairdomain_hf.reports.wording import metric_name, printable
 from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
+from fairdomain_hf.scoring.metrics import metric_named
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.tasks import task_named
 
 SECTION = re.compile(r"<!-- results of (\w+)\b.*?<!-- end of results -->", re.DOTALL)
-INDEXED_BY_GROUP = ("dice", "auc")
 PREDICTION_SWITCHES = {"use_dafn": True, "dafn_statistics": "own"}
 
 
@@ -101,7 +101,7 @@ def _index(report: Record, results: Results) -> Iterator[EvalResult]:
     for result in report["results"]:
         domain, metric, name, attribute = result["domain"], result["metric"], metric_name(result), result["attribute"]
         scores[domain, metric, name] = result["overall"], result["overall_interval"]
-        if attribute and metric in INDEXED_BY_GROUP:
+        if attribute and metric_named(metric).is_primary:
             scaled = f"Equity-scaled {name} by {attribute}"
             scores[domain, f"equity_scaled_{metric}", scaled] = result["equity_scaled"], None
             for group, score in result["groups"].items():

@@ -299,7 +299,7 @@ class OwnLosses(FairTrainer):
         (FairTrainer, linear, {"attributes": "race"}, "no attribute 'race'"),
         (FairTrainer, linear, {"data_collator": list}, "data_collator"),
         (FairTrainer, linear, {"train_dataset": boxes(4).remove_columns("label")}, "needs a label"),
-        (FairTrainer, linear, {"train_dataset": boxes(4, label=["no", "yes"] * 2)}, "narrow, wide"),
+        (FairTrainer, linear, {"train_dataset": boxes(4, label=["no", "yes"] * 2)}, "narrow and wide"),
         (IRMTrainer, linear, {"settings": DAFormerSettings()}, "IRMSettings"),
         (IRMTrainer, linear, {"settings": {"penalty_wieght": 2}}, "--penalty-weight"),
     ],
@@ -311,7 +311,7 @@ def test_what_cannot_work_is_refused_when_the_trainer_is_built(tmp_path, method,
 
 def test_masks_of_other_classes_are_neither_trained_on_nor_scored(tmp_path):
     other = load_dataset({"train": boxes(4)}, mask_values="1=lung")["train"]
-    with pytest.raises(InputError, match="predicts background, box, but the masks have background, lung"):
+    with pytest.raises(InputError, match="predicts background and box, but the masks have background and lung"):
         FairTrainer(unet(), arguments(tmp_path), train_dataset=other)
     with pytest.raises(InputError, match="but the masks have background, lung"):
         FairTrainer(unet(), arguments(tmp_path), train_dataset=boxes(4)).evaluate(other)
@@ -349,3 +349,10 @@ def test_the_private_methods_that_are_overridden_or_called_are_as_assumed():
     ours = {part for method in METHODS.values() for part in method.__mro__ if part not in Trainer.__mro__}
     private = {name for part in ours for name in vars(part) if name.startswith("_") and not name.endswith("__")}
     assert private & set(dir(Trainer)) == {"_save_checkpoint", "_load_optimizer_and_scheduler"}
+
+
+def test_an_evaluation_runs_the_network_once_on_each_image(tmp_path):
+    trainer, images = FairTrainer(linear(), arguments(tmp_path), train_dataset=boxes(4)), []
+    trainer.network.register_forward_pre_hook(lambda _, inputs: images.append(len(inputs[0])))
+    assert {"eval_loss", "eval_score"} <= trainer.evaluate(boxes(6)).keys()
+    assert sum(images) == 6
