@@ -313,7 +313,7 @@ def test_masks_of_other_classes_are_neither_trained_on_nor_scored(tmp_path):
     other = load_dataset({"train": boxes(4)}, mask_values="1=lung")["train"]
     with pytest.raises(InputError, match="predicts background and box, but the masks have background and lung"):
         FairTrainer(unet(), arguments(tmp_path), train_dataset=other)
-    with pytest.raises(InputError, match="but the masks have background, lung"):
+    with pytest.raises(InputError, match="but the masks have background and lung"):
         FairTrainer(unet(), arguments(tmp_path), train_dataset=boxes(4)).evaluate(other)
 
 
