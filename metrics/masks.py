@@ -1,6 +1,7 @@
 """Masks and volumes for the `evaluate` modules: scored when they are added, and put in a table when all are in."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ def needs_distances(metric: str) -> bool:
 
 
 def reduce_masks(
-    reference: np.ndarray, prediction: np.ndarray, spacing: object, distances: bool, nsd_tolerance: float | None
+    reference: np.ndarray, prediction: np.ndarray, spacing: Any, distances: bool, nsd_tolerance: float | None
 ) -> Record:
     """The values that each mask holds, and the scores of each value as a class."""
     reference, prediction = (_without_channel(mask) for mask in (reference, prediction))
@@ -40,9 +41,7 @@ def reduce_masks(
         raise _coded_differently(found)
     else:
         names = [str(index) for index in range(max(found - {IGNORE}, default=0) + 1)]
-    steps = (
-        None if spacing is None else np.broadcast_to(np.array(spacing), np.shape(spacing) or reference.ndim).tolist()
-    )
+    steps = None if spacing is None else np.broadcast_to(spacing, np.shape(spacing) or reference.ndim).tolist()
     scores = score_masks(reference, prediction, names, steps, distances=distances, nsd_tolerance=nsd_tolerance)
     # Other cases may have classes that this one lacks. They score as two empty masks do.
     empty = np.zeros((1,) * reference.ndim, dtype=np.uint8)

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairdomain_hf.images.runs import shared_runs
-
 
 def cup_to_disc_ratio(mask: np.ndarray, class_names: Sequence[str]) -> float | None:
     """The cup's height over that of cup and rim together: NaN without a disc, None if those are not the classes.
@@ -25,12 +23,11 @@ def cup_to_disc_ratio(mask: np.ndarray, class_names: Sequence[str]) -> float | N
 
 
 def _largest_piece(mask: np.ndarray) -> np.ndarray:
-    padded = np.zeros((len(mask), mask.shape[1] + 2), dtype=bool)
-    padded[:, 1:-1] = mask
-    starts, lengths = shared_runs(padded.ravel())
-    starts, ends = starts[1::2], (starts + lengths)[1::2]
+    rows = mask[mask.any(axis=1)]
+    runs = np.count_nonzero(rows[:, 0]) + np.count_nonzero(rows[:, 1:] > rows[:, :-1])
+    touching = np.count_nonzero((mask[1:] & mask[:-1]).any(axis=1))
     # Most are plainly one piece: a run in each row, which touches the run above it.
-    if (starts[1:] - padded.shape[1] <= ends[:-1]).all() and (ends[1:] - padded.shape[1] >= starts[:-1]).all():
+    if not runs or runs == len(rows) == touching + 1:
         return mask
     from scipy.ndimage import label  # slow to import, and tables of scores never need it
 

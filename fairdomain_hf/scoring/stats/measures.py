@@ -236,7 +236,7 @@ def _class_measures(cases: pd.DataFrame, classification: Classification, sample:
 
     if multi_label:
         ill = [name not in NO_FINDING for name in names]
-        sick, flagged = (truth & known)[:, ill].any(axis=1), called[:, ill].any(axis=1)
+        sick, flagged = (truth & known)[:, ill].sum(axis=1) > 0, called[:, ill].sum(axis=1) > 0
         any_finding = ClassScores(sick, flagged, scores[:, ill].max(axis=1, initial=-np.inf))
         yield from measures("any finding", None, any_finding, ~unscored[:, ill].any(axis=1), by_top)
     elif len(names) > 1:  # the mean over the classes

@@ -12,7 +12,8 @@ from scipy import ndimage
 from fairdomain_hf import InputError
 from fairdomain_hf.scoring.cases.mask_files import score_mask_files
 from fairdomain_hf.scoring.cases.mask_folders import pair_masks
-from fairdomain_hf.scoring.cases.masks import cup_to_disc_ratio, score_masks
+from fairdomain_hf.scoring.cases.masks import score_masks
+from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio
 from tests.data.helpers import save
 from tests.images.scans import AFFINE, ORIENTATIONS, TO_LPS, dicom, nifti, nrrd_file, organs, reoriented
 
