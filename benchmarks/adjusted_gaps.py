@@ -14,7 +14,7 @@ from reports import keep
 from scipy import special
 
 from fairdomain_hf.scoring.cases.classes import Classification
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.measures import measures_of
 
 OUTPUT = Path(__file__).parent / "results" / "adjusted_gaps.json"
@@ -58,7 +58,7 @@ def measure(metric: str, covariate: str, cause: str, cohorts: int) -> dict:
     gap, rows = hard[old].mean() - hard[~old].mean(), []
     for seed in range(cohorts):
         frame = simulate(metric, covariate, cause, gap, np.random.default_rng(seed))
-        settings = Settings(["group"], resamples=400, seed=seed, adjust_for=[covariate])
+        settings = AuditSettings(["group"], resamples=400, seed=seed, adjust_for=[covariate])
         (scored,) = measures_of(frame, settings, Classification.of(frame, settings))
         result = lean_result(frame, scored, settings).record()
         if seed % 500 == 0:

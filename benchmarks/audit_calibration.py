@@ -15,7 +15,7 @@ from scipy import special, stats
 
 import fairdomain_hf
 from fairdomain_hf.scoring.cases.classes import Classification
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.domains import Domain
 from fairdomain_hf.scoring.stats.measures import Measure, measures_of
 from fairdomain_hf.scoring.stats.results import Result, Results
@@ -94,12 +94,12 @@ def simulate(metric: str, scenario: Scenario, rng: np.random.Generator) -> pd.Da
     return frame.assign(label=label.astype(int), score=special.expit((2 * label - 1) * (special.ndtri(true) + noise)))
 
 
-def lean_result(frame: pd.DataFrame, measure: Measure, settings: Settings) -> Result:
+def lean_result(frame: pd.DataFrame, measure: Measure, settings: AuditSettings) -> Result:
     """The audit's result for one measure by `group`, without its checks of the table and its other measures."""
     codes, names = pd.factorize(frame["group"], sort=True)
     groups = {("group", measure): {name: codes == code for code, name in enumerate(names)}}
-    side = Domain(frame, frame["patient_id"], [measure], measure.labelled, frame, {}, regrouped=groups)
-    return Results(settings).of("all", side, [measure])[0]
+    domain = Domain(frame, frame["patient_id"], [measure], measure.labelled, frame, {}, regrouped=groups)
+    return Results(settings).of("all", domain, [measure])[0]
 
 
 def public_result(frame: pd.DataFrame, metric: str, **options: object) -> dict:
@@ -126,7 +126,7 @@ def measure(metric: str, scenario: Scenario, cohorts: int) -> dict:
     truth, rows = dict(zip(GROUPS, true_scores(metric, scenario), strict=True)), []
     for seed in range(cohorts):
         frame = simulate(metric, scenario, np.random.default_rng([seed, *scenario.name.encode()]))
-        settings = Settings(["group"], seed=seed)
+        settings = AuditSettings(["group"], seed=seed)
         measures = measures_of(frame, settings, Classification.of(frame, settings))
         result = lean_result(frame, next(each for each in measures if each.metric == metric), settings).record()
         if seed % 500 == 0:

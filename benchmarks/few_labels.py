@@ -14,7 +14,7 @@ from reports import keep
 from scipy import special
 
 from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, likely_positive, rarity
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.estimators import Auc, Mean
 from fairdomain_hf.scoring.stats.measures import Measure
 from fairdomain_hf.scoring.stats.weighting import Sample
@@ -73,7 +73,7 @@ def cohort(metric: str, kind: str, gap: float, seed: int) -> dict:
         sign, right = 1 if metric == "sensitivity" else -1, 1.0 * ((guide >= 0.5) == outcomes)
         measure = Measure(metric, None, Mean, (right,), chosen & (2 * outcomes - 1 == sign), sample=sample)
         truth = special.ndtr(special.ndtri(truth) / np.sqrt(2) - sign * 0.85 / 1.5)
-    result = lean_result(frame, measure, Settings(["group"], seed=seed)).record()
+    result = lean_result(frame, measure, AuditSettings(["group"], seed=seed)).record()
     if seed % 500 == 0:
         assert result["gap_interval"] == public_result(frame, metric, seed=seed)["gap_interval"]
     smallest = result["groups"]["smallest"]["value"]

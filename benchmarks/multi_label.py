@@ -36,8 +36,8 @@ def simulate(n: int, seed: int) -> pd.DataFrame:
 def alarm(seed: int) -> tuple[bool, int]:
     """Whether the headline is `disparity`, from the tests alone, and their number."""
     audit = fairdomain_hf.audit(simulate(600, seed), ["race"], resamples=300, seed=seed)
-    side = audit.sides["all"]
-    results = Results(audit.settings).of("all", side, [each for each in side.measures if not each.no_verdict])
+    domain = audit.domains["all"]
+    results = Results(audit.settings).of("all", domain, [each for each in domain.measures if not each.no_verdict])
     p_values = holm([result.test.p_value for result in results if result.test])
     if seed == 0:
         assert audit.to_dict(withhold=False)["headline"]["p_adjusted"] == min(p_values)

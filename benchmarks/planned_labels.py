@@ -90,8 +90,8 @@ def through_the_audit(cohort: Cohort, labels: int, draws: int) -> dict:
         found.append({"foretold_detectable": plan.detectable_gap})
         for name, each in tables.items():
             audit = fairdomain_hf.audit(each, ["age"], resamples=300)
-            side = audit.sides["all"]
-            result = Results(audit.settings).of("all", side, side.measures[:1])[0].record()
+            domain = audit.domains["all"]
+            result = Results(audit.settings).of("all", domain, domain.measures[:1])[0].record()
             found[-1][f"{name}_disparity"] = result["verdict"] == "disparity"
             found[-1][f"{name}_detectable"] = result["detectable_gap"]
             if result["gap_interval"]:

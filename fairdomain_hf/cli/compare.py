@@ -3,6 +3,9 @@
 import argparse
 from pathlib import Path
 
+from fairdomain_hf.scoring.settings import CompareSettings
+from fairdomain_hf.settings import add_settings
+
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
@@ -10,17 +13,16 @@ def main(argv: list[str]) -> None:
     )
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUN", help="a run's or an audit's folder, baseline first")
-    add("--attributes", metavar="A,B", help="by default, those that every run was audited for")
     add("--output-dir", type=Path, help="also save the comparison as a page, and as JSON, Markdown and LaTeX")
     add("--full", action="store_true", help="print every table")
-    add("--resamples", type=int, default=1000)
-    add("--seed", type=int, default=0)
-    options = parser.parse_args(argv)
+    add_settings(parser, CompareSettings)
+    options = vars(parser.parse_args(argv))
 
     from fairdomain_hf.reports import print_comparison, save_comparison
     from fairdomain_hf.scoring.compare.command import compare
 
-    comparison = compare(options.runs, attributes=options.attributes, resamples=options.resamples, seed=options.seed)
-    if options.output_dir is not None:
-        save_comparison(comparison, options.output_dir)
-    print_comparison(comparison, full=options.full)
+    runs, folder, full = options.pop("runs"), options.pop("output_dir"), options.pop("full")
+    comparison = compare(runs, **options)
+    if folder is not None:
+        save_comparison(comparison, folder)
+    print_comparison(comparison, full=full)

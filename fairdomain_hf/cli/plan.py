@@ -1,28 +1,24 @@
 """`fairdomain plan`: choose which cases to label."""
 
 import argparse
+import shlex
 from pathlib import Path
+
+from fairdomain_hf.scoring.settings import PlanSettings
+from fairdomain_hf.settings import add_settings
 
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="fairdomain plan",
+        usage="%(prog)s TABLE (--labels N | --gap GAP) [options]",
         description="Choose which cases to label, so that few labels say much about every group. It writes "
         "worklist.csv for the labeller, and plan.csv, which `fairdomain audit` finds from the filled-in worklist.",
-        argument_default=argparse.SUPPRESS,
     )
     add = parser.add_argument
-    add("table", type=Path, help="a row per case with its confidence or score, as `fairdomain predict` writes")
-    add("--attributes", metavar="A,B", help="columns whose groups are to be compared; race*sex is an intersection")
-    add("--labels", type=int, metavar="N", help="how many cases can be labelled")
-    add("--gap", type=float, help="the gap in Dice or AUC to be found: says how many labels that needs")
+    add("table", type=Path, metavar="TABLE", help="each case's confidence or score, as `fairdomain predict` writes")
     add("--output-dir", type=Path, help="where to write the two files (default: beside the table)")
-    add("--bins", action="append", metavar="age=40,60,80", help="cut a column into bands (age: at 60); may be repeated")
-    add("--columns", metavar="score=prob", help="your names for our columns")
-    add("--split", help="choose only among the rows of this split")
-    add("--positive-label", metavar="LABEL", help="the class that a high score means")
-    add("--spread", type=float, help="the standard deviation of Dice among cases of one confidence (default: 0.1)")
-    add("--seed", type=int, help="the seed of the draw (default: 0)")
+    add_settings(parser, PlanSettings)
     options = vars(parser.parse_args(argv))
 
     from fairdomain_hf.reports.wording import printable
@@ -30,16 +26,21 @@ def main(argv: list[str]) -> None:
     from fairdomain_hf.scoring.plan.command import plan
 
     table = options.pop("table")
-    folder = options.pop("output_dir", table.parent)
+    folder = options.pop("output_dir") or table.parent
     result = plan(table, **options)
     result.save(folder)
-    groups = result.groups.drop(columns=["domain"] * (result.groups["domain"].nunique() == 1))
+    groups = result.groups if result.groups["domain"].nunique() > 1 else result.groups.drop(columns="domain")
     print(groups.map(lambda cell: printable(str(cell))).to_string(index=False), end="\n\n")
     print(*map(printable, result.notes), sep="\n")
     worklist, asked = folder / WORKLIST_FILE, result.worklist.columns[-1]
     what = "1 or 0 under each finding" if ":" in asked else f"each case's {asked}"
     if asked == "label" and "prediction" in result.table.columns:
         what += f" ({', '.join(sorted(set(result.table['prediction']))[:10])}, or another of the model's classes)"
-    flags = "".join(f" --bins {each}" for each in options.get("bins", []))
-    flags += f" --attributes '{options['attributes']}'" if "attributes" in options else ""
-    print(printable(f"Fill in {what} in {worklist}, then run: fairdomain audit {worklist}{flags}"))
+    command = ["fairdomain", "audit", str(worklist)]
+    for column, edges in options.get("bins", {}).items():
+        command += ["--bins", f"{column}={','.join(f'{edge:.15g}' for edge in edges)}"]
+    if options.get("attributes"):
+        command += ["--attributes", ",".join(options["attributes"])]
+    if "ids_within" in options:
+        command += ["--ids-within", options["ids_within"]]
+    print(printable(f"Fill in {what} in {worklist}, then run: {shlex.join(command)}"))

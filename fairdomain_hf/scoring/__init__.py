@@ -7,7 +7,8 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "audit.stored": ["read_audit"],
-        "cases.masks": ["cup_to_disc_ratio", "score_masks"],
+        "cases.masks": ["score_masks"],
+        "cases.optic_disc": ["cup_to_disc_ratio"],
         "equity": ["equity_scaled"],
         "stats.group_scores": ["group_scores"],
     },

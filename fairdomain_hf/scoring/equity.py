@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairdomain_hf.errors import InputError
-
-SCALINGS = ("fairdomain", "fairvlm", "std")
+from fairdomain_hf.scoring.settings import SCALINGS
 
 
 def equity_scaled(overall: float, groups: Sequence[float], scaling: str = "fairdomain") -> float:

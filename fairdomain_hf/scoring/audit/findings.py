@@ -1,31 +1,31 @@
-"""The headline, and the findings that rule out a pass. They are drawn from the contents of `audit.json` alone."""
+"""The headline, and the findings that rule out a pass. They are drawn from an audit's record alone."""
 
 from collections import Counter
 from collections.abc import Iterator
 from statistics import NormalDist
 
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.metrics import mask_metrics, metric_named
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.estimates import Record
 from fairdomain_hf.scoring.stats.intervals import ALPHA, NORMAL_CRITICAL, holm
-from fairdomain_hf.scoring.stats.measures import IN_OWN_UNITS
 from fairdomain_hf.scoring.stats.summaries import group_by
+from fairdomain_hf.tasks import SEGMENTATION
 
 DEGRADED = ("chance", "fall", "floor")
 WARNINGS = (
     *("unfamiliar", "possible_chance", "possible_fall", "possible_floor", "unknown_worse", "untested_gap"),
-    *("signal_shift", "signal_gap", "unclear_direction", "left_unlabelled"),
+    *("signal_shift", "signal_gap", "left_unlabelled"),
 )
 CHANCE = 0.5
 USUAL_UNFAMILIAR = 0.1  # the share of flagged images that a model's own test data stays under
 _LARGE_GAP = 0.2
 _SHIFT_IN_SHARE, _SHIFT_IN_SIZE = 0.1, 0.25  # of all cases, and of the source's size
-_NOT_COMPARED = ("ppv", "npv", "calibration_bias", "calibration_error")  # prevalence or noise alone moves them
 _SUBJECT = ("domain", "metric", "class_name", "attribute", "unit", "leaves_out_empty")
 
 
-def conclude(report: Record) -> Record:
+def conclude(report: Record, settings: AuditSettings) -> Record:
     """The whole report's verdict. A disparity counts here only if it survives the correction for all its tests."""
-    settings, results = Settings(**report["settings"]), report["results"]
+    results = report["results"]
     verdicts = Counter(result["verdict"] for result in results if result["verdict"])
     adjusted = [result["p_adjusted"] for result in results if result["p_adjusted"] is not None]
     confirmed = sum(p_value < ALPHA for p_value in adjusted)
@@ -93,17 +93,18 @@ def _apart(one: Record, other: Record) -> bool:
     return high < other_low or other_high < low
 
 
-def _falls(report: Record, settings: Settings) -> Iterator[Record]:
+def _falls(report: Record, settings: AuditSettings) -> Iterator[Record]:
     """Where nobody said which domain is the new one, a fall either way counts."""
     either_way = not (settings.source or settings.target)
     results = {(each["domain"], each["metric"], each["class_name"]): each for each in report["results"]}
     changes = [members[0] for _, members in group_by(report["changes"], "source", "target", "metric", "class_name")]
     changes = _with_margins(changes, settings)
-    p_values = holm([_p_value(each["overall"]) * (1 + either_way) for each in changes])
+    tails = 2 if either_way else 1
+    p_values = holm([_p_value(each["overall"]) * tails for each in changes])
     for change, p_value in zip(changes, p_values, strict=True):
         metric, margin = change["metric"], settings.margin_of(change["metric"])
-        both = [results[change[side], metric, change["class_name"]] for side in ("source", "target")]
-        if both[0]["unit"] != both[1]["unit"] or (change["overall"] is None and both[0]["unit"] in ("px", "voxels")):
+        both = [results[change[role], metric, change["class_name"]] for role in ("source", "target")]
+        if both[0]["unit"] != both[1]["unit"] or (change["overall"] is None and _lacks_spacing(both[0])):
             continue
         is_clear = change["overall"] is not None and change["overall"]["verdict"] != "inconclusive"
         # With the empty references too, since a model may begin to draw where there is nothing.
@@ -113,18 +114,16 @@ def _falls(report: Record, settings: Settings) -> Iterator[Record]:
             if abs(fall := _shortfall(change, new["overall"], old["overall"])) <= margin:
                 continue
             if fall < 0 and not either_way:
-                if is_clear and settings.is_guessed(metric):
-                    yield _finding("unclear_direction", new, _overall(new), old["overall"], old["domain"])
-                    break
                 continue
             old, new = (old, new) if fall > 0 else (new, old)
-            if is_clear or metric in ("auc", "dice", *settings.values) or _apart(_overall(old), _overall(new)):
+            is_primary = metric_named(metric).is_primary or metric in settings.values
+            if is_clear or is_primary or _apart(_overall(old), _overall(new)):
                 kind = "fall" if is_basis and p_value < ALPHA and is_clear else "possible_fall"
                 yield _finding(kind, new, _overall(new), old["overall"], old["domain"])
                 break
 
 
-def _other_falls(report: Record, settings: Settings) -> Iterator[Record]:
+def _other_falls(report: Record, settings: AuditSettings) -> Iterator[Record]:
     """In pairs of domains that are not compared otherwise, a fall counts if the two intervals do not meet."""
     compared = {frozenset((each["source"], each["target"])) for each in report["changes"]}
     sources = [domain["name"] for domain in report["domains"] if domain["role"] == "source"]
@@ -132,21 +131,26 @@ def _other_falls(report: Record, settings: Settings) -> Iterator[Record]:
     judged = [_overall(each) for each in _with_margins(results, settings) if each["overall_interval"]]
     for shared, members in group_by(judged, "metric", "class_name", "unit"):
         references = [each for each in members if each["domain"] in sources or not sources]
-        if not references or shared["metric"] in _NOT_COMPARED or shared["unit"] in ("px", "voxels"):
+        if not references or not metric_named(shared["metric"]).is_comparable or _lacks_spacing(shared):
             continue
         best = min(references, key=lambda each: _shortfall(each, each["value"], 0))
         for each in (each for each in members if {each["domain"], best["domain"]} not in compared):
-            if _shortfall(each, each["value"], best["value"]) > settings.margin_of(each["metric"]) and _apart(
-                each, best
-            ):
+            fall = _shortfall(each, each["value"], best["value"])
+            if fall > settings.margin_of(each["metric"]) and _apart(each, best):
                 yield _finding("fall", each, each, best["value"], best["domain"])
 
 
-def _with_margins(records: list[Record], settings: Settings) -> list[Record]:
+def _with_margins(records: list[Record], settings: AuditSettings) -> list[Record]:
     """Beside Dice, a distance or a volume is judged only against a margin of its own."""
-    has_dice = any(each["metric"] == "dice" for each in records)
-    unjudged = set(IN_OWN_UNITS) - settings.margins.keys() if has_dice else set()
-    return [each for each in records if each["metric"] not in unjudged]
+    if not any(each["metric"] == SEGMENTATION.metric for each in records):
+        return records
+    return [each for each in records if settings.has_margin(each["metric"])]
+
+
+def _lacks_spacing(record: Record) -> bool:
+    """Whether a length or a volume is counted in pixels, whose size may differ between domains."""
+    computed = mask_metrics().get(record["metric"])
+    return bool(record["unit"] and computed and computed.units and record["unit"] == computed.units[1])
 
 
 def _p_value(change: Record | None) -> float:
@@ -157,7 +161,7 @@ def _p_value(change: Record | None) -> float:
     return NormalDist().cdf(-abs(change["change"]) * 2 * NORMAL_CRITICAL / max(high - low, 1e-300))
 
 
-def _at_chance(result: Record, settings: Settings) -> Iterator[Record]:
+def _at_chance(result: Record, settings: AuditSettings) -> Iterator[Record]:
     if result["metric"] != "auc" or settings.values or result["overall_interval"] is None:
         return
     low, high = result["overall_interval"]
@@ -168,7 +172,7 @@ def _at_chance(result: Record, settings: Settings) -> Iterator[Record]:
         yield _finding("possible_chance", result, _overall(result), CHANCE)
 
 
-def _floors(by_attribute: list[Record], settings: Settings) -> Iterator[Record]:
+def _floors(by_attribute: list[Record], settings: AuditSettings) -> Iterator[Record]:
     first = by_attribute[0]
     names = [name for name in floor_names(first["metric"], first["class_name"]) if name in settings.require]
     if not names:
@@ -203,7 +207,7 @@ def _beyond_the_test(result: Record) -> Iterator[Record]:
             yield _finding("untested_gap", result, group, reference, best, name)
 
 
-def _label_free(report: Record, settings: Settings) -> Iterator[Record]:
+def _label_free(report: Record, settings: AuditSettings) -> Iterator[Record]:
     labels = {domain["name"]: domain["labels"] for domain in report["domains"]}
     sources = [domain["name"] for domain in report["domains"] if domain["compared_from"]]
     grouped = group_by(report["signals"], "domain", "metric", "class_name")
@@ -216,10 +220,10 @@ def _label_free(report: Record, settings: Settings) -> Iterator[Record]:
             for source in (name for name in sources if domain not in sources):
                 theirs = scores.get((source, metric, class_name), {})
                 pairs = ((score, theirs[key]) for key, score in own.items() if key in theirs)
-                shifted = [(new, old["value"]) for new, old in pairs if _has_shifted(new, old, settings.margin)]
+                shifted = [(new, old["value"]) for new, old in pairs if _has_shifted(new, old, settings.margin_of())]
                 yield from _overall_or_groups([_about("signal_shift", *each, source) for each in shifted])
-            if metric == "confidence" and labels[domain] == "none" and report["task"] == "segmentation":
-                yield from _confidence_gaps([score for score in own.values() if score["group"]], settings.margin)
+            if metric == "confidence" and labels[domain] == "none" and report["task"] == SEGMENTATION:
+                yield from _confidence_gaps([score for score in own.values() if score["group"]], settings.margin_of())
 
 
 def _with_intervals(by_attribute: list[Record]) -> Iterator[tuple[tuple[str, str] | None, Record]]:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.scoring.settings import DEFAULT_THRESHOLD, Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.tables.cells import locate
 from fairdomain_hf.tables.labels import NEGATIVE_AND_POSITIVE, columns_by_class, label_classes, label_name, read_labels
+from fairdomain_hf.tasks import DEFAULT_THRESHOLD
 
 MIN_CASES_TO_FIT = 10
 _WIDEST_LOGITS = 30  # Scores that are never negative and often lie further apart may be ratings out of 100.
@@ -26,7 +27,7 @@ class Classification:
     thresholds: list[float] | None
 
     @classmethod
-    def of(cls, cases: pd.DataFrame, settings: Settings) -> "Classification | None":
+    def of(cls, cases: pd.DataFrame, settings: AuditSettings) -> "Classification | None":
         named = columns_by_class(cases, "score")
         if settings.values or not (named or "score" in cases.columns):
             return None
@@ -35,10 +36,10 @@ class Classification:
         logits = [] if multi_label or not set(columns.values()) <= set(named.values()) else _logits(cases, named)
         scores = cases[list(columns.values())].to_numpy(dtype=float)
         probabilities = bool(logits) or not ((scores < 0) | (scores > 1)).any()
-        if logits and not 0 <= (settings.threshold or 0) <= 1:
+        if logits and not 0 <= settings.thresholds.get("", 0) <= 1:
             raise InputError("The scores are logits for each class, so --threshold is a probability, from 0 to 1.")
         by_default = DEFAULT_THRESHOLD if probabilities and (multi_label or len(columns) == 1) else None
-        threshold = by_default if settings.threshold is None else settings.threshold
+        threshold = settings.thresholds.get("", by_default)
         thresholds = [each for name in columns if (each := settings.thresholds.get(name, threshold)) is not None]
         return cls(columns, multi_label, logits, probabilities, thresholds or None)
 
@@ -73,7 +74,8 @@ class Classification:
 
     def describe(self) -> str:
         which = f"The positive class is {next(iter(self.columns))!r}. " if len(self.columns) == 1 else ""
-        which += "The scores are read as logits, and a softmax turns them into probabilities. " * bool(self.logits)
+        if self.logits:
+            which += "The scores are read as logits, and a softmax turns them into probabilities. "
         if self.thresholds is None and self.probabilities:
             return f"{which}The class with the highest score counts as the prediction."
         if self.thresholds is None:

@@ -74,7 +74,12 @@ def _check_domain(
         return []
     where = f"On {frame['domain'].iloc[0]}, the" if "domain" in frame.columns else "The"
     notes = [f"{where} scores are estimated from {used} labelled cases of {len(frame)}, weighted by {CHANCE}."]
-    notes += [counts] * bool(not recorded and not labelled.all() and abs(used - chance.sum()) >= 1)
-    notes += [f"{left.sum()} of the {chosen.sum()} chosen cases have no label and are left out."] * bool(left.any())
-    unused = f"{unasked.sum()} labels of cases that were not chosen are not used, since they would bias the estimates."
-    return notes + [unused] * bool(unasked.any())
+    if not recorded and not labelled.all() and abs(used - chance.sum()) >= 1:
+        notes.append(counts)
+    if left.any():
+        notes.append(f"{left.sum()} of the {chosen.sum()} chosen cases have no label and are left out.")
+    if unasked.any():
+        notes.append(
+            f"{unasked.sum()} labels of cases that were not chosen are not used, since they would bias the estimates."
+        )
+    return notes

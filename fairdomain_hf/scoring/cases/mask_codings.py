@@ -26,7 +26,7 @@ Regions = dict[str, list[int]]
 
 @dataclass
 class Codings:
-    """Turns both sides' stored values into the references' class indices, and watches the predictions as they pass."""
+    """Turns stored values into the references' class indices, and watches the predictions as they pass."""
 
     reference: MaskCoding
     prediction: MaskCoding
@@ -59,7 +59,7 @@ class Codings:
             where = f"{locate(frame)}: prediction_values"
             prediction = MaskCoding.parse(column, where)
             if len(prediction.class_names) == len(reference.class_names):
-                # The side whose classes are only numbered takes the other's names, if their order leaves no doubt.
+                # The coding whose classes are only numbered takes the other's names, if their order leaves no doubt.
                 if _is_numbered(reference) and not mask_values and not regions:
                     reference = replace(reference, class_names=prediction.class_names)
                 elif _is_numbered(prediction) and (

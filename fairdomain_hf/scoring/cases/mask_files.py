@@ -1,8 +1,7 @@
 """Score the pairs of mask files that a table names, one pair in memory at a time."""
 
-import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,21 +11,22 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE, Geometry, MaskCoding, MaskSurvey, PaletteWatch, read_geometry, spacing_of
+from fairdomain_hf.images.formats import has_voxels
 from fairdomain_hf.images.geometry import lay
 from fairdomain_hf.images.masks import StoredMask
 from fairdomain_hf.images.runs import Runs
-from fairdomain_hf.images.voxel_files import has_voxels
 from fairdomain_hf.scoring.cases.mask_codings import Codings
 from fairdomain_hf.scoring.cases.masks import Spacing, check_tolerance, score_masks
-from fairdomain_hf.scoring.cases.surfaces import side_by_side
+from fairdomain_hf.scoring.metrics import structure_metrics
+from fairdomain_hf.scoring.settings import read_spacing
 from fairdomain_hf.tables.cells import cell_text, locate, read_spacings, resolve_path
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import Bins, assign_groups, columns_of
+from fairdomain_hf.threads import in_threads
 
 MASK_COLUMNS = ["mask_file_name", "prediction_file_name"]
 # Where a row's image is, if not at its file_name.
 IMAGE_COLUMN = "image_beside_mask"
-_SCORES = ("dice", "iou", "hd95", "nsd", "volume_error")
 # References that were read to learn their coding are kept as runs, which are tiny, up to this many bytes in all.
 _KEPT_BYTES = 64 << 20
 
@@ -85,7 +85,7 @@ def score_mask_files(
 ) -> pd.DataFrame:
     """The table with the columns of `score_masks` added. A row that lacks either file gets no scores."""
     check_tolerance(nsd_tolerance)
-    spacings = read_spacings(frame) if spacing is None else [_checked(spacing)] * len(frame)
+    spacings = read_spacings(frame) if spacing is None else [read_spacing(spacing)] * len(frame)
     images = _paths(frame, IMAGE_COLUMN if IMAGE_COLUMN in frame.columns else "file_name", folder)
     truths, guesses = (_paths(frame, column, folder) for column in MASK_COLUMNS)
     if not any(truth and guess for truth, guess in zip(truths, guesses, strict=True)):
@@ -110,7 +110,7 @@ def score_mask_files(
     scores = pd.DataFrame(rows, index=frame.index).rename(columns=str.lower)
     if "mask_depth" in scores and scores["mask_depth"].count() < scores["mask_height"].count():
         raise InputError(f"{locate(frame)} names both volumes and 2-D masks, whose scores differ. Audit them apart.")
-    stale = [column for column in frame.columns if column in scores or column.partition(":")[0] in _SCORES]
+    stale = [column for column in frame.columns if column in scores or column.partition(":")[0] in structure_metrics()]
     scored = pd.concat([frame.drop(columns=stale), scores], axis=1)
     scored.attrs = frame.attrs
     return scored if "file_name" in frame.columns else scored.assign(file_name=frame["mask_file_name"])
@@ -133,8 +133,7 @@ class _References:
             if runs.nbytes * len(rows) <= _KEPT_BYTES:
                 self._kept[path] = runs, mask.geometry
 
-        with ThreadPoolExecutor(2) as pool:
-            list((pool.map if all(map(has_voxels, rows)) else map)(look_at, rows))
+        list(in_threads(look_at, rows, 2 if all(map(has_voxels, rows)) else 1))
         return survey.coding(f"{locate(frame)}: the reference masks")
 
     def open(self, path: Path) -> tuple[StoredMask, Runs]:
@@ -154,9 +153,8 @@ class _PairScorer:
     _palettes: PaletteWatch = field(default_factory=PaletteWatch)
 
     def score(self, image: Path | None, truth: Path, guess: Path, stated: Spacing) -> ScoredPair:
-        reference, prediction = side_by_side(
-            lambda: self._reference(truth), lambda: self._prediction(guess), has_voxels(truth)
-        )
+        readers = (lambda: self._reference(truth), lambda: self._prediction(guess))
+        reference, prediction = in_threads(operator.call, readers, 2 if has_voxels(truth) else 1)
         name, grid = (image or truth).name, None
         with suppress(InputError):  # An audit needs no image, and tables often name images that are elsewhere.
             grid = read_geometry(image) if image else None
@@ -237,13 +235,6 @@ def _spacing_on(grid: Geometry, *masks: Geometry) -> Spacing:
         elif mask.shape == grid.shape:
             found.append(mask)
     return spacing_of(*found)
-
-
-def _checked(spacing: Sequence[float] | float) -> tuple[float, ...]:
-    steps = tuple(np.atleast_1d(spacing).astype(float).tolist())
-    if not (1 <= len(steps) <= 3 and all(0 < step < math.inf for step in steps)):
-        raise InputError("--spacing is the millimetres between slices if there are any, rows and columns, all above 0.")
-    return steps * 2 if len(steps) == 1 else steps
 
 
 def _paths(frame: pd.DataFrame, column: str, folder: Path) -> list[Path | None]:

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.errors import InputError, did_you_mean
+from fairdomain_hf.errors import InputError, did_you_mean, listed
 from fairdomain_hf.images import case_name
-from fairdomain_hf.images.voxel_files import VOXEL_SUFFIXES
+from fairdomain_hf.images.folders import images_in
+from fairdomain_hf.images.formats import known_suffix, known_suffixes
 from fairdomain_hf.scoring.cases.mask_codings import DATASET_COLUMNS
 from fairdomain_hf.scoring.cases.mask_files import IMAGE_COLUMN
 from fairdomain_hf.tables.cells import cell_text, locate
 from fairdomain_hf.tables.flags import header_name
 from fairdomain_hf.tables.patients import patient_column, patient_key
 
-_SUFFIXES = (*VOXEL_SUFFIXES, ".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg", ".dcm", ".npy")
 _NAMED = 20
 
 
@@ -62,7 +62,7 @@ def pair_masks(
         "Predictions with no reference": sorted(spare),
     }
     unmatched = {what: ids for what, ids in (faults | strays).items() if ids}
-    named = " ".join(f"{what}: {_listed(ids)}." for what, ids in unmatched.items())
+    named = " ".join(f"{what}: {listed(ids, _NAMED)}." for what, ids in unmatched.items())
     paired = chosen & np.array([bool(case and predicted[case]) for case in cases], dtype=bool)
     if not paired.any() or (any(faults.values()) and not skip_missing):
         raise InputError(
@@ -94,11 +94,11 @@ def pair_masks(
 
 def _masks_in(folder: Path, flag: str) -> dict[str, Path]:
     try:
-        paths = _files_in(folder)
+        paths = images_in(folder)
     except OSError as error:
         raise InputError(f"{flag} {folder} is no folder that can be read ({error.strerror}).") from None
     if not paths:
-        raise InputError(f"{flag} {folder} holds no masks. Their names end in {', '.join(_SUFFIXES)}.")
+        raise InputError(f"{flag} {folder} holds no masks. Their names end in {', '.join(known_suffixes())}.")
     masks: dict[str, Path] = {}
     for path in paths:
         if (first := masks.setdefault(case_name(path), path)) != path:
@@ -106,21 +106,16 @@ def _masks_in(folder: Path, flag: str) -> dict[str, Path]:
     return masks
 
 
-def _files_in(folder: Path) -> list[Path]:
-    paths = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
-    return [path for path in paths if path.name.lower().endswith(_SUFFIXES) and not path.is_dir()]
-
-
 def _images_beside(references: Path) -> dict[str, Path]:
     """nnU-Net's imagesTs, beside labelsTs, with the first channel of each case."""
     folder = references.with_name(references.name.replace("labels", "images", 1))
-    paths = _files_in(folder) if folder != references and folder.is_dir() else []
+    paths = images_in(folder) if folder != references and folder.is_dir() else []
     return {case_name(path).removesuffix("_0000"): path for path in paths}
 
 
 def _key(name: str) -> str:
-    suffix = next((each for each in _SUFFIXES if name.lower().endswith(each)), "")
-    name = name.replace("\\", "/").rpartition("/")[2].removesuffix(name[len(name) - len(suffix) :]) if suffix else name
+    if suffix := known_suffix(name):
+        name = name.replace("\\", "/").rpartition("/")[2].removesuffix(suffix)
     try:
         return patient_key(name)
     except InputError:  # An id that a spreadsheet cut short matches nothing, and is named as such.
@@ -159,7 +154,3 @@ def _refuse_repeats(frame: pd.DataFrame, column: str, cases: pd.Series) -> None:
         case = cases[repeated].iloc[0]
         first, second = frame.index[(cases == case).to_numpy()][:2]
         raise InputError(f"{locate(frame, second)}: the {column} {case} is in row {first} too. Give each case one row.")
-
-
-def _listed(ids: list[str]) -> str:
-    return ", ".join(ids[:_NAMED]) + (f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else "")

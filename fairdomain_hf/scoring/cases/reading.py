@@ -13,10 +13,10 @@ from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN
 from fairdomain_hf.scoring.cases.table import SIZE, prepare_cases, rows_of_split, split_of
 from fairdomain_hf.scoring.cases.worklist import is_worklist, with_plan
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.metrics import structure_metrics
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.tables.cells import cell_text, locate, per_value
 from fairdomain_hf.tables.domains import named_domains, read_domains
-from fairdomain_hf.tables.flags import parse_pairs
 from fairdomain_hf.tables.groups import edges_of
 from fairdomain_hf.tables.rows import read_table, rename_columns
 
@@ -25,38 +25,25 @@ Table: TypeAlias = pd.DataFrame | str | Path
 _MOST_COVARIATES, _MOST_KINDS = 12, 12
 # These are about the model or the files, so they could only seem to explain a gap.
 _NO_COVARIATES = (
-    *(
-        "predict",
-        "input_",
-        "label",
-        "score",
-        "correct",
-        "mask",
-        "image",
-        "outline",
-        "plan_",
-        "split",
-        "spacing",
-        "slice",
-    ),
-    *("text", "dice", "iou", "error", "loss", "reference_", "nsd", "confidence", "unfamiliar", CHOSEN, CHANCE),
+    *("predict", "input_", "label", "score", "correct", "mask", "image", "outline", "plan_", "split", "spacing"),
+    *("slice", "text", "error", "loss", "reference_", "confidence", "unfamiliar", CHOSEN, CHANCE),
 )
 
 
-def open_table(frame: Table, columns: Mapping[str, str] | str | None = None) -> pd.DataFrame:
+def open_table(frame: Table, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
     """A table with our headers. A filled-in worklist brings the rows of its plan with it."""
     if isinstance(frame, str | Path):
-        table = read_table(frame, parse_pairs(columns))
+        table = read_table(frame, columns)
     else:
-        table = rename_columns(pd.DataFrame(frame), parse_pairs(columns))
+        table = rename_columns(pd.DataFrame(frame), columns)
         table.attrs = getattr(frame, "attrs", {})
     return with_plan(table) if is_worklist(table) else table
 
 
-def audited_rows(table: pd.DataFrame, split: str | None, settings: Settings) -> tuple[np.ndarray, list[str]]:
-    """The rows of `split`, else all. A threshold that is fitted needs the validation rows for itself."""
+def audited_rows(table: pd.DataFrame, settings: AuditSettings) -> tuple[np.ndarray, list[str]]:
+    """The rows of the chosen split, else all. A threshold that is fitted needs the validation rows for itself."""
     splits = per_value(table["split"], split_of) if "split" in table.columns else pd.Series(None, index=table.index)
-    rows = np.ones(len(table), dtype=bool)
+    split, rows = settings.split, np.ones(len(table), dtype=bool)
     if settings.aim:
         rows = (splits != "validation").to_numpy()
         if rows.all() or not rows.any() or split_of(split) == "validation":
@@ -70,12 +57,12 @@ def audited_rows(table: pd.DataFrame, split: str | None, settings: Settings) -> 
         return rows_of_split(table, split), []
     found = sorted(splits[rows].dropna().unique())
     mixed = f"The rows of several splits ({', '.join(found[:5])}) are audited together. Choose one with --split."
-    return rows, [mixed] * (len(found) > 1)
+    return rows, [mixed] if len(found) > 1 else []
 
 
 def fit_thresholds(
-    table: pd.DataFrame, audited: np.ndarray, cases: pd.DataFrame, settings: Settings, skip_missing: bool
-) -> tuple[Settings, list[str]]:
+    table: pd.DataFrame, audited: np.ndarray, cases: pd.DataFrame, settings: AuditSettings
+) -> tuple[AuditSettings, list[str]]:
     """The settings, with thresholds that reach the aim on the source's validation patients who are not audited."""
     assert settings.aim is not None
     rows, domains = rows_of_split(table, "validation"), read_domains(table)
@@ -91,21 +78,24 @@ def fit_thresholds(
     classification = Classification.of(cases, settings)
     if classification is None:
         raise InputError(f"{locate(table)}: --threshold is for a classifier's label and score.")
-    validation, _ = prepare_cases(table[rows & ~shared], replace(settings, attributes=[], adjust_for=[]), skip_missing)
-    metric, aim = settings.aim["metric"], settings.aim["value"]
+    ungrouped = replace(settings, attributes=[], adjust_for=[])
+    validation, _ = prepare_cases(table[rows & ~shared], ungrouped, settings.skip_missing)
+    metric, aim = settings.aim
     thresholds = classification.fitted(validation, metric, aim)
     notes = [f"The threshold is fitted for a {metric} of {aim:g} on {len(validation)} validation cases."]
-    notes += ["Validation cases of patients who are audited too are not used for that."] * bool(shared.any())
+    if shared.any():
+        notes.append("Validation cases of patients who are audited too are not used for that.")
     if len(thresholds) == 1:
-        return replace(settings, threshold=next(iter(thresholds.values()))), notes
-    return replace(settings, thresholds=thresholds), notes
+        thresholds = {"": next(iter(thresholds.values()))}
+    return replace(settings, fitted=thresholds), notes
 
 
-def covariates_of(table: pd.DataFrame, cases: pd.DataFrame, settings: Settings) -> pd.DataFrame | None:
+def covariates_of(table: pd.DataFrame, cases: pd.DataFrame, settings: AuditSettings) -> pd.DataFrame | None:
     """The other columns that read as attributes do: a few kinds, an age, or a size."""
     if not settings.attributes:
         return None
-    others = [name for name in table.columns if name not in cases.columns and not name.startswith(_NO_COVARIATES)]
+    barred = (*_NO_COVARIATES, *structure_metrics())
+    others = [name for name in table.columns if name not in cases.columns and not name.startswith(barred)]
     found = {}
     for name in (name for name in others if ":" not in name and "*" not in name and "file_name" not in name):
         try:

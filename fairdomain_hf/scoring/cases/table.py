@@ -7,9 +7,11 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN, read_chances
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.metrics import mask_metrics, structure_metrics
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.tables.cells import SPLIT_NAMES, cell_text, locate, per_value, read_numbers
 from fairdomain_hf.tables.domains import read_domains
+from fairdomain_hf.tables.flags import WHOLE_TABLE
 from fairdomain_hf.tables.groups import assign_groups, columns_of, group_name
 from fairdomain_hf.tables.labels import (
     columns_by_class,
@@ -21,10 +23,9 @@ from fairdomain_hf.tables.labels import (
 from fairdomain_hf.tables.patients import case_column, read_patients
 
 MAX_GROUPS = 50
-MASK_METRICS = ("dice", "iou", "hd95", "nsd", "volume_error")
 SIZE = "size"
 _MASK_FACTS = ("reference_pixels", "mask_height", "mask_width")
-_UNDEFINED_AT_TIMES = ("mask_depth", "mask_row_mm", "mask_column_mm", "mask_slice_mm", "nsd_tolerance", "cdr_error")
+_UNDEFINED_AT_TIMES = ("mask_depth", "mask_row_mm", "mask_column_mm", "mask_slice_mm", "nsd_tolerance")
 
 
 def columns_named(frame: pd.DataFrame, *stems: str) -> list[str]:
@@ -34,6 +35,11 @@ def columns_named(frame: pd.DataFrame, *stems: str) -> list[str]:
 
 def class_of(column: str) -> str | None:
     return column.partition(":")[2].strip() or None
+
+
+def reference_column(column: str) -> str:
+    """`reference_pixels:cup` for `dice:cup`."""
+    return ":".join(["reference_pixels", *column.split(":", 1)[1:]])
 
 
 def signal_columns(frame: pd.DataFrame) -> list[str]:
@@ -48,10 +54,13 @@ def has_findings(frame: pd.DataFrame) -> bool:
     )
 
 
-def identified(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The table with one spelling of each patient and domain, which only all its rows and columns can tell."""
+def identified(frame: pd.DataFrame, ids_within: str | None = WHOLE_TABLE) -> tuple[pd.DataFrame, list[str]]:
+    """The table with one spelling of each patient and domain, which only all its rows and columns can tell.
+
+    By default its patients count as settled. For a user's table, pass their `ids_within`, even if that is None.
+    """
     frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
-    ids, domains = read_patients(frame), read_domains(frame)
+    ids, domains = read_patients(frame, ids_within), read_domains(frame)
     notes = ids.attrs.get("notes", [])
     if "file_name" in frame.columns and ids.isna().any():
         names = per_value(frame["file_name"], cell_text)
@@ -75,7 +84,7 @@ def rows_of_split(frame: pd.DataFrame, split: str) -> np.ndarray:
     return (splits == split_of(split)).to_numpy()
 
 
-def prepare_cases(frame: pd.DataFrame, settings: Settings, skip_missing: bool) -> tuple[pd.DataFrame, list[str]]:
+def prepare_cases(frame: pd.DataFrame, settings: AuditSettings, skip_missing: bool) -> tuple[pd.DataFrame, list[str]]:
     """The cases of an `identified` table, with numbers as floats and all else as text, and notes for the reader."""
     if frame.empty:
         raise InputError(f"{locate(frame)} has no rows to audit.")
@@ -100,33 +109,36 @@ def prepare_cases(frame: pd.DataFrame, settings: Settings, skip_missing: bool) -
             expected = labelled | (
                 expected & pd.Series(chances[CHANCE] == 1).groupby(domains).transform("all").to_numpy()
             )
-    required = [
-        column for column in outcomes if not column.startswith("label:")
-    ]  # the user said what those blanks mean
+    # The user has said what a finding's blank label means.
+    required = [column for column in outcomes if not column.startswith("label:")]
     missing = pd.concat([blank[required] & expected[:, None], cases[scores].isna()], axis=1)
-    for column in [] if settings.values else columns_named(missing, *MASK_METRICS):
+    for column in [] if settings.values else columns_named(missing, *structure_metrics()):
         # An organ that is in neither mask has no score.
-        missing[column] &= cases.get(":".join(["reference_pixels", *column.split(":", 1)[1:]]), np.nan) != 0
+        missing[column] &= cases.get(reference_column(column), np.nan) != 0
     cases, missing_notes = _complete(cases, missing, skip_missing)
     return cases, notes + missing_notes + _patient_notes(cases)
 
 
-def labelled_rows(cases: pd.DataFrame, settings: Settings) -> np.ndarray:
+def labelled_rows(cases: pd.DataFrame, settings: AuditSettings) -> np.ndarray:
     """The cases that have a label, a value or a reference mask, even if that is empty and gives no score."""
     if settings.values:
         return cases[settings.values].notna().any(axis=1).to_numpy(dtype=bool)
     findings = list(columns_by_class(cases, "label").values())
-    labelled = cases[[*columns_named(cases, *MASK_METRICS), *findings]].notna().any(axis=1)
+    labelled = cases[[*columns_named(cases, *structure_metrics()), *findings]].notna().any(axis=1)
     labelled |= cases[columns_named(cases, "reference_pixels")].eq(0).any(axis=1)
     if "label" in cases.columns and columns_named(cases, "score") and not findings:
         labelled |= read_labels(cases).notna()
     return labelled.to_numpy(dtype=bool)
 
 
-def _typed(frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, list[str], list[str], list[str]]:
+def _typed(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFrame, list[str], list[str], list[str]]:
     """The columns that an audit reads, which of them need a label, which are a classifier's scores, and notes."""
-    masks = [] if settings.values else columns_named(frame, *MASK_METRICS)
-    outcomes = settings.values or masks + columns_named(frame, *_MASK_FACTS) * bool(masks)
+    masks = [] if settings.values else columns_named(frame, *structure_metrics())
+    outcomes, optional = settings.values, []
+    if masks:
+        outcomes = [*masks, *columns_named(frame, *_MASK_FACTS)]
+        of_images = [name for name, computed in mask_metrics().items() if computed.of_image]
+        optional = columns_named(frame, *_UNDEFINED_AT_TIMES, *of_images)
     has_labels = bool(columns_named(frame, "label"))
     scores = [] if settings.values or (masks and not has_labels) else columns_named(frame, "score")
     signals = {column: _signal(frame, column) for column in signal_columns(frame) if column not in outcomes}
@@ -143,14 +155,13 @@ def _typed(frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, list[
         labels, scores, notes = _findings(frame, settings)
     elif scores:
         labels = {"label": per_value(frame["label"], cell_text).to_numpy() if has_labels else np.full(len(frame), "")}
-        notes += ["There is no column label. If the labels have another name, say so, as in --columns label=dx."] * (
-            not has_labels and not signals
-        )
+        if not has_labels and not signals:
+            notes.append("There is no column label. If the labels have another name, say so, as in --columns label=dx.")
     named = ("patient_id", "domain", "file_name", *columns_of(settings.attributes), *columns_of(settings.adjust_for))
     words = {column: per_value(frame[column], cell_text).to_numpy() for column in named if column in frame.columns}
     if "file_name" not in words and (column := case_column(frame)):  # by which `compare` pairs cases
         words["file_name"] = per_value(frame[column], cell_text).to_numpy()
-    numbers = [*outcomes, *(columns_named(frame, *_UNDEFINED_AT_TIMES) if masks else []), *scores]
+    numbers = [*outcomes, *optional, *scores]
     cases = pd.DataFrame(signals | words | labels, index=frame.index)
     cases = cases[[*words, *(name for name in cases.columns if name not in words)]]
     cases = cases.astype(dict.fromkeys([*words, *{"label"} & labels.keys()], object))
@@ -168,7 +179,7 @@ def _signal(frame: pd.DataFrame, column: str) -> np.ndarray | None:
     return None if np.isnan(values).all() else values
 
 
-def _findings(frame: pd.DataFrame, settings: Settings) -> tuple[dict[str, np.ndarray], list[str], list[str]]:
+def _findings(frame: pd.DataFrame, settings: AuditSettings) -> tuple[dict[str, np.ndarray], list[str], list[str]]:
     scored = columns_by_class(frame, "score")
     labels = columns_by_class(frame, "label")
     spelled = {re.sub(r"[ _-]", "", name): name for name in scored if name not in labels}
@@ -216,14 +227,16 @@ def _complete(cases: pd.DataFrame, missing: pd.DataFrame, skip_missing: bool) ->
             f"({incomplete.sum()} of {len(cases)} rows are incomplete). Fill it in, or leave out what is missing with "
             "--skip-missing. A model that fails on hard cases looks better without them."
         )
-    notes = [f"{useless.sum()} of {len(cases)} rows lack a score or a label and are left out."] * bool(useless.any())
+    notes = []
+    if useless.any():
+        notes.append(f"{useless.sum()} of {len(cases)} rows lack a score or a label and are left out.")
     if len(counts := lacks[~useless].sum().loc[lambda each: each > 0]):
         listed = ", ".join(f"{column} {count}" for column, count in counts.head(10).items())
         notes.append(f"Some rows lack only some scores, and are left out of those alone: {listed}.")
     return cases[~useless], notes
 
 
-def check_attributes(frame: pd.DataFrame, settings: Settings) -> None:
+def check_attributes(frame: pd.DataFrame, settings: AuditSettings) -> None:
     for column in columns_of(settings.adjust_for):
         if column not in frame.columns and column != SIZE:
             raise InputError(f"{locate(frame)}: --adjust-for names {column!r}. The columns are: {', '.join(frame)}.")

@@ -8,9 +8,10 @@ import pandas as pd
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.label_chances import CHANCE
-from fairdomain_hf.scoring.cases.table import MASK_METRICS, columns_named
-from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.stats.domains import Domain, side_of
+from fairdomain_hf.scoring.cases.table import columns_named, reference_column
+from fairdomain_hf.scoring.metrics import mask_metrics
+from fairdomain_hf.scoring.settings import AuditSettings
+from fairdomain_hf.scoring.stats.domains import Domain, domain_of
 from fairdomain_hf.tables.cells import per_value
 from fairdomain_hf.tables.groups import columns_of, group_key
 from fairdomain_hf.tables.patients import patient_key
@@ -21,28 +22,28 @@ _CURE = "Audit both on the same cases, with a file_name or a patient_id for each
 @dataclass(frozen=True)
 class Run:
     name: str
-    side: Domain
-    settings: Settings
+    domain: Domain
+    settings: AuditSettings
     classification: Classification | None
 
 
-def match(runs: list[Run], settings: Settings) -> tuple[tuple[Domain, Domain], list[int], bool]:
-    """Both sides on the cases that both scored, how many each alone had, and whether the cases could be paired."""
+def match(runs: list[Run], settings: AuditSettings) -> tuple[tuple[Domain, Domain], list[int], bool]:
+    """Both domains on the cases that both scored, how many each alone had, and whether the cases could be paired."""
     both = " and ".join(run.name for run in runs)
-    units, ids = _units([run.side for run in runs])
+    units, ids = _units([run.domain for run in runs])
     if units is None:
-        if len({(len(run.side.cases), run.side.labelled.sum()) for run in runs}) > 1:
+        if len({(len(run.domain.cases), run.domain.labelled.sum()) for run in runs}) > 1:
             raise InputError(f"{both} differ in their number of cases, and nothing says which are the same. {_CURE}")
-        units, ids = [np.zeros(len(run.side.cases), dtype=int) for run in runs], None
-    kept = _agreeing(units, [run.side.labelled for run in runs])
-    if not (kept[0] & runs[0].side.labelled).any():
+        units, ids = [np.zeros(len(run.domain.cases), dtype=int) for run in runs], None
+    kept = _agreeing(units, [run.domain.labelled for run in runs])
+    if not (kept[0] & runs[0].domain.labelled).any():
         raise InputError(f"{both} have no labelled case in common. {_CURE}")
-    frames = [run.side.cases.copy() for run in runs]
-    scores = settings.values or columns_named(frames[0], *MASK_METRICS, "cdr_error", "score")
+    frames = [run.domain.cases.copy() for run in runs]
+    scores = settings.values or columns_named(frames[0], *mask_metrics(), "score")
     lost = [~rows for rows in kept]
     for column in (name for name in scores if name in frames[1].columns):
         # An organ that is absent has no score in one run, and perhaps a false find in the other: neither is tested.
-        absent = ":".join(["reference_pixels", *column.split(":", 1)[1:]])
+        absent = reference_column(column)
         known = [(each[column].notna() | (each.get(absent, np.nan) == 0)).to_numpy() for each in frames]
         for frame, has, same, missed in zip(frames, known, _agreeing(units, known, sizes=False), lost, strict=True):
             frame.loc[~same, column] = np.nan
@@ -51,20 +52,20 @@ def match(runs: list[Run], settings: Settings) -> tuple[tuple[Domain, Domain], l
         raise InputError(f"{both} lack different scores, and nothing says which cases are the same. {_CURE}")
     _check_references(runs, units, kept, settings, both)
     if any(CHANCE in frame.columns for frame in frames):
-        _share_chances(frames, units, kept, [run.side.labelled for run in runs], both)
-    sides = []
+        _share_chances(frames, units, kept, [run.domain.labelled for run in runs], both)
+    domains = []
     for index, (run, frame, rows) in enumerate(zip(runs, frames, kept, strict=True)):
-        side = side_of(frame[rows], replace(run.settings, bins=settings.bins), run.classification, run.side.table)
-        patients = ids[index][rows] if ids else run.side.ids.map(f"{index} {{}}".format, na_action="ignore")
-        sides.append(replace(side, ids=patients))
-    counts = [int((rows & run.side.labelled).sum()) for run, rows in zip(runs, lost, strict=True)]
-    return (sides[0], sides[1]), counts, ids is not None
+        domain = domain_of(frame[rows], replace(run.settings, bins=settings.bins), run.classification, run.domain.table)
+        patients = ids[index][rows] if ids else run.domain.ids.map(f"{index} {{}}".format, na_action="ignore")
+        domains.append(replace(domain, ids=patients))
+    counts = [int((rows & run.domain.labelled).sum()) for run, rows in zip(runs, lost, strict=True)]
+    return (domains[0], domains[1]), counts, ids is not None
 
 
-def _units(sides: list[Domain]) -> tuple[list[np.ndarray] | None, list[pd.Series] | None]:
+def _units(domains: list[Domain]) -> tuple[list[np.ndarray] | None, list[pd.Series] | None]:
     """A number for each row that is the same for one case in both runs, and the patients to resample them by."""
-    patients = [per_value(side.ids, lambda each: patient_key(each) or None) for side in sides]
-    files = _file_keys(sides)
+    patients = [per_value(domain.ids, lambda each: patient_key(each) or None) for domain in domains]
+    files = _file_keys(domains)
     if files is not None:
         # A case's patient is the one that either run names.
         everything = pd.concat([each.set_axis(keys) for each, keys in zip(patients, files, strict=True)])
@@ -78,18 +79,19 @@ def _units(sides: list[Domain]) -> tuple[list[np.ndarray] | None, list[pd.Series
     return np.split(pd.factorize(pd.concat(keys))[0], [len(keys[0])]), ids
 
 
-def _file_keys(sides: list[Domain]) -> list[pd.Series] | None:
+def _file_keys(domains: list[Domain]) -> list[pd.Series] | None:
     """The shortest endings that tell the files apart, since each run's paths begin at its own folder."""
-    if not all("file_name" in side.cases.columns and side.cases["file_name"].all() for side in sides):
+    if not all("file_name" in domain.cases.columns and domain.cases["file_name"].all() for domain in domains):
         return None
     paths = [
-        per_value(side.cases["file_name"], lambda name: tuple(name.replace("\\", "/").split("/"))) for side in sides
+        per_value(domain.cases["file_name"], lambda name: tuple(name.replace("\\", "/").split("/")))
+        for domain in domains
     ]
     for depth in range(1, max(map(len, pd.concat(paths))) + 1):
         keys = [each.str[-depth:].str.join("/") for each in paths]
         if all(short.nunique() == full.nunique() for short, full in zip(keys, paths, strict=True)):
             break
-    return keys if keys[0].isin(keys[1]).any() or not all(side.ids.notna().all() for side in sides) else None
+    return keys if keys[0].isin(keys[1]).any() or not all(domain.ids.notna().all() for domain in domains) else None
 
 
 def _agreeing(units: list[np.ndarray], marked: list[np.ndarray], sizes: bool = True) -> list[np.ndarray]:
@@ -102,7 +104,7 @@ def _agreeing(units: list[np.ndarray], marked: list[np.ndarray], sizes: bool = T
 
 
 def _check_references(
-    runs: list[Run], units: list[np.ndarray], kept: list[np.ndarray], settings: Settings, both: str
+    runs: list[Run], units: list[np.ndarray], kept: list[np.ndarray], settings: AuditSettings, both: str
 ) -> None:
     facts = [_references(run, settings) for run in runs]
     for name in (name for name in facts[0] if name in facts[1]):
@@ -112,7 +114,7 @@ def _check_references(
             for code, unit, rows in zip(codes, units, kept, strict=True)
         ]
         if (differs := codes[0][ordered[0]] != codes[1][ordered[1]]).any():
-            row = runs[0].side.cases.iloc[ordered[0][differs.argmax()]]
+            row = runs[0].domain.cases.iloc[ordered[0][differs.argmax()]]
             case = row.get("file_name") or row.get("patient_id")
             raise InputError(
                 f"{both} differ in the {name} of {differs.sum()} cases{f', such as {case}' if case else ''}, so their "
@@ -120,9 +122,9 @@ def _check_references(
             )
 
 
-def _references(run: Run, settings: Settings) -> dict[str, np.ndarray]:
+def _references(run: Run, settings: AuditSettings) -> dict[str, np.ndarray]:
     """What a run's cases were judged against, which no model can change."""
-    cases = run.side.cases
+    cases = run.domain.cases
     facts: dict[str, np.ndarray] = {}
     if run.classification:
         truth, known = run.classification.truth(cases)
@@ -133,7 +135,7 @@ def _references(run: Run, settings: Settings) -> dict[str, np.ndarray]:
         facts[f"reference mask ({column.partition(':')[2] or 'its size'})"] = cases[column].to_numpy(dtype=float)
     for column in columns_of(settings.attributes):
         facts[column] = np.full(len(cases), "", dtype=object)
-        for name, rows in replace(run.side, bins=settings.bins).groups(column).items():
+        for name, rows in replace(run.domain, bins=settings.bins).groups(column).items():
             facts[column][rows] = group_key(column, name)
     return facts
 

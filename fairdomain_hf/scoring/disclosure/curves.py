@@ -12,6 +12,7 @@ import numpy as np
 
 from fairdomain_hf.scoring.disclosure.grouping import SafeDomain, Shown, saved_name
 from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS
+from fairdomain_hf.scoring.metrics import metric_named
 from fairdomain_hf.scoring.stats.domains import Groups
 from fairdomain_hf.scoring.stats.estimates import Record, count_patients
 from fairdomain_hf.scoring.stats.estimators import Auc, Mean
@@ -25,8 +26,8 @@ _BINS = _DOTS = 10
 
 def curves_of(domain: str, safe: SafeDomain, values: list[str]) -> Iterator[Record]:
     """For each class and attribute, the curves of the largest groups. Where there are none, those of all cases."""
-    everyone = {"Everyone": np.ones(len(safe.side.cases), dtype=bool)}
-    for measure in (each.tested for each in safe.side.measures if _is_drawn(each, values)):
+    everyone = {"Everyone": np.ones(len(safe.scored.cases), dtype=bool)}
+    for measure in (each.tested for each in safe.scored.measures if _is_drawn(each, values)):
         subject: Record = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
         order = np.argsort(measure.inputs[-1].ravel())
         records = [
@@ -43,7 +44,7 @@ def curves_of(domain: str, safe: SafeDomain, values: list[str]) -> Iterator[Reco
 def _is_drawn(measure: Measure, values: list[str]) -> bool:
     if measure.estimator is Auc:
         return measure.inputs[0].shape[1] == 1
-    is_leading = measure.estimator is Mean and measure.metric in ("dice", *values)
+    is_leading = measure.estimator is Mean and (metric_named(measure.metric).is_primary or measure.metric in values)
     return is_leading and not np.isin(measure.inputs[0][measure.counted], (0, 1)).all()
 
 
@@ -55,12 +56,11 @@ def _largest(shown: Shown) -> Groups:
 def _groups(safe: SafeDomain, measure: Measure, order: np.ndarray, groups: Groups) -> dict[str, Record]:
     found = {}
     for name, rows in groups.items():
-        if count_patients(safe.side.patients, rows & measure.counted) < MIN_PATIENTS_TESTED or measure.why_undefined(
-            rows
-        ):
+        n_patients = count_patients(safe.scored.patients, rows & measure.counted)
+        if n_patients < MIN_PATIENTS_TESTED or measure.why_undefined(rows):
             continue
         cases = order[(rows & measure.counted)[order]]
-        patients, weights = safe.side.patients[cases], measure.case_weights(rows)[cases]
+        patients, weights = safe.scored.patients[cases], measure.case_weights(rows)[cases]
         if measure.estimator is Auc:
             found[name] = _classifier(measure, cases[::-1], patients[::-1], weights[::-1], safe.counts_labels)
         else:
@@ -74,7 +74,7 @@ def _classifier(
     """`cases` are in falling order of their scores."""
     truth, ranks = (array[cases, 0] for array in measure.inputs)
     scores = ranks if measure.probabilities is None else measure.probabilities[cases, 0]
-    shares = [weights * side / (weights @ side) for side in (~truth, truth)]
+    shares = [weights * kind / (weights @ kind) for kind in (~truth, truth)]
     rates = np.vstack([[0, 0], np.cumsum(shares, axis=1).T])
     # The threshold's point is saved anyway, so no other may lie a few patients from it.
     called = measure.context["selection_rate"][cases] if "selection_rate" in measure.context else None
@@ -87,12 +87,12 @@ def _classifier(
     bands = np.digitize(scores[steps[:-1]], np.linspace(scores[-1], scores[0], _BINS + 1)[1:-1])
     bins = _cuts(np.array(steps[1:-1], dtype=int)[np.diff(bands) != 0], patients, MIN_PATIENTS_TESTED)
     reliability = np.column_stack([_means(each, weights, bins) for each in (scores, truth)])[::-1]
-    sides = {"positive": truth, "negative": ~truth}
+    classes = {"positive": truth, "negative": ~truth}
     return {
         "roc": rates[steps].round(2).tolist(),
         "operating_point": None if threshold is None else rates[threshold].round(2).tolist(),
         "reliability": reliability.round(2).tolist() if measure.probabilities is not None and counts_labels else None,
-        "distribution": {name: _dots(scores[rows], patients[rows], weights[rows]) for name, rows in sides.items()},
+        "distribution": {name: _dots(scores[rows], patients[rows], weights[rows]) for name, rows in classes.items()},
     }
 
 
@@ -112,9 +112,8 @@ def _cuts(wanted: np.ndarray, patients: np.ndarray, least: int, start: int = 0, 
     """The two ends, and the wanted cuts between them that leave `least` patients in every slice."""
     end, cuts = len(patients) if end is None else end, [start]
     for cut in wanted.tolist():
-        if all(
-            len(set(part[: 50 * least].tolist())) >= least for part in (patients[cuts[-1] : cut], patients[cut:end])
-        ):
+        slices = patients[cuts[-1] : cut], patients[cut:end]
+        if all(len(set(each[: 50 * least].tolist())) >= least for each in slices):
             cuts.append(cut)
     return [*cuts, end]
 

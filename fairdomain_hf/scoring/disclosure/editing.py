@@ -48,9 +48,9 @@ def edit_result(result: Record, true: Record, safe: SafeDomain, adjusted: dict[o
         _edit_groups(result, shown, safe)
 
 
-def edit_change(change: Record, true: Record, *sides: SafeDomain) -> None:
+def edit_change(change: Record, true: Record, *domains: SafeDomain) -> None:
     """Grids' changes lack some of the keys."""
-    both = [side.of({"attribute": None} | change) for side in sides]
+    both = [domain.of({"attribute": None} | change) for domain in domains]
     if "groups" in change:
         change["groups"] = {
             max((saved_name(shown, name) for shown in both), key=len): move for name, move in change["groups"].items()
@@ -65,27 +65,29 @@ def edit_change(change: Record, true: Record, *sides: SafeDomain) -> None:
     if is_withheld or (true["gap"] and not change["gap"]):
         change["reason"] = WITHHELD
     if scores := change.get("scores"):
-        counted = (side.counts_labels and not shown.is_partial for side, shown in zip(sides, both, strict=True))
+        counted = (domain.counts_labels and not shown.is_partial for domain, shown in zip(domains, both, strict=True))
         scores["n_patients"] = [
             n if keep and n else None for n, keep in zip(scores["n_patients"], counted, strict=True)
         ]
     hide_counts(change)
 
 
-def edit_findings(headline: Record, true: Record, sides: dict[str, SafeDomain]) -> Record:
+def edit_findings(headline: Record, true: Record, domains: dict[str, SafeDomain]) -> Record:
     """The true findings, each with its figures on safe groups, or with none."""
     rescored = {tuple(each[key] for key in _SAME_FINDING): each for each in headline["degraded"] + headline["warnings"]}
 
     def edited(finding: Record) -> Record:
         if finding["metric"] is None:
             return finding | {key: None for key in ("value", "reference") if is_few(finding[key])}
-        safe = sides[finding["domain"]]
+        safe = domains[finding["domain"]]
         found, shown = rescored.get(tuple(finding[key] for key in _SAME_FINDING)), safe.of(finding)
         if found is None or (finding["kind"] == "unknown_worse" and not _is_unknown(shown, safe, finding["attribute"])):
             is_given = finding["kind"].endswith(("floor", "chance", "unfamiliar"))
             return finding | {"value": None, "interval": None, "reference": finding["reference"] if is_given else None}
-        others = ("against",) * (finding["kind"] in ("unknown_worse", "untested_gap", "signal_gap"))
-        return found | {key: saved_name(shown, found[key]) for key in ("group", *others)}
+        naming_groups = ["group"]
+        if finding["kind"] in ("unknown_worse", "untested_gap", "signal_gap"):
+            naming_groups.append("against")
+        return found | {key: saved_name(shown, found[key]) for key in naming_groups}
 
     p_value = _p_value(headline["p_adjusted"], true["p_adjusted"])
     return true | {key: list(map(edited, true[key])) for key in ("degraded", "warnings")} | {"p_adjusted": p_value}
@@ -114,14 +116,16 @@ def _uncount(record: Record, shown: Shown) -> None:
     """Take out whatever counts the cases of a stratum."""
     measure = shown.measure
     if len(shown.family.strata) > 1 or measure.if_none_counted == WITHHELD:
-        counts = ["confusion", *["n_scored_patients"] * (not np.array_equal(measure.counted, shown.family.known))]
+        counts = ["confusion"]
+        if not np.array_equal(measure.counted, shown.family.known):
+            counts.append("n_scored_patients")
         record |= {key: None for key in (*measure.context, *counts) if key in record}
 
 
 def _edit_groups(result: Record, shown: Shown, safe: SafeDomain) -> None:
-    side, groups, listed = safe.true, {}, np.zeros(len(safe.true.cases), dtype=bool)
-    for name, own in side.groups(result["attribute"]).items():
-        sizes = {"n": int(own.sum()), "n_patients": len(np.unique(side.patients[own]))}
+    domain, groups, listed = safe.true, {}, np.zeros(len(safe.true.cases), dtype=bool)
+    for name, own in domain.groups(result["attribute"]).items():
+        sizes = {"n": int(own.sum()), "n_patients": len(np.unique(domain.patients[own]))}
         if name in shown.groups:
             group = result["groups"][name] | ({"pooled": name} if name in shown.pooled else sizes)
             if name in shown.partial:
@@ -138,10 +142,10 @@ def _edit_groups(result: Record, shown: Shown, safe: SafeDomain) -> None:
         groups[saved_name(shown, name)] = hide_counts(group)
     result["groups"] = groups
     result["equity_leaves_out"] = [*(saved_name(shown, name) for name in result["equity_leaves_out"]), *shown.withheld]
-    is_hidden = has_few(side.patients, ~listed) or result["n"] is None
+    is_hidden = has_few(domain.patients, ~listed) or result["n"] is None
     result["n_unknown"] = None if is_hidden else int((~listed).sum())
     rest = group_codes(shown.groups, len(listed)) == 0
-    if not result["unknown"] or result["unknown"]["value"] is None or not is_broad(side, shown.measure, rest):
+    if not result["unknown"] or result["unknown"]["value"] is None or not is_broad(domain, shown.measure, rest):
         result["unknown"] = None
         return
     if not _is_unknown(shown, safe, result["attribute"]):
@@ -159,22 +163,22 @@ def _is_unknown(shown: Shown, safe: SafeDomain, attribute: str) -> bool:
     return np.array_equal(rest, unknown) and is_broad(safe.true, shown.measure, rest)
 
 
-def _edit_adjusted(record: Record, shown: Shown, safe: SafeDomain, ledgers: dict[object, SavedSums]) -> None:
+def _edit_adjusted(record: Record, shown: Shown, safe: SafeDomain, adjusted: dict[object, SavedSums]) -> None:
     """An adjusted mean is one more sum, with other weights: beside the raw one it can give a rare kind of case back."""
     measure = shown.measure
     if record["groups"] and measure.estimator is Mean:
         alike = make_alike(
-            safe.side, measure, {name: shown.groups[name] for name in record["groups"]}, record["covariates"]
+            safe.scored, measure, {name: shown.groups[name] for name in record["groups"]}, record["covariates"]
         )
-        ledger = ledgers.get(measure) or safe.ledger(measure)
+        sums = adjusted.get(measure) or safe.saved_sums(measure)
         for each in (alike or {}).values():
-            ledger = ledger.with_sum(each.weights.round(10))
-        if ledger.exposed:
+            sums = sums.with_sum(each.weights.round(10))
+        if sums.exposed:
             record |= {key: None for key in ("gap", "gap_interval", "share") if key in record}
             record |= {"groups": {}, "reason": WITHHELD} | {
                 key: _p_value(None, record[key]) for key in ("p_value", "p_adjusted")
             }
         else:
-            ledgers[measure] = ledger
+            adjusted[measure] = sums
     _rename(record, shown)
     record["groups"] = {saved_name(shown, name): value for name, value in record["groups"].items()}

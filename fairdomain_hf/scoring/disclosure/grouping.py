@@ -14,6 +14,7 @@ import pandas as pd
 
 from fairdomain_hf.scoring.disclosure.pooling import REMAINDER, pool
 from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, SavedSums, has_few
+from fairdomain_hf.scoring.metrics import class_metrics
 from fairdomain_hf.scoring.stats.domains import Domain, Groups, group_codes
 from fairdomain_hf.scoring.stats.estimators import Auc
 from fairdomain_hf.scoring.stats.measures import Measure
@@ -23,7 +24,6 @@ WITHHELD = f"withheld: it could reveal under {MIN_PATIENTS} patients"
 _EVERYONE = "everyone"
 _ONE_STRATUM = {"sensitivity": 0, "specificity": 1}
 PREDICTIVE = ("ppv", "npv")  # with sensitivity and specificity, either gives the prevalence
-_OF_THE_SCORES = ("called_positive", "score", "calibration_error", "calibration_bias")
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ def saved_name(shown: Shown, name: str) -> str:
 
 @dataclass(frozen=True)
 class SafeDomain:
-    """`side` is the one to score. `shown` says how its groups differ from those of `true`."""
+    """A domain as it is `scored` for a saved file. `shown` says how its groups differ from the `true` ones."""
 
     true: Domain
-    side: Domain
+    scored: Domain
     shown: dict[tuple[str | None, str, str | None, bool], Shown]  # by attribute, metric, class and `leaves_out_empty`
     label_blocks: list[np.ndarray]  # codes of the blocks whose labels are counted, and -1 outside them
     counts_labels: bool
@@ -77,90 +77,90 @@ class SafeDomain:
         present = record.get("leaves_out_empty", True)
         return self.shown.get((*key, present)) or self.shown[(*key, not present)]
 
-    def ledger(self, measure: Measure) -> SavedSums:
+    def saved_sums(self, measure: Measure) -> SavedSums:
         """The saved sums of one measure."""
-        ledger = SavedSums.empty(self.side.patients).with_sum(measure.counted)
+        sums = SavedSums.empty(self.scored.patients).with_sum(measure.counted)
         for shown in (each for each in self.shown.values() if each.measure is measure):
             codes = np.where(measure.counted, group_codes(shown.groups, len(measure.counted)), REMAINDER)
-            ledger, by_cell = ledger.refined(codes)
-            ledger = ledger.with_sums(by_cell[:, None] == np.arange(1, len(shown.groups) + 1))
-        return ledger
+            sums, by_cell = sums.refined(codes)
+            sums = sums.with_sums(by_cell[:, None] == np.arange(1, len(shown.groups) + 1))
+        return sums
 
 
 @dataclass
-class Ledgers:
+class DomainSums:
     """All that is saved of one domain's cases."""
 
     whole: Domain
     entries: dict[Hashable, SavedSums] = field(default_factory=dict)
 
-    def spread(self, side: Domain, values: np.ndarray) -> np.ndarray:
+    def spread(self, domain: Domain, values: np.ndarray) -> np.ndarray:
         """Values of some of the cases as values of all of them, zero elsewhere."""
-        if side.cases is self.whole.cases:
+        if domain.cases is self.whole.cases:
             return values
         found = np.zeros(len(self.whole.cases), dtype=values.dtype)
-        found[self._positions(side)] = values
+        found[self._positions(domain)] = values
         return found
 
     def inherits(self, key: Hashable, cases: np.ndarray) -> bool:
-        """A new part that holds every case needs no pooling beyond the first step's, and takes over its ledger."""
+        """A new subset that holds every case needs no pooling beyond the first step's, and takes over its sums."""
         if is_covered := key not in self.entries and _EVERYONE in self.entries and bool(cases.all()):
             self.entries[key] = self.entries[_EVERYONE]
         return is_covered
 
-    def admit(self, side: Domain, parts: dict[Hashable, np.ndarray]) -> bool:
-        """Enter the parts' totals, unless any would expose a patient."""
+    def admit(self, domain: Domain, subsets: dict[Hashable, np.ndarray]) -> bool:
+        """Enter the subsets' totals, unless any would expose a patient."""
         found = {
-            key: (self.entries.get(key) or SavedSums.empty(self.whole.patients)).with_sum(self.spread(side, cases))
-            for key, cases in parts.items()
+            key: (self.entries.get(key) or SavedSums.empty(self.whole.patients)).with_sum(self.spread(domain, cases))
+            for key, cases in subsets.items()
         }
-        if is_safe := not any(ledger.exposed for ledger in found.values()):
+        if is_safe := not any(sums.exposed for sums in found.values()):
             self.entries |= found
         return is_safe
 
-    def pool(self, side: Domain, codes: np.ndarray, parts: dict[Hashable, np.ndarray]) -> np.ndarray:
-        chosen = [(self.entries[key], self.spread(side, cases)) for key, cases in parts.items()]
-        blocks, ledgers = pool(self.spread(side, codes), chosen)
-        self.entries |= zip(parts, ledgers, strict=True)
-        return blocks if side.cases is self.whole.cases else blocks[self._positions(side)]
+    def pool(self, domain: Domain, codes: np.ndarray, subsets: dict[Hashable, np.ndarray]) -> np.ndarray:
+        chosen = [(self.entries[key], self.spread(domain, cases)) for key, cases in subsets.items()]
+        blocks, extended = pool(self.spread(domain, codes), chosen)
+        self.entries |= zip(subsets, extended, strict=True)
+        return blocks if domain.cases is self.whole.cases else blocks[self._positions(domain)]
 
-    def _positions(self, side: Domain) -> np.ndarray:
-        return self.whole.cases.index.get_indexer(side.cases.index)
+    def _positions(self, domain: Domain) -> np.ndarray:
+        return self.whole.cases.index.get_indexer(domain.cases.index)
 
 
-def safe_side(side: Domain, attributes: Sequence[str], ledgers: Ledgers, counts_labels: bool = True) -> SafeDomain:
-    """`side` holds all or some of the ledgers' cases. What is chosen here is entered into them."""
-    families = dict(_families(side))
+def safe_domain(domain: Domain, attributes: Sequence[str], saved: DomainSums, counts_labels: bool = True) -> SafeDomain:
+    """`domain` holds all or some of the cases of `saved`. The sums that are chosen here are added to it."""
+    families = dict(_families(domain))
     # Intersections come last, so that it is they that give way.
     ordered = sorted(attributes, key=lambda name: INTERSECTION in name)
-    base, lost = _first_step(side, ledgers, ordered)
+    base, lost = _first_step(domain, saved, ordered)
     distinct = {family.key: family for family in families.values()}
-    chosen = {key: _family_codes(side, ledgers, family, base, lost) for key, family in distinct.items()}
+    chosen = {key: _family_codes(domain, saved, family, base, lost) for key, family in distinct.items()}
     barred = [] if counts_labels else [*PREDICTIVE]
-    if any(each.together for each in distinct.values()) and any(each.metric == "confidence" for each in side.signals):
+    if any(each.together for each in distinct.values()) and any(each.metric == "confidence" for each in domain.signals):
         barred.append("calibration_bias")  # the two give the accuracy, and so the one class's hits that are withheld
     replaced, shown, label_blocks = {}, {}, []
     for measure, family in families.items():
         counted, codes, unsafe = chosen[family.key]
-        candidates = dict.fromkeys([measure, measure.tested] * (measure.metric not in barred))
-        scored = [each for each in candidates if _is_whole(side, each, family, unsafe)]
+        candidates = {} if measure.metric in barred else dict.fromkeys([measure, measure.tested])
+        scored = [each for each in candidates if _is_whole(domain, each, family, unsafe)]
         replaced[measure] = scored[0] if scored else _withheld(measure)
         for each, name in product(scored or [replaced[measure]], [None, *ordered]):
             found = Shown(each, family, is_partial=bool((unsafe & family.known).any()))
             if name is not None:
-                _sort_groups(found, side, name, np.where(family.known | each.counted, codes[name], base[name]))
+                _sort_groups(found, domain, name, np.where(family.known | each.counted, codes[name], base[name]))
             shown[name, each.metric, each.class_name, each.leaves_out_empty] = found
         if "prevalence" in measure.context and measure.estimator is Auc and not (unsafe & family.known).any():
             label_blocks += [np.where(family.known, each, -1) for each in [np.array(REMAINDER), *counted.values()]]
     regrouped = {
         (name, each.measure): each.groups
         for (name, *_), each in shown.items()
-        if name is not None and not _is_same(each.groups, side.groups(name))
+        if name is not None and not _is_same(each.groups, domain.groups(name))
     }
-    measures, signals = ([replaced[each] for each in kind] for kind in (side.measures, side.signals))
+    measures, signals = ([replaced[each] for each in kind] for kind in (domain.measures, domain.signals))
     is_changed = regrouped or any(key is not value for key, value in replaced.items())
-    changed = replace(side, measures=measures, signals=signals, regrouped=regrouped) if is_changed else side
-    return SafeDomain(side, changed, shown, label_blocks, counts_labels)
+    changed = replace(domain, measures=measures, signals=signals, regrouped=regrouped) if is_changed else domain
+    return SafeDomain(domain, changed, shown, label_blocks, counts_labels)
 
 
 def _withheld(measure: Measure) -> Measure:
@@ -170,14 +170,16 @@ def _withheld(measure: Measure) -> Measure:
     return replace(measure, counted=nobody, if_none_counted=WITHHELD, has_reference=None, context=blank, confusion=None)
 
 
-def _families(side: Domain) -> Iterator[tuple[Measure, Family]]:
+def _families(domain: Domain) -> Iterator[tuple[Measure, Family]]:
     prevalences = {
-        each.class_name: each.context["prevalence"] for each in side.measures if "prevalence" in each.context
+        each.class_name: each.context["prevalence"] for each in domain.measures if "prevalence" in each.context
     }
     exclusive = len(prevalences) > 2 and not (np.nansum(list(prevalences.values()), axis=0) > 1).any()
-    for measure in [*side.measures, *side.signals]:
+    calibration = [name for name, computed in class_metrics().items() if computed.taken_on == "top class"]
+    of_the_scores = ["called_positive", "score", *calibration]
+    for measure in [*domain.measures, *domain.signals]:
         name = measure.class_name
-        if "prevalence" in measure.context or (measure.metric in _OF_THE_SCORES and name in prevalences):
+        if "prevalence" in measure.context or (measure.metric in of_the_scores and name in prevalences):
             truth = prevalences[name]
             yield measure, Family((None, name), ~np.isnan(truth), [truth == 1, truth == 0], True, exclusive)
         else:
@@ -190,70 +192,76 @@ def _families(side: Domain) -> Iterator[tuple[Measure, Family]]:
 Codes = dict[str, np.ndarray]  # by attribute, each case's block
 
 
-def _first_step(side: Domain, ledgers: Ledgers, attributes: list[str]) -> tuple[Codes, np.ndarray]:
+def _first_step(domain: Domain, saved: DomainSums, attributes: list[str]) -> tuple[Codes, np.ndarray]:
     """A case that joins another group follows it into the intersections, which then agree with their parts."""
-    everyone: dict[Hashable, np.ndarray] = {_EVERYONE: np.ones(len(side.cases), dtype=bool)}
-    true = {name: group_codes(side.groups(name), len(side.cases)) for name in [*attributes, *columns_of(attributes)]}
-    plain, lost = _step(side, ledgers, {name: true[name] for name in attributes if INTERSECTION not in name}, everyone)
+    everyone: dict[Hashable, np.ndarray] = {_EVERYONE: np.ones(len(domain.cases), dtype=bool)}
+    true = {
+        name: group_codes(domain.groups(name), len(domain.cases)) for name in [*attributes, *columns_of(attributes)]
+    }
+    plain, lost = _step(domain, saved, {name: true[name] for name in attributes if INTERSECTION not in name}, everyone)
     joined = true | {name: np.where(codes == REMAINDER, true[name], codes) for name, codes in plain.items()}
     crossed = {}
     for name in (name for name in attributes if INTERSECTION in name):
-        parts = name.split(INTERSECTION)
-        stayed = np.all([joined[part] == true[part] for part in parts], axis=0)
-        cells = pd.Series(true[name] * stayed).groupby([joined[part] for part in parts])
+        columns = name.split(INTERSECTION)
+        stayed = np.all([joined[column] == true[column] for column in columns], axis=0)
+        cells = pd.Series(true[name] * stayed).groupby([joined[column] for column in columns])
         crossed[name] = cells.transform("max").to_numpy()
-    return plain | _step(side, ledgers, crossed, everyone)[0], lost
+    return plain | _step(domain, saved, crossed, everyone)[0], lost
 
 
-def _step(side: Domain, ledgers: Ledgers, codes: Codes, parts: dict[Hashable, np.ndarray]) -> tuple[Codes, np.ndarray]:
-    """The codes with the parts' cases pooled, and the cases whose very total may not be saved."""
-    parts = {key: cases for key, cases in parts.items() if cases.any() and not ledgers.inherits(key, cases)}
-    within = np.any([np.zeros(len(side.cases), dtype=bool), *parts.values()], axis=0)
-    if not ledgers.admit(side, parts):
+def _step(
+    domain: Domain, saved: DomainSums, codes: Codes, subsets: dict[Hashable, np.ndarray]
+) -> tuple[Codes, np.ndarray]:
+    """The codes with the subsets' cases pooled, and the cases whose very total may not be saved."""
+    subsets = {key: cases for key, cases in subsets.items() if cases.any() and not saved.inherits(key, cases)}
+    within = np.any([np.zeros(len(domain.cases), dtype=bool), *subsets.values()], axis=0)
+    if not saved.admit(domain, subsets):
         return {name: np.where(within, REMAINDER, each) for name, each in codes.items()}, within
-    pooled = {name: np.where(within, ledgers.pool(side, each, parts), each) for name, each in codes.items() if parts}
+    pooled = {
+        name: np.where(within, saved.pool(domain, each, subsets), each) for name, each in codes.items() if subsets
+    }
     return codes | pooled, np.zeros_like(within)
 
 
 def _family_codes(
-    side: Domain, ledgers: Ledgers, family: Family, base: Codes, lost: np.ndarray
+    domain: Domain, saved: DomainSums, family: Family, base: Codes, lost: np.ndarray
 ) -> tuple[Codes, Codes, np.ndarray]:
     """The codes after the second step and after the third, and the cases that may enter no figure."""
     strata: dict[Hashable, np.ndarray] = {(family.key, index): cases for index, cases in enumerate(family.strata)}
-    counted, unsafe = _step(side, ledgers, base, {(family.key, "known"): family.known})
+    counted, unsafe = _step(domain, saved, base, {(family.key, "known"): family.known})
     steps = [strata] if family.together else [{key: cases} for key, cases in strata.items()]
     codes, lost = counted, lost | unsafe
     if family.sums_unknown:
         steps.append({(family.key, "unknown"): ~family.known})
-    for parts in steps:
-        codes, unsafe = _step(side, ledgers, codes, parts)
+    for subsets in steps:
+        codes, unsafe = _step(domain, saved, codes, subsets)
         lost = lost | unsafe
     return counted, codes, lost
 
 
-def _is_whole(side: Domain, measure: Measure, family: Family, unsafe: np.ndarray) -> bool:
+def _is_whole(domain: Domain, measure: Measure, family: Family, unsafe: np.ndarray) -> bool:
     """Whether the measure's overall score may be saved."""
     if not measure.counted.any():
         return not (unsafe & family.known).any()
     everyone = np.ones_like(unsafe)
-    return not any((unsafe & each).any() for each in family.strata_of(measure)) and is_broad(side, measure, everyone)
+    return not any((unsafe & each).any() for each in family.strata_of(measure)) and is_broad(domain, measure, everyone)
 
 
-def is_broad(side: Domain, measure: Measure, rows: np.ndarray) -> bool:
+def is_broad(domain: Domain, measure: Measure, rows: np.ndarray) -> bool:
     """PPV rests on the cases called positive, and a mean of classes' AUCs on each class."""
     rows = rows & measure.counted
-    parts = [rows & truth for truth in measure.inputs[0].T] if measure.estimator is Auc else [rows]
-    return not any(has_few(side.patients, part) for part in parts)
+    subsets = [rows & truth for truth in measure.inputs[0].T] if measure.estimator is Auc else [rows]
+    return not any(has_few(domain.patients, subset) for subset in subsets)
 
 
-def _sort_groups(shown: Shown, side: Domain, attribute: str, codes: np.ndarray) -> None:
+def _sort_groups(shown: Shown, domain: Domain, attribute: str, codes: np.ndarray) -> None:
     measure, family = shown.measure, shown.family
     summed = np.any(family.strata_of(measure), axis=0)
-    for code, (name, own) in enumerate(side.groups(attribute).items(), 1):
-        if has_few(side.patients, own):
+    for code, (name, own) in enumerate(domain.groups(attribute).items(), 1):
+        if has_few(domain.patients, own):
             continue
         rows = codes == code
-        is_broken = (own & summed & ~rows).any() or not rows.any() or not is_broad(side, measure, rows)
+        is_broken = (own & summed & ~rows).any() or not rows.any() or not is_broad(domain, measure, rows)
         if is_broken or measure.if_none_counted == WITHHELD:
             shown.withheld.append(name)
             continue

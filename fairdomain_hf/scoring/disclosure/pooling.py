@@ -11,27 +11,27 @@ _OUTSIDE = -1
 _HOSTS_TRIED = 4
 
 
-def pool(codes: np.ndarray, parts: Sequence[tuple[SavedSums, np.ndarray]]) -> tuple[np.ndarray, list[SavedSums]]:
-    """Each case's block, and the ledgers with the blocks' sums in them.
+def pool(codes: np.ndarray, subsets: Sequence[tuple[SavedSums, np.ndarray]]) -> tuple[np.ndarray, list[SavedSums]]:
+    """Each case's block, and the saved sums with those of the blocks added.
 
-    `codes` numbers each case's group. Each part is a ledger and the cases that it sums, whose total it already holds.
+    `codes` numbers each case's group. A subset is some saved sums and the cases whose total they already hold.
     A group that must go joins the remainder. A remainder that would be exposed joins a large group, which it
     changes little.
     """
     count = int(codes.max()) + 1
-    split = [ledger.refined(np.where(cases, codes, _OUTSIDE)) for ledger, cases in parts]
-    sizes = sum((np.bincount(codes[cases], minlength=count) for _, cases in parts), np.zeros(count, dtype=int))
+    split = [sums.refined(np.where(cases, codes, _OUTSIDE)) for sums, cases in subsets]
+    sizes = sum((np.bincount(codes[cases], minlength=count) for _, cases in subsets), np.zeros(count, dtype=int))
 
     def saved(blocks: np.ndarray) -> list[SavedSums]:
         extended = np.append(blocks, _OUTSIDE)
-        return [ledger.with_sums(extended[groups][:, None] == np.unique(blocks)) for ledger, groups in split]
+        return [sums.with_sums(extended[groups][:, None] == np.unique(blocks)) for sums, groups in split]
 
     def is_safe(blocks: np.ndarray) -> bool:
-        return not any(ledger.exposed for ledger in saved(blocks))
+        return not any(sums.exposed for sums in saved(blocks))
 
     blocks, given_up = np.arange(count), []
     standing = [int(group) for group in np.argsort(sizes, kind="stable") if group != REMAINDER and sizes[group]]
-    for group in [each for each in standing if any(ledger.has_few(groups == each) for ledger, groups in split)]:
+    for group in [each for each in standing if any(sums.has_few(groups == each) for sums, groups in split)]:
         blocks[group] = REMAINDER
         standing.remove(group)
     while standing and not is_safe(blocks):

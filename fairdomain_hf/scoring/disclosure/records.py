@@ -9,16 +9,16 @@ import pandas as pd
 from fairdomain_hf.scoring.cases.table import number_patients
 from fairdomain_hf.scoring.disclosure.curves import curves_of
 from fairdomain_hf.scoring.disclosure.editing import edit_change, edit_findings, edit_result, hide_counts
-from fairdomain_hf.scoring.disclosure.grouping import PREDICTIVE, Ledgers, SafeDomain, safe_side
+from fairdomain_hf.scoring.disclosure.grouping import PREDICTIVE, DomainSums, SafeDomain, safe_domain
 from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, SavedSums
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.changes import changes_between
 from fairdomain_hf.scoring.stats.domains import Domain
 from fairdomain_hf.scoring.stats.estimates import Record
 from fairdomain_hf.scoring.stats.measures import Measure
 from fairdomain_hf.scoring.stats.summaries import summarise
 
-Changes = Callable[[Domain, Domain, list[str], Settings], list[Record]]
+Changes = Callable[[Domain, Domain, list[str], AuditSettings], list[Record]]
 
 
 class Audited(Protocol):
@@ -28,18 +28,18 @@ class Audited(Protocol):
     def cases(self) -> pd.DataFrame: ...
 
     @property
-    def settings(self) -> Settings: ...
+    def settings(self) -> AuditSettings: ...
 
     @property
-    def sides(self) -> dict[str, Domain]: ...
+    def domains(self) -> dict[str, Domain]: ...
 
-    def record(self, sides: Mapping[str, Domain] | None = None) -> Record: ...
+    def record(self, domains: Mapping[str, Domain] | None = None) -> Record: ...
 
 
 def disclose_audit(audit: Audited) -> Record:
     """The contents of `audit.json`."""
-    settings, safe = audit.settings, _safe_sides(audit)
-    true, saved = audit.record(), audit.record({name: each.side for name, each in safe.items()})
+    settings, safe = audit.settings, _safe_domains(audit)
+    true, saved = audit.record(), audit.record({name: each.scored for name, each in safe.items()})
     for kind in ("results", "signals"):
         adjusted: dict[object, SavedSums] = {}
         rescored = {_subject(result): result for result in saved[kind]}
@@ -61,22 +61,23 @@ def disclose_changes(
     before: Domain,
     after: Domain,
     attributes: list[str],
-    settings: Settings,
+    settings: AuditSettings,
     compute: Changes = changes_between,
-    audited: Sequence[tuple[Domain, Settings]] = (),
+    audited: Sequence[tuple[Domain, AuditSettings]] = (),
 ) -> list[Record]:
-    """What `compute` gives, as it may be saved beside the two sides' audits.
+    """What `compute` gives, as it may be saved beside the two domains' audits.
 
     `audited` is what those audits were of, if they hold other cases or attributes than are compared.
     """
     safe = []
-    for side, (whole, theirs) in zip((before, after), audited or [(before, settings), (after, settings)], strict=True):
-        ledgers = Ledgers(whole)
-        safe_side(whole, theirs.attributes, ledgers)
-        safe.append(safe_side(side, attributes, ledgers))
+    audited = audited or [(before, settings), (after, settings)]
+    for domain, (whole, theirs) in zip((before, after), audited, strict=True):
+        sums = DomainSums(whole)
+        safe_domain(whole, theirs.attributes, sums)
+        safe.append(safe_domain(domain, attributes, sums))
     true = compute(before, after, attributes, settings)
-    is_changed = any(each.side is not each.true for each in safe)
-    saved = compute(safe[0].side, safe[1].side, attributes, settings) if is_changed else true
+    is_changed = any(each.scored is not each.true for each in safe)
+    saved = compute(safe[0].scored, safe[1].scored, attributes, settings) if is_changed else true
     for change, real in zip(saved, true, strict=True):
         edit_change(change, real, *safe)
     return saved
@@ -91,20 +92,20 @@ class SavedSets:
     """
 
     def __init__(self, audit: Audited) -> None:
-        self.index, self.safe = audit.cases.index, _safe_sides(audit)
-        self.ledgers: dict[Measure, SavedSums] = {}
+        self.index, self.safe = audit.cases.index, _safe_domains(audit)
+        self.admitted: dict[Measure, SavedSums] = {}
 
     def admit(self, rows: np.ndarray, class_name: str | None = None) -> bool:
         """Whether a mean over these of the audit's cases is safe beside the audit and all that was admitted before."""
         found = {}
         for safe in self.safe.values():
-            own = np.asarray(rows, dtype=bool)[self.index.get_indexer(safe.side.cases.index)]
-            for true, measure in zip(safe.true.measures, safe.side.measures, strict=True):
+            own = np.asarray(rows, dtype=bool)[self.index.get_indexer(safe.scored.cases.index)]
+            for true, measure in zip(safe.true.measures, safe.scored.measures, strict=True):
                 if measure.metric not in PREDICTIVE and class_name in (None, measure.class_name) and own.any():
-                    ledger = self.ledgers.get(true) or safe.ledger(measure.tested)
-                    found[true] = ledger.with_sum(own & true.tested.counted)
-        if is_safe := not any(ledger.exposed for ledger in found.values()):
-            self.ledgers |= found
+                    sums = self.admitted.get(true) or safe.saved_sums(measure.tested)
+                    found[true] = sums.with_sum(own & true.tested.counted)
+        if is_safe := not any(sums.exposed for sums in found.values()):
+            self.admitted |= found
         return is_safe
 
 
@@ -112,11 +113,11 @@ def _subject(result: Record) -> tuple[str, ...]:
     return tuple(result[key] for key in ("domain", "metric", "class_name", "attribute"))
 
 
-def _safe_sides(audit: Audited) -> dict[str, SafeDomain]:
+def _safe_domains(audit: Audited) -> dict[str, SafeDomain]:
     attributes = audit.settings.attributes
-    safe = {name: safe_side(side, attributes, Ledgers(side)) for name, side in audit.sides.items()}
+    safe = {name: safe_domain(domain, attributes, DomainSums(domain)) for name, domain in audit.domains.items()}
     for name in list(_repeating_labels(safe)):
-        safe[name] = safe_side(audit.sides[name], attributes, Ledgers(audit.sides[name]), counts_labels=False)
+        safe[name] = safe_domain(audit.domains[name], attributes, DomainSums(audit.domains[name]), counts_labels=False)
     return safe
 
 
@@ -127,13 +128,13 @@ def _repeating_labels(safe: dict[str, SafeDomain]) -> Iterable[str]:
     count = 1 + max(int(each.max()) for each in numbers)
     if sum(len(np.unique(each)) for each in numbers) == count:
         return
-    ledger = SavedSums.empty(np.arange(count))
-    for (name, side), patients in zip(safe.items(), numbers, strict=True):
-        trial = ledger
-        for codes in {each.tobytes(): each for each in side.label_blocks}.values():
+    sums = SavedSums.empty(np.arange(count))
+    for (name, domain), patients in zip(safe.items(), numbers, strict=True):
+        trial = sums
+        for codes in {each.tobytes(): each for each in domain.label_blocks}.values():
             for code in np.unique(codes[codes >= 0]):
                 trial = trial.with_sum(np.bincount(patients[codes == code], minlength=count))
         if trial.exposed:
             yield name
         else:
-            ledger = trial
+            sums = trial

@@ -22,7 +22,7 @@ def is_few(count: int | None) -> bool:
 def has_few(patients: np.ndarray, rows: np.ndarray) -> bool:
     """Whether the chosen cases are of 1 to 4 patients."""
     chosen = np.flatnonzero(rows)
-    return all(is_few(len(set(patients[part].tolist()))) for part in (chosen[:50], chosen))  # most need only the first
+    return all(is_few(len(set(patients[some].tolist()))) for some in (chosen[:50], chosen))  # most need only the first
 
 
 def count_text(count: int) -> str:
@@ -65,8 +65,8 @@ class SavedSums:
 
     def with_sum(self, weights: np.ndarray) -> "SavedSums":
         """`weights` has an entry for each case."""
-        ledger, by_cell = self.refined(weights)
-        return ledger.with_sums(by_cell)
+        refined, by_cell = self.refined(weights)
+        return refined.with_sums(by_cell)
 
     @cached_property
     def exposed(self) -> list[int]:

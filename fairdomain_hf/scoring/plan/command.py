@@ -2,9 +2,9 @@
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,14 +25,15 @@ from fairdomain_hf.scoring.cases.table import (
 )
 from fairdomain_hf.scoring.cases.worklist import CASE, PLAN, PLAN_FILE, SHOWN, WORKLIST_FILE, moved_paths
 from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, likely_positive, rarity
-from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.stats.power import USUAL_AUC, USUAL_SPREAD, auc_variance, detectable, rounded_up, too_small
+from fairdomain_hf.scoring.settings import AuditSettings, Names, PlanSettings
+from fairdomain_hf.scoring.stats.power import USUAL_AUC, auc_variance, detectable, rounded_up, too_small
+from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import MISSING, locate, per_value, plain_text, read_numbers
 from fairdomain_hf.tables.domains import read_domains
-from fairdomain_hf.tables.flags import parse_bins, parse_names
-from fairdomain_hf.tables.groups import Bins, assign_groups
+from fairdomain_hf.tables.groups import assign_groups
 from fairdomain_hf.tables.labels import columns_by_class, label_column
 from fairdomain_hf.tables.rows import write_table
+from fairdomain_hf.tasks import SEGMENTATION
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -112,7 +113,8 @@ class _Patients:
                 variances = [each for rows in members if (each := self._variance(rows.to_numpy(), chances[rows]))]
                 if len(variances) < 2 and sum(not too_small(len(rows)) for rows in members) > 1:
                     return None
-                gaps += [detectable(variances)] if len(variances) > 1 else []
+                if len(variances) > 1:
+                    gaps.append(detectable(variances))
         return max(gaps, default=None)
 
     def _variance(self, rows: np.ndarray, chances: np.ndarray) -> float | None:
@@ -125,52 +127,33 @@ class _Patients:
         return auc_variance(*(each.sum() ** 2 / (each / chances).sum() for each in (positive, 1 - positive)))
 
 
-def plan(
-    frame: Table,
-    attributes: str | Iterable[str] | None = (),
-    *,
-    labels: int | None = None,
-    gap: float | None = None,
-    bins: Bins | str | Iterable[str] | None = None,
-    spread: float = USUAL_SPREAD,
-    positive_label: object = None,
-    columns: Mapping[str, str] | str | None = None,
-    split: str | None = None,
-    seed: int = 0,
-) -> Plan:
-    """Choose which patients to label. The keywords are the flags of docs/reference/plan.md.
+def plan(frame: Table, attributes: Names = None, **options: Any) -> Plan:
+    """Choose which patients to label.
 
     Args:
         frame: a table with a row per case and the model's `confidence` or `score`, or its path.
         attributes: the columns whose groups are to be compared.
-        labels: how many cases can be labelled.
-        gap: the gap that is to be found. Without `labels`, as many are chosen as that needs.
-        spread: the standard deviation of Dice among cases of one confidence.
+        options: the fields of `PlanSettings`, which are the command's flags. `labels` or `gap` is needed.
     """
-    if labels is None and gap is None:
-        raise InputError("Say how many cases can be labelled with --labels, or what gap is to be found with --gap.")
-    if labels is not None and (labels < 1 or labels % 1):
-        raise InputError(f"--labels is {labels}. It must be a whole number from 1.")
-    if not all(0 < each <= 1 for each in (gap, spread) if each is not None):
-        raise InputError("--gap and --spread are fractions above 0, such as 0.05.")
-    label = None if positive_label is None else str(positive_label)
-    settings = Settings(parse_names(attributes), parse_bins(bins), seed=seed, positive_label=label)
-    given = open_table(frame, columns)
-    table, notes = identified(given)
-    rows = np.ones(len(table), dtype=bool) if split is None else rows_of_split(table, split)
+    settings: PlanSettings = settings_from(PlanSettings, {"attributes": attributes, **options})
+    labels, gap = settings.labels, settings.gap
+    as_audited = AuditSettings(settings.attributes, settings.bins, positive_label=settings.positive_label)
+    given = open_table(frame, settings.columns)
+    table, notes = identified(given, settings.ids_within)
+    rows = np.ones(len(table), dtype=bool) if settings.split is None else rows_of_split(table, settings.split)
     given, table = given.set_axis(table.index)[rows], table[rows]  # a frame's own index may repeat
     if table.empty:
         raise InputError(f"{locate(table)} has no rows to choose from.")
-    check_attributes(table, settings)
+    check_attributes(table, as_audited)
     asked = _asked(table)
     labelled, earlier, was_chosen = _so_far(table, asked, notes)
     waiting = ~labelled | (earlier > 0)
     owner = number_patients(patient_ids(table)[waiting])
-    patients = _patients(table[waiting], owner, asked, settings, spread, notes)
+    patients = _patients(table[waiting], owner, asked, as_audited, settings.spread, notes)
     patients = replace(patients, earlier=np.bincount(owner, earlier[waiting]) / patients.costs)
     needed = None if gap is None else _labels_for(gap, patients)
     chances = patients.chances(labels + (labelled & waiting).sum() if labels else needed or 0)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(settings.seed)
     drawn = patients.draw(chances, np.bincount(owner, was_chosen[waiting]) > 0, rng)
 
     chosen, chance = np.zeros(len(table), dtype=bool), np.ones(len(table))
@@ -186,14 +169,15 @@ def plan(
 def _asked(table: pd.DataFrame) -> list[str]:
     """The columns that the labeller fills in."""
     if not columns_named(table, "score"):
-        return ["mask_file_name"]
+        return [SEGMENTATION.table_column]
     return list(map(label_column, columns_by_class(table, "score"))) if has_findings(table) else ["label"]
 
 
 def _so_far(table: pd.DataFrame, asked: list[str], notes: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which cases have a label and, if an earlier plan was begun, their chances in it and which it chose."""
     labelled, earlier = np.zeros(len(table), dtype=bool), np.zeros(len(table))
-    for column in columns_named(table, *(("mask_file_name", "dice") if asked == ["mask_file_name"] else ("label",))):
+    stems = [*asked, SEGMENTATION.metric] if SEGMENTATION.table_column in asked else ["label"]
+    for column in columns_named(table, *stems):
         labelled |= ~per_value(table[column], plain_text).isin(MISSING).to_numpy()
     if labelled.all():
         notes.append("Every case has a label already. The plan is drawn as if none had.")
@@ -209,7 +193,7 @@ def _so_far(table: pd.DataFrame, asked: list[str], notes: list[str]) -> tuple[np
 
 
 def _patients(
-    table: pd.DataFrame, owner: np.ndarray, asked: list[str], settings: Settings, spread: float, notes: list[str]
+    table: pd.DataFrame, owner: np.ndarray, asked: list[str], settings: AuditSettings, spread: float, notes: list[str]
 ) -> _Patients:
     costs, first = np.bincount(owner), np.unique(owner, return_index=True)[1]
 
@@ -220,7 +204,7 @@ def _patients(
     named = {name: assign_groups(table, name, settings.bins) for name in settings.attributes}
     groups = pd.DataFrame({"domain": read_domains(table)} | named, dtype=object).iloc[first].reset_index(drop=True)
     cells = groups.groupby(list(groups), dropna=False).ngroup().to_numpy()
-    if asked == ["mask_file_name"]:
+    if SEGMENTATION.table_column in asked:
         confidence = means("confidence").mean(axis=1).to_numpy(dtype=float)
         if np.isnan(confidence).all():
             notes.append("There is no confidence or score, so the cases of each group are drawn at random.")
@@ -281,6 +265,6 @@ def _outlook(result: Plan, patients: _Patients, gap: float | None) -> list[str]:
     else:
         notes.append(f"That is too few to test the groups. It takes about {_labels_for(1, patients):,} labels.")
     if result.labels_needed is not None:
-        beyond = ", which is more than the table holds" * (result.labels_needed > total)
+        beyond = ", which is more than the table holds" if result.labels_needed > total else ""
         notes.append(f"A gap of {gap:g} needs about {result.labels_needed:,} labels in all{beyond}.")
     return notes

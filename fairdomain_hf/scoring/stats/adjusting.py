@@ -12,7 +12,7 @@ import pandas as pd
 
 from fairdomain_hf.scoring.cases.table import SIZE, class_of, columns_named
 from fairdomain_hf.scoring.equity import spread
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.domains import Domain, Groups, group_codes
 from fairdomain_hf.scoring.stats.estimates import Estimate, Record
 from fairdomain_hf.scoring.stats.estimators import Auc, CalibrationError, Linear, effective_patients
@@ -44,32 +44,35 @@ class Alike:
         return Linear(patients[rows], value, self.weights[rows] * residuals, size)
 
 
-def adjusted(side: Domain, attribute: str | None, parts: Mapping[str, Estimate], settings: Settings) -> Record | None:
+def adjusted(
+    domain: Domain, attribute: str | None, estimates: Mapping[str, Estimate], settings: AuditSettings
+) -> Record | None:
     """The gap between the tested groups among patients who are alike in what `adjust_for` names."""
     covariates = [name for name in columns_of(settings.adjust_for) if name not in columns_of([attribute or ""])]
-    tested = {name: part for name, part in parts.items() if part.reason is None}
+    tested = {name: estimate for name, estimate in estimates.items() if estimate.reason is None}
     measure = next(iter(tested.values())).measure
     if not covariates or measure.estimator is CalibrationError:
         return None
-    alike = make_alike(side, measure, {name: part.rows for name, part in tested.items()}, covariates)
-    return _tested(side, tested, alike, covariates, settings, len(tested) == len(parts))
+    alike = make_alike(domain, measure, {name: estimate.rows for name, estimate in tested.items()}, covariates)
+    return _tested(domain, tested, alike, covariates, settings, len(tested) == len(estimates))
 
 
-def explanations(side: Domain, attribute: str, pair: Mapping[str, Estimate], settings: Settings) -> list[Record]:
+def explanations(domain: Domain, attribute: str, pair: Mapping[str, Estimate], settings: AuditSettings) -> list[Record]:
     """Each covariate that alone accounts for much of the gap between two groups, the one that does most first."""
     first, second = pair.values()
     if (measure := first.measure).estimator is CalibrationError:
         return []
     named = columns_of([*settings.attributes, *settings.adjust_for])
-    others = [column for column in side.table.columns if column not in side.cases.columns]
-    sized = [SIZE] * bool(columns_named(side.cases, "reference_pixels"))
+    others = [column for column in domain.table.columns if column not in domain.cases.columns]
+    if columns_named(domain.cases, "reference_pixels"):
+        others.append(SIZE)
     found = []
-    for covariate in dict.fromkeys(name for name in [*named, *others, *sized] if name not in columns_of([attribute])):
-        alike = make_alike(side, measure, {name: part.rows for name, part in pair.items()}, [covariate])
+    for covariate in dict.fromkeys(name for name in [*named, *others] if name not in columns_of([attribute])):
+        alike = make_alike(domain, measure, {name: estimate.rows for name, estimate in pair.items()}, [covariate])
         if alike and _least_overlap(alike) >= MIN_OVERLAP and first.value is not None and second.value is not None:
-            one, other = (measure.weighted(each.weights, side.patients)[0] for each in alike.values())
+            one, other = (measure.weighted(each.weights, domain.patients)[0] for each in alike.values())
             if (share := 1 - (one - other) / (first.value - second.value)) >= MIN_SHARE_EXPLAINED:
-                found.append(_tested(side, pair, alike, [covariate], settings, True) | {"share": min(share, 1.0)})
+                found.append(_tested(domain, pair, alike, [covariate], settings, True) | {"share": min(share, 1.0)})
     return sorted(found, key=lambda each: -each["share"])
 
 
@@ -78,11 +81,11 @@ def _least_overlap(alike: dict[str, Alike] | None) -> float:
 
 
 def _tested(
-    side: Domain,
-    parts: Mapping[str, Estimate],
+    domain: Domain,
+    estimates: Mapping[str, Estimate],
     alike: dict[str, Alike] | None,
     covariates: list[str],
-    settings: Settings,
+    settings: AuditSettings,
     of_every_group: bool,
 ) -> Record:
     record: Record = {
@@ -95,10 +98,10 @@ def _tested(
     }
     if alike is None or _least_overlap(alike) < MIN_OVERLAP:
         return record
-    measure, scale = next((part.measure, part.scale) for part in parts.values() if part.scale)
-    codes = group_codes({name: each.weights != 0 for name, each in alike.items()}, len(side.cases))
-    resampler = Resampler(strata_of(side.patients[codes > 0], codes[codes > 0]), settings.resamples, settings.seed)
-    scores = {name: resampler.score(each.estimator(measure, side.patients)) for name, each in alike.items()}
+    measure, scale = next((estimate.measure, estimate.scale) for estimate in estimates.values() if estimate.scale)
+    codes = group_codes({name: each.weights != 0 for name, each in alike.items()}, len(domain.cases))
+    resampler = Resampler(strata_of(domain.patients[codes > 0], codes[codes > 0]), settings.resamples, settings.seed)
+    scores = {name: resampler.score(each.estimator(measure, domain.patients)) for name, each in alike.items()}
     values = {name: float(score.values[0]) for name, score in scores.items()}
     test, ranked = gap_test(list(scores.values()), scale, settings.seed), measure.worst_first(values)
     verdict, reason = verdict_of(test, settings.margin_of(measure.metric), of_every_group)
@@ -114,10 +117,12 @@ def _tested(
     }
 
 
-def make_alike(side: Domain, measure: Measure, groups: Groups, covariates: list[str]) -> dict[str, Alike] | None:
+def make_alike(domain: Domain, measure: Measure, groups: Groups, covariates: list[str]) -> dict[str, Alike] | None:
     """None if a group has too few patients like those of the others."""
-    columns = [_size(side, measure) if name not in side.table.columns else side.covariate(name) for name in covariates]
-    standing = sum((measure.case_weights(rows) for rows in groups.values()), np.zeros(len(side.cases)))
+    columns = [
+        _size(domain, measure) if name not in domain.table.columns else domain.covariate(name) for name in covariates
+    ]
+    standing = sum((measure.case_weights(rows) for rows in groups.values()), np.zeros(len(domain.cases)))
     codes = group_codes(groups, len(standing)) - 1
     classes = np.zeros(len(standing), dtype=int)
     if measure.estimator is Auc:
@@ -137,7 +142,7 @@ def make_alike(side: Domain, measure: Measure, groups: Groups, covariates: list[
             start = mix[own] / chances[own, code]
             fit = Regression(features[own], start / start.sum())
             weights[rows[own]] = fit.calibrated(mix @ features / mix.sum()) * standing[classes == each].sum()
-            if effective_patients(side.patients[rows[own]], weights[rows[own]]) < needed:
+            if effective_patients(domain.patients[rows[own]], weights[rows[own]]) < needed:
                 return None
             found.append((rows[own], fit))
     alike = {}
@@ -150,11 +155,11 @@ def make_alike(side: Domain, measure: Measure, groups: Groups, covariates: list[
     return alike
 
 
-def _size(side: Domain, measure: Measure) -> np.ndarray:
+def _size(domain: Domain, measure: Measure) -> np.ndarray:
     """The logarithm of the reference structure's share of its image."""
-    columns = columns_named(side.cases, "reference_pixels")
-    pixels = side.cases[[name for name in columns if class_of(name) == measure.class_name] or columns].sum(axis=1)
-    whole = side.cases.reindex(columns=["mask_height", "mask_width", "mask_depth"]).prod(axis=1)
+    columns = columns_named(domain.cases, "reference_pixels")
+    pixels = domain.cases[[name for name in columns if class_of(name) == measure.class_name] or columns].sum(axis=1)
+    whole = domain.cases.reindex(columns=["mask_height", "mask_width", "mask_depth"]).prod(axis=1)
     return np.log((pixels.where(pixels > 0) / whole).to_numpy(dtype=float))
 
 
@@ -194,7 +199,11 @@ def _terms(columns: list[np.ndarray], fewest: int) -> Iterator[np.ndarray]:
 
 
 def _propensities(features: np.ndarray, codes: np.ndarray, weights: np.ndarray, n_groups: int) -> np.ndarray:
-    """Each case's chance of being in each group, from a logistic fit for each with a slight ridge."""
+    """Each case's chance of being in each group, from a logistic fit for each with a slight ridge.
+
+    It is scikit-learn's `LogisticRegression(C=10, fit_intercept=False)`, whose import alone takes nearly as long as a
+    small audit.
+    """
     weights, ridge = weights / weights.mean(), 0.1 * np.eye(features.shape[1])
     chances = np.full((len(codes), n_groups), 0.5)
     for code, chance in enumerate(chances.T):

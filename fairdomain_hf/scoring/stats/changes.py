@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.scoring.cases.table import number_patients
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.domains import Domain, group_codes
 from fairdomain_hf.scoring.stats.estimates import Record, patient_counts, scale_of
 from fairdomain_hf.scoring.stats.intervals import ALPHA, NORMAL_CRITICAL, critical_value, tail_probability
@@ -26,19 +26,19 @@ Pair = list[Resampled]
 Measures = tuple[Measure, Measure]
 
 
-def changes_between(before: Domain, after: Domain, attributes: list[str], settings: Settings) -> list[Record]:
-    """A record for each attribute and each measure that both sides have. Every change is `after` minus `before`."""
+def changes_between(before: Domain, after: Domain, attributes: list[str], settings: AuditSettings) -> list[Record]:
+    """A record for each attribute and each measure that both have. Every change is `after` minus `before`."""
     later = {(each.metric, each.class_name): each for each in after.measures if not each.no_verdict}
     pairs = [(each, later[key]) for each in before.measures if (key := (each.metric, each.class_name)) in later]
     pairs = [(one.tested, other.tested) for one, other in pairs if not one.best_at_zero]
     if not pairs:
         return []
-    sides, records = _Sides(before, after, settings), []
-    overall = {pair: sides.overall(pair) for pair in pairs}
+    both, records = _DomainPair(before, after, settings), []
+    overall = {pair: both.overall(pair) for pair in pairs}
     for attribute in attributes or [""]:
         for pair, (whole, scales, summary) in overall.items():
-            record = _blank_record(pair, attribute or None, sides.n_paired) | deepcopy(summary)
-            groups, record["groups_left_out"] = sides.groups(pair, attribute)
+            record = _blank_record(pair, attribute or None, both.n_paired) | deepcopy(summary)
+            groups, record["groups_left_out"] = both.groups(pair, attribute)
             if whole and len(groups) > 1:
                 contrasts = _Contrasts(list(groups.values()), scales, settings.seed)
                 record |= _fairness(contrasts, list(groups), pair[0].higher_is_better)
@@ -48,14 +48,14 @@ def changes_between(before: Domain, after: Domain, attributes: list[str], settin
     return records
 
 
-class _Sides:
-    """Two sides, whose patients are numbered and drawn together."""
+class _DomainPair:
+    """Two domains, whose patients are numbered and drawn together."""
 
-    def __init__(self, before: Domain, after: Domain, settings: Settings) -> None:
-        self.sides, self.settings = (before, after), settings
+    def __init__(self, before: Domain, after: Domain, settings: AuditSettings) -> None:
+        self.domains, self.settings = (before, after), settings
         self.everyone = number_patients(pd.concat([before.ids, after.ids], ignore_index=True))
         self.patients = np.split(self.everyone, [len(before.ids)])
-        drawn = (patients[side.labelled] for patients, side in zip(self.patients, self.sides, strict=True))
+        drawn = (patients[domain.labelled] for patients, domain in zip(self.patients, self.domains, strict=True))
         self.n_paired = len(np.intersect1d(*drawn))
         self.resamplers: dict[bytes, Resampler] = {}
 
@@ -76,16 +76,15 @@ class _Sides:
         return whole, scales, summary | {"overall": change}
 
     def groups(self, pair: Measures, attribute: str) -> tuple[dict[str, Pair], list[str]]:
-        """The largest groups that can be tested on both sides, and the names of the rest."""
-        one, other = (side.groups(attribute, measure) for side, measure in zip(self.sides, pair, strict=True))
+        """The largest groups that can be tested in both, and the names of the rest."""
+        one, other = (domain.groups(attribute, measure) for domain, measure in zip(self.domains, pair, strict=True))
         shared = {name: [one[name], other[name]] for name in one if name in other}
         codes = group_codes({name: np.concatenate(both) for name, both in shared.items()}, len(self.everyone))
         testable = {name: rows for name, rows in shared.items() if not self._why_untested(pair, rows)}
         scored = {name: self._scored(pair, rows, codes) for name, rows in testable.items()}
         kept = sorted(scored, key=lambda name: -min(each.size for each in scored[name]))[:MAX_GROUPS_COMPARED]
-        return {name: scored[name] for name in scored if name in kept}, [
-            name for name in one | other if name not in kept
-        ]
+        left_out = [name for name in one | other if name not in kept]
+        return {name: scored[name] for name in scored if name in kept}, left_out
 
     def _why_untested(self, pair: Measures, rows: list[np.ndarray]) -> str | None:
         if pair[0].unit != pair[1].unit:
@@ -135,10 +134,10 @@ def _fairness(contrasts: "_Contrasts", names: list[str], higher_is_better: bool)
 
 
 class _Contrasts:
-    """The groups' scores on both sides (`before` first) and their joint noise."""
+    """The groups' scores before, then after, and their joint noise."""
 
     def __init__(self, pairs: list[Pair], scales: list[Scale], seed: int) -> None:
-        listed = [(pair[side], scale) for side, scale in enumerate(scales) for pair in pairs]
+        listed = [(pair[when], scale) for when, scale in enumerate(scales) for pair in pairs]
         self.values = np.array([score.values[0] for score, _ in listed])
         self.before, self.after = np.split(np.eye(len(listed)), 2)
         own = np.array([max(score.variances[0], 0) for score, _ in listed])
@@ -165,7 +164,7 @@ class _Contrasts:
         return _change(sign * before, sign * after, (low, high), _words(higher_is_better))
 
     def gap(self) -> tuple[Record, float]:
-        differences = (np.array([a - b for a, b in permutations(side, 2)]) for side in (self.before, self.after))
+        differences = (np.array([a - b for a, b in permutations(rows, 2)]) for rows in (self.before, self.after))
         before, after, interval, p_value = self._change_in_maximum(*differences)
         return _change(before, after, interval, ("shrank", "grew")), p_value
 

@@ -10,7 +10,7 @@ import pandas as pd
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.label_chances import CHANCE
 from fairdomain_hf.scoring.cases.table import labelled_rows, number_patients, patient_ids
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.measures import Measure, measures_of, signals_of
 from fairdomain_hf.scoring.stats.weighting import Sample
 from fairdomain_hf.tables.cells import per_value
@@ -23,7 +23,7 @@ Groups = dict[str, np.ndarray]  # which cases lie in each group. Those in none a
 @dataclass(frozen=True, eq=False)
 class Domain:
     cases: pd.DataFrame
-    ids: pd.Series  # equal ids are one patient, also across two sides
+    ids: pd.Series  # equal ids are one patient, also across two domains
     measures: list[Measure]  # none if no case has a label
     labelled: np.ndarray
     table: pd.DataFrame  # every domain's cases, since a cell is read in the light of its whole column
@@ -78,18 +78,20 @@ def group_codes(groups: Groups, n_cases: int) -> np.ndarray:
     return sum((code * rows for code, rows in enumerate(groups.values(), 1)), np.zeros(n_cases, dtype=int))
 
 
-def sides_of(cases: pd.DataFrame, settings: Settings, covariates: pd.DataFrame | None = None) -> dict[str, Domain]:
-    """Each domain's side. `covariates` are further columns, which may explain a gap but are not saved."""
-    classification, domains = Classification.of(cases, settings), read_domains(cases)
+def domains_of(
+    cases: pd.DataFrame, settings: AuditSettings, covariates: pd.DataFrame | None = None
+) -> dict[str, Domain]:
+    """The domains by name. `covariates` are further columns, which may explain a gap but are not saved."""
+    classification, names = Classification.of(cases, settings), read_domains(cases)
     table = cases if covariates is None else cases.join(covariates)
-    parts = {name: cases[(domains == name).to_numpy()] for name in sorted(domains.unique(), key=domain_key)}
+    by_name = {name: cases[(names == name).to_numpy()] for name in sorted(names.unique(), key=domain_key)}
     label_free = not labelled_rows(cases, settings).all()
-    return {name: side_of(part, settings, classification, table, label_free) for name, part in parts.items()}
+    return {name: domain_of(own, settings, classification, table, label_free) for name, own in by_name.items()}
 
 
-def side_of(
+def domain_of(
     cases: pd.DataFrame,
-    settings: Settings,
+    settings: AuditSettings,
     classification: Classification | None,
     table: pd.DataFrame,
     label_free: bool = False,
@@ -101,3 +103,6 @@ def side_of(
     signals = [each for each in signals_of(cases, classification) if label_free or each.metric == "unfamiliar"]
     signals = [each for each in signals if each.counted.any() and each.metric not in settings.values]
     return Domain(cases, patient_ids(cases), measures, labelled, table, settings.bins, signals)
+
+
+sides_of, side_of = domains_of, domain_of

@@ -22,8 +22,8 @@ def count_patients(patients: np.ndarray, rows: np.ndarray) -> int:
 def patient_counts(measure: Measure, rows: np.ndarray, patients: np.ndarray) -> list[int]:
     """The patients that a score rests on and, for AUC, the fewest with and without any one class."""
     rows = rows & measure.counted
-    sides = (measure.inputs[0].T, ~measure.inputs[0].T) if measure.estimator is Auc else ()
-    fewest = [min(count_patients(patients, rows & column) for column in side) for side in sides]
+    kinds = (measure.inputs[0].T, ~measure.inputs[0].T) if measure.estimator is Auc else ()
+    fewest = [min(count_patients(patients, rows & column) for column in kind) for kind in kinds]
     return [count_patients(patients, rows), *fewest]
 
 

@@ -53,12 +53,14 @@ class Summed(Estimator):
 
 
 class Linear(Summed):
-    """Any score to first order: its value, and each case's part in its error. `variance` comes on top of theirs."""
+    """Any score to first order: its value, and what each case adds to its error. `variance` comes on top of theirs."""
 
-    def __init__(self, patients: np.ndarray, value: float, parts: np.ndarray, size: float, variance: float = 0) -> None:
+    def __init__(
+        self, patients: np.ndarray, value: float, errors: np.ndarray, size: float, variance: float = 0
+    ) -> None:
         super().__init__(patients)
         self.value, self.size, self.variance = value, size, variance
-        errors = self.per_patient(parts)
+        errors = self.per_patient(errors)
         errors -= errors.mean()
         self.moments = np.stack([errors, errors**2, np.ones_like(errors)])
 
@@ -128,7 +130,7 @@ class Auc(Estimator):
         total, influence = 0.0, np.zeros(len(weights))
         for is_positive, score in zip(truth.T, scores.T, strict=True):
             rank = np.unique(score, return_inverse=True)[1]
-            positives, negatives = (np.bincount(rank, weights * side) for side in (is_positive, ~is_positive))
+            positives, negatives = (np.bincount(rank, weights * kind) for kind in (is_positive, ~is_positive))
             beaten = (negatives.cumsum() - negatives / 2) / negatives.sum()
             lost_to = 1 - (positives.cumsum() - positives / 2) / positives.sum()
             auc = positives @ beaten / positives.sum()
@@ -139,8 +141,8 @@ class Auc(Estimator):
 
     @staticmethod
     def effective_size(patients: np.ndarray, weights: np.ndarray, truth: np.ndarray, _scores: np.ndarray) -> float:
-        sides = (side for is_positive in truth.T for side in (is_positive, ~is_positive))
-        return truth.shape[1] / sum(1 / effective_patients(patients[side], weights[side]) for side in sides)
+        kinds = (kind for is_positive in truth.T for kind in (is_positive, ~is_positive))
+        return truth.shape[1] / sum(1 / effective_patients(patients[kind], weights[kind]) for kind in kinds)
 
 
 class _Ranked:

@@ -40,7 +40,9 @@ def score_interval(score: Resampled, scale: Scale, student: bool = False) -> tup
     With `student`, it is at least as wide as Student's for the effective number of patients.
     """
     position, information = scale.position(score.values[0]), scale.information(score)[0]
-    critical = max(critical_value(score, scale), NORMAL_CRITICAL + student * _STUDENT_EXCESS / max(score.size - 2, 1))
+    critical = critical_value(score, scale)
+    if student:
+        critical = max(critical, NORMAL_CRITICAL + _STUDENT_EXCESS / max(score.size - 2, 1))
     shrink = 0 if scale.steady else critical**2 / information
     reach = np.sqrt(critical**2 * scale.spread(position) / information + shrink**2 / 4)
     ends = (position + shrink / 2 + np.array([-reach, reach])) / (1 + shrink)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 
+from fairdomain_hf.scoring.settings import USUAL_SPREAD
 from fairdomain_hf.scoring.stats.intervals import ALPHA, NORMAL_AT_80_PERCENT
 
 MIN_PATIENTS_SHOWN = 5  # for an interval or a finding
 MIN_PATIENTS_TESTED = 20
 MIN_OF_EACH_CLASS = 6  # for AUC
-USUAL_SPREAD = 0.1  # the standard deviation of Dice that is assumed before any is measured
 USUAL_AUC = 0.8
 
 

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fairdomain_hf.scoring.equity import SCALINGS, dispersion, equity_scaled, scale_columns, spread
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.equity import dispersion, equity_scaled, scale_columns, spread
+from fairdomain_hf.scoring.settings import SCALINGS, AuditSettings
 from fairdomain_hf.scoring.stats.adjusting import adjusted, explanations
 from fairdomain_hf.scoring.stats.domains import Domain, Groups, group_codes
 from fairdomain_hf.scoring.stats.estimates import Estimate, Record, count_patients
 from fairdomain_hf.scoring.stats.intervals import GapTest, gap_test, verdict_of
-from fairdomain_hf.scoring.stats.measures import IN_OWN_UNITS, Measure
+from fairdomain_hf.scoring.stats.measures import Measure
 from fairdomain_hf.scoring.stats.power import (
     MIN_OF_EACH_CLASS,
     MIN_PATIENTS_SHOWN,
@@ -28,13 +28,13 @@ DIFFERENT_GRIDS = "distances in pixels are not comparable across image sizes"
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    domain: str
+    domain_name: str
     attribute: str | None
-    side: Domain
+    domain: Domain
     overall: Estimate
     groups: dict[str, Estimate]
     unknown: Estimate | None
-    settings: Settings
+    settings: AuditSettings
     non_empty: "Result | None" = None  # the same on the cases whose reference is not empty, if some are
 
     @property
@@ -45,7 +45,7 @@ class Result:
     def tested(self) -> dict[str, Resampled]:
         if len(self.measure.grids) > 1:
             return {}
-        scores = {name: part.score for name, part in self.groups.items() if part.reason is None}
+        scores = {name: estimate.score for name, estimate in self.groups.items() if estimate.reason is None}
         return {name: score for name, score in scores.items() if len(scores) > 1 and not isinstance(score, str)}
 
     @cached_property
@@ -61,7 +61,7 @@ class Result:
             return self.non_empty.explanations
         assert self.test and self.attribute
         pair = [list(self.tested)[index] for index in self.test.surest_pair]
-        return explanations(self.side, self.attribute, {name: self.groups[name] for name in pair}, self.settings)
+        return explanations(self.domain, self.attribute, {name: self.groups[name] for name in pair}, self.settings)
 
     def record(self) -> Record:
         """The result as `audit.json` holds it."""
@@ -72,16 +72,16 @@ class Result:
 
     @property
     def _values(self) -> dict[str, float]:
-        values = {name: part.value for name, part in self.groups.items() if part.value is not None}
+        values = {name: estimate.value for name, estimate in self.groups.items() if estimate.value is not None}
         return {} if len(self.measure.grids) > 1 else values
 
     @cached_property
     def _scores(self) -> Record:
-        measure, labelled = self.measure, self.side.labelled
+        measure, labelled = self.measure, self.domain.labelled
         overall = self.overall.record(labelled)
         value, interval, _, reason = (overall.pop(key) for key in ("value", "interval", "tested", "reason"))
         return {
-            "domain": self.domain,
+            "domain": self.domain_name,
             "metric": measure.metric,
             "class_name": measure.class_name,
             "attribute": self.attribute,
@@ -96,7 +96,7 @@ class Result:
             "overall_reason": reason if value is None else None,
             **self._equity(value, self._values),
             **dispersion(list(self._values.values())),
-            "groups": {name: part.record(labelled) for name, part in self.groups.items()},
+            "groups": {name: estimate.record(labelled) for name, estimate in self.groups.items()},
             "unknown": self.unknown and self.unknown.record(labelled) | {"fares_worse": self._unknown_fares_worse},
         }
 
@@ -123,7 +123,7 @@ class Result:
             "verdict": verdict,
             "reason": reason,
             "patients_needed": self._patients_needed(margin) if verdict == "inconclusive" else None,
-            "adjusted": adjusted(self.side, self.attribute, self.groups, self.settings) if self.test else None,
+            "adjusted": adjusted(self.domain, self.attribute, self.groups, self.settings) if self.test else None,
             "explanations": [],
         }
 
@@ -153,27 +153,23 @@ class Result:
     def _patients_needed(self, margin: float) -> int | None:
         """How many more, in today's mix of groups, make the gap's interval too short to hold zero and the margin."""
         scale, overall, metric = self.overall.scale, self.overall.score, self.measure.metric
-        if (
-            scale is None
-            or isinstance(overall, str)
-            or (metric in IN_OWN_UNITS and metric not in self.settings.margins)
-        ):
+        if scale is None or isinstance(overall, str) or not self.settings.has_margin(metric):
             return None
-        parts = [self.groups[name] for name in self._values]
+        estimates = [self.groups[name] for name in self._values]
         # A group of a few patients would set the figure alone, so it counts only if nothing else is left to settle.
-        larger = [part for part in parts if part.counts[0] >= MIN_PATIENTS_SHOWN]
+        larger = [estimate for estimate in estimates if estimate.counts[0] >= MIN_PATIENTS_SHOWN]
         is_short = self.test is not None and self.test.interval[1] < margin
-        parts = parts if is_short or len(larger) < 2 else larger
-        if len(parts) < 2 or (is_short and all(part.reason is None for part in parts)):
+        estimates = estimates if is_short or len(larger) < 2 else larger
+        if len(estimates) < 2 or (is_short and all(estimate.reason is None for estimate in estimates)):
             return None
         position = scale.position(overall.values[:1])
         least = (MIN_PATIENTS_TESTED, MIN_OF_EACH_CLASS, MIN_OF_EACH_CLASS)
         growth = max(
             1.2,
-            growth_to_settle([part.variance(position) for part in parts], margin / scale.span),
-            *(needed / count for part in parts for needed, count in zip(least, part.counts, strict=False)),
+            growth_to_settle([estimate.variance(position) for estimate in estimates], margin / scale.span),
+            *(needed / count for estimate in estimates for needed, count in zip(least, estimate.counts, strict=False)),
         )
-        return rounded_up((growth - 1) * count_patients(self.side.patients, self.side.labelled))
+        return rounded_up((growth - 1) * count_patients(self.domain.patients, self.domain.labelled))
 
     def _equity(self, overall: float | None, values: dict[str, float]) -> Record:
         reason = None
@@ -217,34 +213,36 @@ class Result:
 class Results:
     """Scores measures by group. What was scored once, on the same groups, is not scored again."""
 
-    settings: Settings
+    settings: AuditSettings
     _known: dict[tuple[object, ...], Result] = field(default_factory=dict)
     _overall: dict[Measure, Estimate] = field(default_factory=dict)
 
-    def of(self, domain: str, side: Domain, measures: list[Measure]) -> list[Result]:
+    def of(self, domain_name: str, domain: Domain, measures: list[Measure]) -> list[Result]:
         attributes: list[str | None] = [*self.settings.attributes]
-        by_attribute = [list(self._by(domain, side, measures, name)) for name in attributes or [None]]
+        by_attribute = [list(self._by(domain_name, domain, measures, name)) for name in attributes or [None]]
         return [result for results in zip(*by_attribute, strict=True) for result in results]
 
-    def _by(self, domain: str, side: Domain, measures: list[Measure], attribute: str | None) -> Iterator[Result]:
+    def _by(self, domain_name: str, domain: Domain, measures: list[Measure], attribute: str | None) -> Iterator[Result]:
         resamplers: dict[object, Resampler] = {}
 
-        def part(measure: Measure, rows: np.ndarray, groups: Groups, whole: Estimate | None = None) -> Estimate:
+        def estimate(measure: Measure, rows: np.ndarray, groups: Groups, whole: Estimate | None = None) -> Estimate:
             drawn = measure.labelled
             if (key := _content({**groups, "": drawn})) not in resamplers:
-                strata = strata_of(side.patients[drawn], group_codes(groups, len(drawn))[drawn])
+                strata = strata_of(domain.patients[drawn], group_codes(groups, len(drawn))[drawn])
                 resamplers[key] = Resampler(strata, self.settings.resamples, self.settings.seed)
-            return Estimate.of(measure, rows, side.patients, resamplers[key], whole.scale if whole else None)
+            return Estimate.of(measure, rows, domain.patients, resamplers[key], whole.scale if whole else None)
 
         def result(measure: Measure, non_empty: Result | None = None) -> Result:
-            groups = side.groups(attribute, measure)
+            groups = domain.groups(attribute, measure)
             if (key := (measure, attribute, non_empty, _content(groups))) not in self._known:
                 if measure not in self._overall:
-                    self._overall[measure] = part(measure, np.ones(len(side.cases), dtype=bool), {})
-                whole, rest = self._overall[measure], group_codes(groups, len(side.cases)) == 0
-                parts = {name: part(measure, rows, groups, whole) for name, rows in groups.items()}
-                unknown = part(measure, rest, groups, whole) if attribute and rest.any() else None
-                self._known[key] = Result(domain, attribute, side, whole, parts, unknown, self.settings, non_empty)
+                    self._overall[measure] = estimate(measure, np.ones(len(domain.cases), dtype=bool), {})
+                whole, rest = self._overall[measure], group_codes(groups, len(domain.cases)) == 0
+                estimates = {name: estimate(measure, rows, groups, whole) for name, rows in groups.items()}
+                unknown = estimate(measure, rest, groups, whole) if attribute and rest.any() else None
+                self._known[key] = Result(
+                    domain_name, attribute, domain, whole, estimates, unknown, self.settings, non_empty
+                )
             return self._known[key]
 
         for measure in measures:

@@ -98,7 +98,9 @@ def test_hd95_in_pixels_is_not_compared_across_image_sizes():
 def test_per_case_numbers_and_their_direction():
     frame = measured({"a": 0.2, "b": 0.4}).rename(columns={"dice": "x"})
     frame = frame.assign(abs_error=frame["x"], percent=100 * frame["x"])
-    results = report(frame, values="x,abs_error,percent")["results"]
+    results = report(frame, values="x,abs_error,percent", higher_is_better="x,percent", lower_is_better="abs_error")[
+        "results"
+    ]
     assert [each["worst_group"] for each in results] == ["a", "b", "a"]
     assert [each["equity_scaled"] for each in results] == [pytest.approx(0.25), None, None]
     assert result(frame, values="x", lower_is_better="x")["worst_group"] == "b"
@@ -143,8 +145,11 @@ def test_missing_scores_are_left_out_only_on_request():
         ({}, {"attributes": "sex"}, "no column 'sex'"),
         ({}, {"columns": {"prob": "score"}}, "nothing to score"),
         ({}, {"target": ["slo"]}, "slo: there is no such domain"),
-        ({}, {"margins": {"hd95": 2}}, "--margin names 'hd95'"),
+        ({}, {"margin": {"hd95": 2}}, "--margin names 'hd95'"),
         ({}, {"resamples": 10**9}, "--resamples"),
+        ({}, {"margin": "0.05,auc=0"}, "--margin.*above zero"),
+        ({}, {"spacing": "0,5mm"}, "--spacing"),
+        ({}, {"treshold": 0.3}, "Did you mean --threshold"),
     ],
 )
 def test_refusals_name_the_cause(change, options, cause):

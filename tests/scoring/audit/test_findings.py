@@ -6,7 +6,6 @@ import pytest
 
 import fairdomain_hf
 from fairdomain_hf import InputError
-from fairdomain_hf.scoring.directions import direction_of
 from tests.scoring.cohorts import classified, measured, pick, report, result
 
 FAIR = {"a": 0.85, "b": 0.85}
@@ -45,8 +44,8 @@ def test_dice_in_percent_meets_no_floor_that_is_a_fraction():
 
 def test_a_fall_follows_the_direction_of_the_column():
     rises = {"a": 0.95, "b": 0.95}
-    assert kinds(report(two_scanners(FAIR, rises, "valloss"), values="valloss", source="old"), "degraded") == ["fall"]
-    assert kinds(report(two_scanners(FAIR, rises, "x"), values="x", source="old")) == ["unclear_direction"]
+    found = report(two_scanners(FAIR, rises, "x"), values="x", lower_is_better="x", source="old")
+    assert kinds(found, "degraded") == ["fall"]
     assert kinds(report(two_scanners(FAIR, rises, "x"), values="x", higher_is_better="x", source="old")) == []
 
 
@@ -117,22 +116,18 @@ def test_an_inconclusive_verdict_says_how_many_more_patients_settle_it():
     assert result(measured({"a": 0.5, "b": 0.51}, n=30 + needed // 2, spread=0.1))["verdict"] != "inconclusive"
 
 
-@pytest.mark.parametrize(
-    ("direction", "names"),
-    [
-        ("lower", "loss dice_loss testloss errorrate fpr hd95_right assd cross-entropy nll misclassified inaccuracy"),
-        ("higher", "dice accuracy is_correct agreement dice_l1 ms_ssim"),
-        ("unclear", "error_reduction 1-dice neg_log_loss survival_time error_free dice_ce"),
-        (None, "aorta glossiness x forearm heart l1"),
-    ],
-)
-def test_what_a_name_says_of_its_direction(direction, names):
-    assert {name: direction_of(name) for name in names.split()} == dict.fromkeys(names.split(), direction)
+@pytest.mark.parametrize(("column", "worst"), [("iou", "low"), ("dice:cup", "low"), ("hd95:cup", "high")])
+def test_a_column_named_as_a_metric_has_its_direction_unless_told_otherwise(column, worst):
+    frame = measured({"low": 0.2, "high": 0.4}).rename(columns={"dice": column})
+    assert result(frame, values=column)["worst_group"] == worst
+    assert result(frame, values=column, lower_is_better=column)["worst_group"] == "high"
+    assert result(frame, values=column, higher_is_better=column)["worst_group"] == "low"
 
 
-def test_a_name_that_reads_both_ways_is_asked_about():
-    with pytest.raises(InputError, match="--higher-is-better error_reduction"):
-        report(measured(FAIR).rename(columns={"dice": "error_reduction"}), values="error_reduction")
+@pytest.mark.parametrize("column", ["logloss", "dice_loss", "quality", "size", "calibration_bias"])
+def test_any_other_column_is_asked_about(column):
+    with pytest.raises(InputError, match=f"better in {column}.*--higher-is-better or --lower-is-better"):
+        report(measured(FAIR).rename(columns={"dice": column}), values=column)
 
 
 def unlabelled(means, **columns):

@@ -13,7 +13,7 @@ import pytest
 import fairdomain_hf
 from fairdomain_hf.reports import save_audit, save_comparison
 from fairdomain_hf.scoring.disclosure import SavedSets, count_text, nameable_groups
-from fairdomain_hf.scoring.disclosure.grouping import Ledgers, safe_side
+from fairdomain_hf.scoring.disclosure.grouping import DomainSums, safe_domain
 from fairdomain_hf.scoring.disclosure.saved_sums import SavedSums
 from tests.scoring.cohorts import classified, measured, pick
 
@@ -126,13 +126,13 @@ def test_a_classifiers_counts_determine_no_few_patients_label_or_call(classes):
             zip((f"score:{name}" for name in range(classes)), rng.dirichlet([1] * classes, len(frame)).T, strict=True)
         )
         audit = fairdomain_hf.audit(frame.assign(label=labels, **scores), ATTRIBUTES, resamples=100)
-        (side,) = audit.sides.values()
-        shown, sums = safe_side(side, ATTRIBUTES, Ledgers(side)).shown, {}
+        (domain,) = audit.domains.values()
+        shown, sums = safe_domain(domain, ATTRIBUTES, DomainSums(domain)).shown, {}
         for (attribute, metric, name, _), each in shown.items():
             if metric in ("sensitivity", "specificity"):
                 blocks = each.groups.values() if attribute else [np.ones(len(frame), dtype=bool)]
                 sums.setdefault(name, []).extend(rows & each.measure.counted for rows in blocks)
-        assert not any(is_exposed(each, side.patients) for each in sums.values())
+        assert not any(is_exposed(each, domain.patients) for each in sums.values())
         if number < 2:
             check_that_the_figures_are_such_sums(audit, shown, sums, labels, np.argmax(list(scores.values()), axis=0))
 
@@ -162,10 +162,10 @@ def test_the_ledger_agrees_with_brute_force():
     for _ in range(80):
         patients = rng.permutation([*range(18), *range(4)])
         sums = [np.ones(22, dtype=bool), *(rng.random((rng.integers(5, 11), 22)) < 0.5)]
-        ledger = SavedSums.empty(patients)
+        saved = SavedSums.empty(patients)
         for rows in sums:
-            ledger = ledger.with_sum(rows)
-        outcomes.append(bool(ledger.exposed))
+            saved = saved.with_sum(rows)
+        outcomes.append(bool(saved.exposed))
         assert outcomes[-1] == is_exposed(sums, patients)
     assert 0.2 < np.mean(outcomes) < 0.8
 

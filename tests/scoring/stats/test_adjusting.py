@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import fairdomain_hf
 from fairdomain_hf import InputError
+from fairdomain_hf.scoring.stats.adjusting import _propensities
 from tests.scoring.cohorts import result
 
 
@@ -78,3 +80,13 @@ def test_groups_that_hardly_overlap_get_no_adjusted_gap(column):
 def test_a_covariate_that_is_not_there_is_refused(covariate, cause):
     with pytest.raises(InputError, match=cause):
         result(lesions(), "age", adjust_for=covariate)
+
+
+def test_the_propensities_are_those_of_scikit_learn():
+    rng = np.random.default_rng(0)
+    features = np.column_stack([np.ones(300), rng.normal(size=(300, 2))])
+    codes, weights = np.digitize(features[:, 1] + rng.normal(size=300), [-0.5, 1]), rng.uniform(1, 5, 300)
+    model = LogisticRegression(C=10, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    fits = (model.fit(features, codes == code, weights / weights.mean()) for code in range(3))
+    expected = np.column_stack([fit.predict_proba(features)[:, 1] for fit in fits])
+    assert _propensities(features, codes, weights, 3) == pytest.approx(expected / expected.sum(axis=1, keepdims=True))

@@ -123,7 +123,7 @@ def test_dropping_a_patients_hard_image_or_one_organs_hard_scores_gains_nothing(
     assert change(frame, frame[frame["dice"] > 0.65])["overall"]["change"] == pytest.approx(0)
     frame = frame.assign(liver=frame["dice"], file_name=frame.index)
     runs = [
-        audited(each, values="dice,liver", skip_missing=True)
+        audited(each, values="dice,liver", higher_is_better="liver", skip_missing=True)
         for each in (frame, frame.assign(liver=frame["liver"].where(frame["liver"] > 0.65)))
     ]
     dice, liver = (each["overall"] for each in fairdomain_hf.compare(runs, resamples=100).changes)

@@ -31,7 +31,7 @@ def test_verdicts(means, n, spread, verdict):
 
 def test_the_margin_can_be_set():
     frame = measured({"a": 0.8, "b": 0.8})
-    assert result(frame, margin=0.001)["verdict"] == result(frame, margins={"dice": 0.001})["verdict"] == "inconclusive"
+    assert result(frame, margin=0.001)["verdict"] == result(frame, margin={"dice": 0.001})["verdict"] == "inconclusive"
 
 
 def test_large_groups_get_the_textbook_intervals():
@@ -45,7 +45,7 @@ def test_large_groups_get_the_textbook_intervals():
 
 def test_a_perfect_score_gets_wilsons_interval():
     frame = pd.DataFrame({"race": ["a"] * 20 + ["b"] * 200, "right": [1] * 20 + [1] * 180 + [0] * 20})
-    found = result(frame, values="right")
+    found = result(frame, values="right", higher_is_better="right")
     assert found["groups"]["a"]["interval"] == pytest.approx(stats.binomtest(20, 20).proportion_ci(method="wilson"))
     assert found["verdict"] == "inconclusive"
 
@@ -87,7 +87,8 @@ def test_fair_models_are_rarely_accused_and_the_p_value_agrees_with_the_interval
     for seed in range(60):
         rng = np.random.default_rng(seed)
         values = np.concatenate([rng.normal(0, 3, 25), rng.normal(0, 1, 200)])
-        found = result(pd.DataFrame({"race": ["a"] * 25 + ["b", "c"] * 100, "x": values}), values="x", seed=seed)
+        frame = pd.DataFrame({"race": ["a"] * 25 + ["b", "c"] * 100, "x": values})
+        found = result(frame, values="x", higher_is_better="x", seed=seed)
         assert (found["p_value"] < 0.05) == (found["gap_interval"][0] > 0) == (found["verdict"] == "disparity")
         assert found["gap_interval"][0] <= found["gap"] <= found["gap_interval"][1]
         alarms += found["verdict"] == "disparity"
