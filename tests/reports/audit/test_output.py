@@ -155,7 +155,7 @@ def test_a_training_runs_table_fits_100_columns_unbroken(capsys):
 
 
 def test_a_stored_audit_of_format_1_gets_todays_pages(tmp_path):
-    stored = Path(__file__).parents[1] / "fixtures" / "format-1" / "run"
+    stored = Path(__file__).parents[2] / "fixtures" / "format-1" / "run"
     again = run(stored / "audit" / "cases.csv", tmp_path / "again", "--attributes", "gender")
     old = read_audit(stored)["results"][0]
     assert again["results"][0]["groups"]["male"]["value"] == pytest.approx(old["groups"]["male"]["value"])
@@ -184,4 +184,4 @@ def test_auditing_never_imports_torch(tmp_path):
         str(tmp_path / "o"),
     ]
     code = f"import sys, fairdomain_hf.cli as c; assert c.main({arguments}) == 0; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parents[2])
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parents[3])
