@@ -14,7 +14,7 @@ from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_error
 
 @dataclass(frozen=True)
 class Structure:
-    """One class in one case's two masks, which are cropped to the box round all their structures."""
+    """One class in one case's two masks, which are cropped to the box round all structures. Both may lack it."""
 
     index: int
     label_maps: tuple[np.ndarray, np.ndarray]

@@ -5,18 +5,13 @@ twice as fast as the fastest other library on a poor one. Hence the search among
 """
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
 from fairdomain_hf.threads import in_threads
-
-First = TypeVar("First")
-Second = TypeVar("Second")
 
 _QUANTILE = 0.95
 # An oblique scan's step of 1 mm is often stored as 1.0000001, and is still within a tolerance of 1.
@@ -27,15 +22,6 @@ _ROUNDS = (9, 33, 69, 128)
 _LOOKUPS_AT_ONCE = 1 << 17
 _WORTH_A_THREAD = 1 << 20
 _WORTH_BOUNDING = 1000
-
-
-def side_by_side(first: Callable[[], First], second: Callable[[], Second], worth_it: bool) -> tuple[First, Second]:
-    """Both results, on two cores if `worth_it`. NumPy, SciPy and zlib all let go of the interpreter's lock."""
-    if not worth_it:
-        return first(), second()
-    with ThreadPoolExecutor(1) as pool:
-        later = pool.submit(second)
-        return first(), later.result()
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,11 @@ import pandas as pd
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.table import class_of, columns_named, signal_columns
 from fairdomain_hf.scoring.metrics import METRICS, ClassScores, class_metrics, mask_metrics
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.estimators import Auc, CalibrationError, Estimator, Linear, Mean
 from fairdomain_hf.scoring.stats.weighting import Sample
 from fairdomain_hf.tables.labels import NO_FINDING
 
-IN_OWN_UNITS = ("hd95", "volume_error")  # lower is better, and the usual margin means nothing
 _ESTIMATORS: dict[str, type[Mean | Auc | CalibrationError]] = {
     "mean": Mean,
     "auc": Auc,
@@ -124,7 +123,7 @@ class Measure:
 
 
 def measures_of(
-    cases: pd.DataFrame, settings: Settings, classification: Classification | None, sample: Sample | None = None
+    cases: pd.DataFrame, settings: AuditSettings, classification: Classification | None, sample: Sample | None = None
 ) -> list[Measure]:
     if settings.values:
         measures = [_per_case(cases, name, name, None, settings.is_higher_better(name)) for name in settings.values]
