@@ -7,6 +7,7 @@ from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.settings import add_settings, settings_from
 from fairdomain_hf.tables.flags import parse_bins, parse_names
+from fairdomain_hf.tasks import TASKS
 
 
 def main(argv: list[str]) -> None:
@@ -44,7 +45,7 @@ def _add_source(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("path", nargs="?", help="a folder, table, zip or Hub dataset id, or `simulated`")
     source.add_argument("--data", help="the same, as `fairdomain train` spells it")
-    parser.add_argument("--task", choices=["segmentation", "classification"], help="for a release that has both")
+    parser.add_argument("--task", choices=TASKS, help="for a release that has both")
     add_settings(parser, LoaderOptions)
 
 

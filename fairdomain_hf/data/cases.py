@@ -14,9 +14,8 @@ from fairdomain_hf.images import DEFAULT_SCALING, MaskCoding, parse_scaling, win
 from fairdomain_hf.images.runs import Runs
 from fairdomain_hf.settings import setting
 from fairdomain_hf.tables.domains import ONE_DOMAIN
+from fairdomain_hf.tasks import TASKS, task_named
 
-TASKS = ("segmentation", "classification")
-MULTI_LABEL = "multi-label"
 SPLITS = ("train", "validation", "test")
 
 
@@ -24,11 +23,12 @@ SPLITS = ("train", "validation", "test")
 class LoadOptions(LoaderOptions):
     """The keywords of `load_dataset`."""
 
-    task: str | None = setting(None, "what the data is for", choices=(*TASKS, MULTI_LABEL))
+    task: str | None = setting(None, "what the data is for", choices=tuple(TASKS))
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.task = "classification" if self.task == MULTI_LABEL else self.task  # The table tells them apart.
+        if self.task:  # The table tells whether an image has several findings.
+            self.task = task_named(self.task).with_findings(False).name
         self.columns = self.columns or None
         self.grey_scaling = self.grey_scaling and parse_scaling(self.grey_scaling)
         if self.window:
@@ -38,6 +38,14 @@ class LoadOptions(LoaderOptions):
                     "was trained or which was asked for. Leave --window out."
                 )
             self.grey_scaling, self.window = window_scaling(self.window), None
+
+    @property
+    def reads_masks(self) -> bool:
+        return not self.task or task_named(self.task).label_column == "mask"
+
+    @property
+    def reads_labels(self) -> bool:
+        return not self.task or task_named(self.task).label_column == "label"
 
 
 @dataclass

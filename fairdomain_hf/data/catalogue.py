@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from fairdomain_hf.data.cases import Case, Layout, Problems
+from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.facts import SLICE_COLUMNS, DatasetFacts
 from fairdomain_hf.data.pixels import PixelReader, Pixels
 from fairdomain_hf.data.prompt_table import join_prompts
@@ -11,6 +11,7 @@ from fairdomain_hf.data.splits import assign_splits, hold_out_validation
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.tables.labels import label_classes, label_name
+from fairdomain_hf.tasks import task_named
 
 _BOTH = {
     "mask": "if each outlines another structure, merge them into one label map",
@@ -54,7 +55,7 @@ class Catalogue:
         """They are complete once every case has been read."""
         layout = self.layout
         named = bool(layout.coding or layout.mask_classes) and layout.classes_declared
-        other_columns = [*layout.other_columns, *SLICE_COLUMNS * self.volumes]
+        other_columns = [*layout.other_columns, *SLICE_COLUMNS] if self.volumes else layout.other_columns
         return DatasetFacts(
             mask_classes=self.coding.class_names if self.coding else [],
             classes_declared=self.coding is not None and (named or bool(layout.options.mask_values)),
@@ -105,14 +106,14 @@ class Catalogue:
             else:
                 names = label_classes(labels, options.positive_label)
         except InputError as error:
-            if options.task != "segmentation":
+            if options.reads_labels:
                 self.problems.add(error, self.layout.source)
             return sorted(labels), None
         return names, names[1] if len(names) == 2 else None
 
     def _keep_to_task(self) -> None:
-        source, task = self.layout.source, self.layout.options.task
-        if task == "classification":
+        source, options = self.layout.source, self.layout.options
+        if not options.reads_masks:
             for case in self.cases:
                 case.read_mask = None
         if not self.cases and not self.problems:
@@ -123,7 +124,7 @@ class Catalogue:
             with self.problems.noting():
                 masks, labels = any(case.read_mask for case in self.cases), bool(self.label_classes)
                 needless = not self.layout.labelled
-                check_task(task, masks or needless, labels or needless, self.volumes, source)
+                check_task(options, masks or needless, labels or needless, self.volumes, source)
 
     def _note(self, case: Case, pixels: Pixels) -> None:
         self.mask_values.update(pixels.mask_values)
@@ -137,7 +138,7 @@ class Catalogue:
             )
         # With another prompt, an image may well have another answer.
         image = case.file_name, pixels.image_hash, case.slice, case.text
-        label = None if self.layout.options.task == "segmentation" else case.label
+        label = case.label if self.layout.options.reads_labels else None
         label = str(case.findings) if case.findings else label
         for kind, answer in (("mask", pixels.mask_hash), ("label", label)):
             if answer:
@@ -149,16 +150,14 @@ class Catalogue:
                     )
 
 
-def check_task(task: str | None, masks: bool, labels: bool, volumes: bool, source: str) -> None:
-    if task == "classification" and not labels:
+def check_task(options: LoadOptions, masks: bool, labels: bool, volumes: bool, source: str) -> None:
+    if not options.task:
+        return
+    task = task_named(options.task)
+    if not (masks if options.reads_masks else labels):
         raise InputError(
-            f"{source} has no labels to classify. A table gives them in `label`, or in the column that "
-            "--columns label=NAME names."
+            f"{source} has no {task.label_column}s for {task}. A table gives them in `{task.table_column}`, or in the "
+            f"column that --columns {task.table_column}=NAME names."
         )
-    if task == "classification" and volumes:
+    if volumes and not options.reads_masks:
         raise InputError(f"{source} holds volumes, which can be segmented slice by slice, but not classified.")
-    if task == "segmentation" and not masks:
-        raise InputError(
-            f"{source} has no masks to segment. A table gives them in `mask_file_name`, or in the column that "
-            "--columns mask_file_name=NAME names."
-        )

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
 
+from fairdomain_hf.colours import outline_colour
 from fairdomain_hf.data.cases import Case
 from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.data.pixels import Pixels
 from fairdomain_hf.files import failure_explained, write_file
-from fairdomain_hf.images import IGNORE, OUTLINE_COLOURS, draw_outlines
+from fairdomain_hf.images import IGNORE, draw_outlines
 
 _TILE, _LINE, _MARGIN = 192, 14, 4
 _COLUMNS, _ROWS, _MOST_DOMAINS = 6, 4, 24
@@ -60,9 +61,9 @@ class ContactSheet:
         sheet = Image.new("RGB", (_COLUMNS * width + _MARGIN, top + math.ceil(len(tiles) / _COLUMNS) * height), "white")
         for position, tile in enumerate(tiles):
             sheet.paste(tile, (_MARGIN + position % _COLUMNS * width, top + position // _COLUMNS * height))
-        legend = [("Simulated data", (0, 0, 0))] * self._facts.simulated
-        for index, name in enumerate(self._facts.mask_classes[1:]):
-            legend.append((name, OUTLINE_COLOURS[index % len(OUTLINE_COLOURS)]))
+        legend = [("Simulated data", (0, 0, 0))] if self._facts.simulated else []
+        for index, name in enumerate(self._facts.mask_classes[1:], 1):
+            legend.append((name, outline_colour(index)))
         pen, left = ImageDraw.Draw(sheet), float(_MARGIN)
         for name, colour in legend:
             pen.text((left, _MARGIN), name, fill=colour)
@@ -72,7 +73,7 @@ class ContactSheet:
 
 def save_sheet(sheet: Image.Image, folder: Path) -> Path:
     """Write `contact_sheet.png` over an earlier sheet. Beside a user's file of that name, it gets a number."""
-    paths = (folder / f"contact_sheet{f'-{number}' * (number > 1)}.png" for number in count(1))
+    paths = (folder / ("contact_sheet.png" if number == 1 else f"contact_sheet-{number}.png") for number in count(1))
     with failure_explained(folder):
         path = next(path for path in paths if not path.exists() or _is_sheet(path))
     (header := PngImagePlugin.PngInfo()).add_text("Software", _MAKER)

@@ -19,6 +19,7 @@ from fairdomain_hf.data.manifest import write_manifest
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_folder
 from fairdomain_hf.reports.markup import markdown_text
+from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION
 
 _SHARD_BYTES = 500_000_000
 _ROW_GROUP = 32
@@ -58,7 +59,8 @@ def export_dataset(
             for index in range(shards):
                 path = output / "data" / f"{split}-{index:05d}-of-{shards:05d}.parquet"
                 _write_shard(kept.shard(shards, index), path)
-        columns += ["patient_id"] * facts.has_patient_ids
+        if facts.has_patient_ids:
+            columns.append("patient_id")
         (output / "README.md").write_text(_card(dataset, facts, columns), encoding="utf-8")
         ordered = facts.positive_label or facts.multi_label or len(facts.label_classes) > 2
         write_manifest(
@@ -86,18 +88,20 @@ def _write_shard(rows: datasets.Dataset, path: Path) -> None:
 
 
 def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]) -> str:
-    tasks = {"image-segmentation": facts.mask_classes, "image-classification": facts.label_classes}
+    tags = ["medical", "fairdomain-hf"]
+    if facts.simulated:
+        tags.append("synthetic")
     files = [{"split": str(split), "path": f"data/{split}-*.parquet"} for split in dataset]
     metadata = {
         "license": facts.licence or "unknown",
-        "task_categories": [task for task, classes in tasks.items() if classes],
-        "tags": ["medical", "fairdomain-hf", *["synthetic"] * facts.simulated],
+        "task_categories": [task.pipeline for task in (SEGMENTATION, CLASSIFICATION) if task.classes_in(facts)],
+        "tags": tags,
         "configs": [{"config_name": "default", "data_files": files}],
     }
     meanings = {
         "image": "8-bit grey or RGB, upright",
-        "mask": "class indices: " + _numbered(facts.mask_classes) + "; 255 = ignore" * facts.ignores_pixels,
-        "label": "1, 0 or NaN (not labelled) for each of " * facts.multi_label + _numbered(facts.label_classes),
+        "mask": "class indices: " + _numbered(facts.mask_classes),
+        "label": _numbered(facts.label_classes),
         "domain": "scanner or site",
         "spacing": "millimetres between rows and between columns",
         "slice": "its place in its volume, whose slices follow each other",
@@ -106,6 +110,10 @@ def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]
         "text": "note or prompt",
         "patient_id": "a number made for this export; no patient is in two splits",
     }
+    if facts.ignores_pixels:
+        meanings["mask"] += "; 255 = ignore"
+    if facts.multi_label:
+        meanings["label"] = f"1, 0 or NaN (not labelled) for each of {meanings['label']}"
     origin = (
         "These images are simulated. They show no real person."
         if facts.simulated

@@ -98,7 +98,10 @@ def _groups(
     frame: pd.DataFrame, named: Sequence[str], facts: DatasetFacts, bins: Bins | None, problems: Problems
 ) -> dict[str, pd.Series]:
     groups = {}
-    for name in [*["label"] * (bool(facts.label_classes) and not facts.multi_label), *(named or facts.attributes)]:
+    names = list(named or facts.attributes)
+    if facts.label_classes and not facts.multi_label:
+        names.insert(0, "label")
+    for name in names:
         with problems.noting():
             members = frame[name] if name == "label" else assign_groups(frame, name, bins)
             if named or name == "label" or members.nunique() <= _MOST_GROUPS:

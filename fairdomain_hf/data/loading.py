@@ -9,17 +9,19 @@ import pandas as pd
 from datasets import Dataset, DatasetDict
 
 from fairdomain_hf.data.builder import build, holds_our_pixels, label_feature
-from fairdomain_hf.data.cases import MULTI_LABEL, SPLITS, Layout, LoadOptions, Problems, check_scaling
+from fairdomain_hf.data.cases import SPLITS, Layout, LoadOptions, Problems, check_scaling
 from fairdomain_hf.data.catalogue import check_task
+from fairdomain_hf.data.dataset_columns import SOURCE
 from fairdomain_hf.data.facts import ROW_COLUMNS, SLICE_COLUMNS, DatasetFacts, describe, stored_facts
 from fairdomain_hf.data.layouts import open_layout
-from fairdomain_hf.data.layouts.memory import SOURCE, MemoryLayout
+from fairdomain_hf.data.layouts.memory import MemoryLayout
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import SPLIT_NAMES
 from fairdomain_hf.tables.flags import WHOLE_TABLE
 from fairdomain_hf.tables.labels import label_name
+from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION, Task
 
 Data: TypeAlias = str | os.PathLike[str] | Dataset | Mapping[str, Dataset] | pd.DataFrame
 
@@ -72,11 +74,11 @@ def as_rows(
             rows = build(layout)
     facts = describe(rows)  # Rows that were passed through or cached have not been held to the task yet.
     masks, labels = (bool(names) or not labelled for names in (facts.mask_classes, facts.label_classes))
-    check_task(options.task, masks, labels, facts.volumes, source)
+    check_task(options, masks, labels, facts.volumes, source)
     return rows
 
 
-def task_of(data: Data | DatasetFacts, **given: Any) -> str:
+def task_of(data: Data | DatasetFacts, **given: Any) -> Task:
     """The task that follows from the data: masks win over labels. No pixels are read."""
     if isinstance(data, DatasetFacts):
         masks, labels, findings = bool(data.mask_classes), bool(data.label_classes), data.multi_label
@@ -90,9 +92,9 @@ def task_of(data: Data | DatasetFacts, **given: Any) -> str:
         else:
             layout = MemoryLayout(splits, options, facts=facts)
         if layout.lists_masks:
-            return "segmentation"
+            return SEGMENTATION
         cases = layout.cases(problems := Problems())
-        masks = options.task != "classification" and any(case.read_mask for case in cases)
+        masks = options.reads_masks and any(case.read_mask for case in cases)
         labels, findings = any(case.label for case in cases), layout.multi_label
         if not masks:  # They may only be misplaced.
             problems.stop()
@@ -101,7 +103,7 @@ def task_of(data: Data | DatasetFacts, **given: Any) -> str:
             "The data has neither masks nor labels, so there is nothing to learn. A table gives them in "
             "`mask_file_name` or `label`, or in the column that --columns label=NAME names."
         )
-    return "segmentation" if masks else MULTI_LABEL if findings else "classification"
+    return SEGMENTATION if masks else CLASSIFICATION.with_findings(findings)
 
 
 def _splits(data: Any, split: str | None) -> dict[str, Dataset]:
@@ -160,7 +162,10 @@ def _is_unchanged(
     if options.validation_share and "validation" not in splits:
         return False
     first = next(iter(splits.values())).features
-    if {*ROW_COLUMNS, *SLICE_COLUMNS * facts.volumes} - {*first, *([] if needs_labels else ["mask", "label"])}:
+    needed = {*ROW_COLUMNS, *SLICE_COLUMNS} if facts.volumes else set(ROW_COLUMNS)
+    if not needs_labels:
+        needed -= {"mask", "label"}
+    if needed - first.keys():
         return False
     if "label" in first and first["label"] != label_feature(facts.label_classes, facts.multi_label):
         return False

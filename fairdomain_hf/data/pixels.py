@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -17,6 +15,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding, MaskSurvey
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.runs import Runs
+from fairdomain_hf.threads import in_threads
 
 _KEPT_BYTES = 200_000_000  # of masks, between finding their coding and using it
 _THREADS = 8
@@ -47,20 +46,11 @@ class PixelReader:
         return self._each(self._read, cases)
 
     def _each(self, read: Callable[[Case], Result], cases: Sequence[Case]) -> Iterator[Result]:
-        """The results in order. Only a few cases are in memory at a time."""
+        """The results in order. The first case's size tells whether threads pay."""
+        yield from map(read, cases[:1])
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = min(cores, _THREADS) if self._layout.threadsafe else 1
-        waiting: deque[Future[Result]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for case in cases:
-                ahead = threads if threads > 1 and _WORTH_A_THREAD < self._size < _TOO_MUCH_AT_ONCE else 0
-                if ahead:
-                    waiting.append(pool.submit(read, case))
-                while len(waiting) > ahead:
-                    yield waiting.popleft().result()
-                if not ahead:
-                    yield read(case)
-            yield from (future.result() for future in waiting)
+        pays = self._layout.threadsafe and _WORTH_A_THREAD < self._size < _TOO_MUCH_AT_ONCE
+        yield from in_threads(read, cases[1:], min(cores, _THREADS) if pays else 1)
 
     def _coding(self, cases: Sequence[Case], problems: Problems) -> MaskCoding | None:
         layout = self._layout
@@ -88,9 +78,10 @@ class PixelReader:
         try:
             return survey.coding(f"The masks of {layout.source}")
         except InputError as error:
-            rarest = min(holders.values(), key=len)
-            hint = f" The rarest value is in {len(rarest)} of them, first at {rarest[0].where}."
-            problems.add(str(error) + hint * (len(holders) > 2))
+            message, rarest = str(error), min(holders.values(), key=len)
+            if len(holders) > 2:
+                message += f" The rarest value is in {len(rarest)} of them, first at {rarest[0].where}."
+            problems.add(message)
             return None
 
     def _readable_mask(self, case: Case) -> np.ndarray | None:

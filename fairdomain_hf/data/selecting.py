@@ -32,8 +32,8 @@ def sources_and_targets(
 
 def refuse_absent_attributes(attributes: Sequence[str], known: Sequence[str], where: str) -> None:
     if absent := [column for column in columns_of(attributes) if column not in known]:
-        listed = ", ".join(known) or "none"
-        raise InputError(f"{where} has no attribute {absent[0]!r}. Choose with --attributes from: {listed}.")
+        choices = ", ".join(known) or "none"
+        raise InputError(f"{where} has no attribute {absent[0]!r}. Choose with --attributes from: {choices}.")
 
 
 def is_labelled(rows: Dataset, label: str) -> np.ndarray:

@@ -11,15 +11,14 @@ import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from fairdomain_hf.data.cache import CURE, cache_folder, stamp
-from fairdomain_hf.data.cases import TASKS
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_once
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.folders import is_clutter
+from fairdomain_hf.tables.rows import TABLE_SUFFIXES
+from fairdomain_hf.tasks import TASKS
 
-TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl")
 _HUB_PREFIX = r"(hf://datasets/|https://huggingface\.co/datasets/)"
-_FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".zip")
 
 
 def hub_id(source: str) -> str | None:
@@ -27,12 +26,17 @@ def hub_id(source: str) -> str | None:
     match = re.fullmatch(rf"{_HUB_PREFIX}?(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)/?", source)
     if match is None:
         return None
-    looks_local = os.path.exists(match["owner"]) or source.lower().endswith(_FILE_SUFFIXES)
+    looks_local = os.path.exists(match["owner"]) or source.lower().endswith((*TABLE_SUFFIXES, ".zip"))
     return match["id"] if match[1] or not looks_local else None
 
 
+def other_tasks(task: str | None) -> list[str]:
+    """A release that serves several tasks has a folder for each. These are the ones that are not needed."""
+    return [name for name, other in TASKS.items() if task and other.with_findings(False) == name != task]
+
+
 def download(repository: str, task: str | None) -> Path:
-    unwanted = [f"{other.capitalize()}/*" for other in TASKS if task and other != task]
+    unwanted = [f"{other.capitalize()}/*" for other in other_tasks(task)]
     try:
         return Path(huggingface_hub.snapshot_download(repository, repo_type="dataset", ignore_patterns=unwanted))
     except GatedRepoError:

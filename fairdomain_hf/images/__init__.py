@@ -1,6 +1,6 @@
 """Pictures, DICOM, NIfTI and NRRD files, masks, and the geometry that ties a mask to its image. No torch."""
 
-from fairdomain_hf.images.coding import IGNORE, MaskCoding, MaskSurvey
+from fairdomain_hf.images.coding import MaskCoding, MaskSurvey
 from fairdomain_hf.images.decoding import MAX_PIXELS
 from fairdomain_hf.images.formats import (
     case_name,
@@ -13,7 +13,8 @@ from fairdomain_hf.images.formats import (
 from fairdomain_hf.images.geometry import MAX_VOXELS, Geometry, spacing_of
 from fairdomain_hf.images.grey import DEFAULT_SCALING, FORMAT_1_SCALING, parse_scaling, window_scaling
 from fairdomain_hf.images.masks import PaletteWatch, read_mask
-from fairdomain_hf.images.pictures import OUTLINE_COLOURS, draw_outlines, read_image, read_volume
+from fairdomain_hf.images.pictures import draw_outlines, read_image, read_volume
+from fairdomain_hf.tasks import IGNORE
 
 __all__ = [
     "DEFAULT_SCALING",
@@ -21,7 +22,6 @@ __all__ = [
     "IGNORE",
     "MAX_PIXELS",
     "MAX_VOXELS",
-    "OUTLINE_COLOURS",
     "Geometry",
     "MaskCoding",
     "MaskSurvey",

@@ -10,10 +10,9 @@ import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.runs import Runs
+from fairdomain_hf.tasks import IGNORE
 
 BACKGROUND = "background"
-# The class index of a pixel that is neither scored nor trained on.
-IGNORE = 255
 MAX_CLASSES = 255
 # In a picture, more values than this are far likelier to be a blurred mask than a label map.
 MAX_INFERRED_CLASSES = 32

@@ -7,26 +7,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fairdomain_hf.colours import OUTLINE_COLOURS, Colour
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images.coding import IGNORE
 from fairdomain_hf.images.decoding import as_picture, reading, volume_error
 from fairdomain_hf.images.formats import open_file
 from fairdomain_hf.images.grey import DEFAULT_SCALING, picture_to_8_bits
 from fairdomain_hf.images.picture_files import decode_pillow
+from fairdomain_hf.tasks import IGNORE
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
-Colour = tuple[int, int, int]
-
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-OUTLINE_COLOURS: tuple[Colour, ...] = (
-    (0, 158, 115),
-    (0, 114, 178),
-    (230, 159, 0),
-    (204, 121, 167),
-    (86, 180, 233),
-    (213, 94, 0),
-    (240, 228, 66),
-)
 
 
 def read_image(source: ImageSource, scaling: str = DEFAULT_SCALING) -> np.ndarray:

@@ -18,7 +18,6 @@ from fairdomain_hf.images.geometry import (
 )
 from fairdomain_hf.images.image_file import ImageFile
 
-VOXEL_SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd")
 _MILLIMETRES = {"meter": 1000.0, "m": 1000.0, "cm": 10.0, "micron": 0.001, "microns": 0.001, "um": 0.001}
 _NRRD_SPACES = {
     "right-anterior-superior": np.eye(4),
@@ -94,10 +93,6 @@ class NrrdFile(ImageFile):
     def write_label_map(self, stored: np.ndarray, path: Path) -> None:
         header = {field: self._header[field] for field in (*_NRRD_PLACE, "kinds") if field in self._header}
         self._nrrd.write(str(path), stored.reshape(self._header["sizes"]), header, compression_level=1)
-
-
-def has_voxels(path: Path) -> bool:
-    return path.name.lower().endswith(VOXEL_SUFFIXES)
 
 
 def _geometry(path: Path, shape: Any, steps: list[float], affine: np.ndarray | None, unit: str) -> Geometry:

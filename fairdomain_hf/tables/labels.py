@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.tables.cells import MISSING, NUMBER, cell_text, locate, per_value, plain_text
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import group_name
@@ -75,17 +75,17 @@ def label_classes(values: Iterable[object], positive: object = None) -> list[str
     """Class names in index order. Of two classes, the positive one is last."""
     found = {name for value in set(values) if (name := label_name(value)) is not None}
     names = sorted(found, key=_in_order)
-    listed = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
+    shown = listed(map(repr, names), 10)
     told = {name for name in names if group_name(name, signed="-2" in found or "+" in found)}
     if (untold := found - told) and (told >= {"0", "1"} or any(told == {*pair} for pair in NEGATIVE_AND_POSITIVE)):
         raise InputError(
-            f"The labels are {listed}. If {min(untold)} means no label, empty those cells; else name the classes."
+            f"The labels are {shown}. If {min(untold)} means no label, empty those cells; else name the classes."
         )
     _refuse_other_separators(found)
     if positive is not None:
         chosen = label_name(positive)
         if chosen not in names or len(names) > 2:
-            raise InputError(f"--positive-label {positive} must be one of two labels, but the labels are {listed}.")
+            raise InputError(f"--positive-label {positive} must be one of two labels, but the labels are {shown}.")
         return sorted(names, key=lambda name: name == chosen)
     if len(names) != 2:
         return names
@@ -93,7 +93,7 @@ def label_classes(values: Iterable[object], positive: object = None) -> list[str
         if (first, second) in NEGATIVE_AND_POSITIVE or re.fullmatch(rf"(no|non|not)[ _-]?{re.escape(second)}", first):
             return [first, second]
     raise UnclearPositiveError(
-        f"The labels are {listed}, and it is unclear which is positive. Name it with --positive-label.", names
+        f"The labels are {shown}, and it is unclear which is positive. Name it with --positive-label.", names
     )
 
 
@@ -193,12 +193,12 @@ def _from_cells(frame: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
     if "label" not in frame.columns:
         raise InputError(f"{locate(frame)}: there is no column label, nor any label:FINDING.")
     codes, cells = pd.factorize(frame["label"].map(cell_text))
-    listed = [{name for part in _parts(cell) if (name := label_name(part))} for cell in cells]
+    named = [{name for part in _parts(cell) if (name := label_name(part))} for cell in cells]
     # A case that nobody read has no label, and is not one with a finding called `not recorded`.
-    listed = [set() if all(map(is_unrecorded, each)) and each.isdisjoint(findings) else each for each in listed]
+    named = [set() if all(map(is_unrecorded, each)) and each.isdisjoint(findings) else each for each in named]
     if (
-        any(listed)
-        and set().union(*listed) <= {"-1", "0", "1"}
+        any(named)
+        and set().union(*named) <= {"-1", "0", "1"}
         and len({len(_parts(cell)) for cell in cells if cell}) == 1
     ):
         raise InputError(
@@ -206,9 +206,9 @@ def _from_cells(frame: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
             "edema|mass, or give each a column label:FINDING."
         )
     known = [label_name(name) or name for name in findings]
-    names = [*known, *sorted(set().union(*listed) - {*known, *NO_FINDING}, key=_in_order)]
+    names = [*known, *sorted(set().union(*named) - {*known, *NO_FINDING}, key=_in_order)]
     _refuse_other_separators(set(names))
-    states = np.array([[name in each if each else math.nan for name in names] for each in listed], dtype=float)
+    states = np.array([[name in each if each else math.nan for name in names] for each in named], dtype=float)
     return pd.DataFrame(states.reshape(len(cells), len(names))[codes], index=frame.index, columns=names)
 
 

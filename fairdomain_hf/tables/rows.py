@@ -16,6 +16,9 @@ from fairdomain_hf.files import parse_json, write_file
 from fairdomain_hf.tables.cells import NUMBER, cell_text
 from fairdomain_hf.tables.flags import PADDING, header_name
 
+_UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".json")
+# By these a path is taken for a table and not for an image. Any other name is read as delimited text.
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".jsonl", ".ndjson", *_UNREAD_SUFFIXES)
 _DELIMITERS = "\t;,|"  # in order of preference: a header such as `age, years;sex` holds a comma as text
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -31,7 +34,7 @@ def read_table(path: str | Path, columns: Mapping[str, str] | None = None) -> pd
     path = Path(path)
     readers = {".xlsx": _sheet_rows, ".xlsm": _sheet_rows, ".parquet": _parquet_rows}
     readers |= {".jsonl": _json_rows, ".ndjson": _json_rows}
-    if path.suffix.lower() in {".xls", ".ods", ".numbers", ".json", ".zip", ".gz"}:
+    if path.suffix.lower() in (*_UNREAD_SUFFIXES, ".zip", ".gz"):
         raise InputError(f"{path}: cannot read this format. Save it as CSV, TSV, xlsx, Parquet or JSON Lines (.jsonl).")
     try:
         frame = _to_frame(readers.get(path.suffix.lower(), _delimited_rows)(path))

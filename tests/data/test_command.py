@@ -11,8 +11,8 @@ from PIL import Image, PngImagePlugin
 
 from fairdomain_hf import InputError, load_dataset
 from fairdomain_hf.cli import main
+from fairdomain_hf.colours import OUTLINE_COLOURS
 from fairdomain_hf.data import describe, export
-from fairdomain_hf.images import OUTLINE_COLOURS
 from tests.data import harvard_files
 from tests.data.helpers import all_rows, column, disc, make_folder, picture, save
 

@@ -31,7 +31,8 @@ def test_two_sites_may_number_their_own_patients(tmp_path):
     table = {"patient_id": [1, 2, 3, 4] * 2, "domain": list("aaaabbbb"), "split": ["train"] * 4 + ["test"] * 4}
     with pytest.raises(InputError, match="If they are two people"):
         load_dataset(make_folder(tmp_path, 8, **table))
-    assert len(set(column(load_dataset(make_folder(tmp_path, 8, **table, sex=list("ffmmmmfm"))), "patient_id"))) == 8
+    data = load_dataset(make_folder(tmp_path, 8, **table, sex=list("ffmmmmfm")), ids_within="domain")
+    assert column(data, "patient_id") == ["1", "2", "3", "4", "b/1", "b/2", "b/3", "b/4"]
 
 
 def test_a_refusal_names_the_column_that_stood_in_for_the_patient(tmp_path):

@@ -61,7 +61,7 @@ def test_the_task_decides_what_must_be_clear(tmp_path):
 
 def test_data_without_labels_loads_only_where_that_is_allowed(tmp_path):
     assert len(as_rows(make_folder(tmp_path), task="classification", labelled=False)["train"]) == 3
-    with pytest.raises(InputError, match="no labels to classify"):
+    with pytest.raises(InputError, match="no labels for classification"):
         load_dataset(tmp_path, task="classification")
 
 
@@ -117,7 +117,7 @@ def test_a_bad_table_is_refused(tmp_path, columns, message):
         (lambda folder: save(folder / "masks/1.png", disc((16, 12))), "row 3: the mask is 12 x 16.*16 x 12"),
         (lambda folder: save(folder / "images/3.png", picture(0)), "3.png in test is the same image as images/0.png"),
         (lambda folder: [save(mask, disc() * 0) for mask in folder.glob("masks/*")], "holds only 0"),
-        (lambda folder: (folder / "metadata.csv").unlink(), "no known layout.*It holds images, masks"),
+        (lambda folder: (folder / "metadata.csv").unlink(), "no known layout.*It holds images and masks"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, damage, message):

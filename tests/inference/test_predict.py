@@ -16,7 +16,8 @@ from transformers import AutoModel
 
 from fairdomain_hf import InputError, audit
 from fairdomain_hf.cli import main
-from fairdomain_hf.images import OUTLINE_COLOURS, read_mask
+from fairdomain_hf.colours import OUTLINE_COLOURS
+from fairdomain_hf.images import read_mask
 from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.prediction import command
 from fairdomain_hf.inference.prediction.command import predict

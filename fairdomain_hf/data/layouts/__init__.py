@@ -11,8 +11,9 @@ from fairdomain_hf.data.layouts.lvit import LvitLayout, lvit_roots
 from fairdomain_hf.data.layouts.metadata import MetadataLayout
 from fairdomain_hf.data.layouts.simulated import SimulatedLayout
 from fairdomain_hf.data.manifest import MANIFEST, apply_manifest
-from fairdomain_hf.data.sources import TABLE_NAMES, download, hub_id, unpack
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.data.reader import TABLE_NAMES
+from fairdomain_hf.data.sources import download, hub_id, unpack
+from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.images.folders import list_files
 from fairdomain_hf.settings import flag_of
 
@@ -59,14 +60,14 @@ def _in_folder(
     found = sorted({file.relative_to(root).parts[0] for file in files})
     raise InputError(
         f"{source} is in no known layout: it has no metadata.csv, Harvard .npz files, LViT Train_Folder or export. "
-        f"It holds {', '.join(found[:8]) or 'nothing'}{', ...' if len(found) > 8 else ''}. "
+        f"It holds {listed(found or ['nothing'], 8)}. "
         "Add a metadata.csv with a file_name column, or give the path of your own table."
     )
 
 
 def _only(source: str, candidates: list[Path]) -> Path:
     if len(candidates) > 1:
-        raise InputError(f"{source} holds several datasets. Give one of: {', '.join(map(str, candidates[:8]))}.")
+        raise InputError(f"{source} holds several datasets. Give one of: {listed(map(str, candidates), 8)}.")
     return candidates[0]
 
 

@@ -6,12 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairdomain_hf.data.cases import ONE_DOMAIN, TASKS
+from fairdomain_hf.data.cases import ONE_DOMAIN
 from fairdomain_hf.data.layouts.npz import read_scalars
-from fairdomain_hf.data.sources import unpack
+from fairdomain_hf.data.sources import other_tasks, unpack
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.folders import list_files
 from fairdomain_hf.tables.cells import SPLIT_NAMES
+from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION
 
 # In each, the public name comes first.
 SLO_KEYS = ("slo_fundus", "fundus_slo", "fundus")
@@ -31,14 +32,14 @@ class HarvardSet:
 
 FAIRDOMAIN_SEGMENTATION = HarvardSet(
     "Harvard-FairDomain segmentation",
-    "segmentation",
+    SEGMENTATION,
     (("en-face", EN_FACE_KEYS, EN_FACE_MASK_KEYS), ("slo", SLO_KEYS, SLO_MASK_KEYS)),
 )
 FAIRDOMAIN_CLASSIFICATION = HarvardSet(
-    "Harvard-FairDomain classification", "classification", (("en-face", EN_FACE_KEYS, ()), ("slo", SLO_KEYS, ()))
+    "Harvard-FairDomain classification", CLASSIFICATION, (("en-face", EN_FACE_KEYS, ()), ("slo", SLO_KEYS, ()))
 )
-FAIRSEG = HarvardSet("Harvard-FairSeg", "segmentation", ((ONE_DOMAIN, SLO_KEYS, SLO_MASK_KEYS),))
-FAIRVLMED = HarvardSet("Harvard-FairVLMed", "classification", ((ONE_DOMAIN, SLO_KEYS, ()),))
+FAIRSEG = HarvardSet("Harvard-FairSeg", SEGMENTATION, ((ONE_DOMAIN, SLO_KEYS, SLO_MASK_KEYS),))
+FAIRVLMED = HarvardSet("Harvard-FairVLMed", CLASSIFICATION, ((ONE_DOMAIN, SLO_KEYS, ()),))
 
 
 @dataclass
@@ -88,7 +89,7 @@ def _folders_of_subjects(
     for file in files if with_zips else []:
         if file.suffix.lower() != ".zip" or any(folder.is_relative_to(file.parent) for folder in loose):
             continue  # A zip beside .npz files has been unpacked already.
-        if task and (set(TASKS) - {task}) & {part.lower() for part in file.relative_to(root).parts}:
+        if set(other_tasks(task)) & {part.lower() for part in file.relative_to(root).parts}:
             continue
         inner, outer = unpack(file), _surroundings(file.parent, root) + beyond
         found += _folders_of_subjects(inner, list_files(inner), task, outer, with_zips=False)

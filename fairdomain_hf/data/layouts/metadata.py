@@ -6,10 +6,10 @@ from pathlib import Path, PureWindowsPath
 from fairdomain_hf.data.cases import Case, LoadOptions, Problems
 from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
 from fairdomain_hf.data.layouts.table import TableLayout
+from fairdomain_hf.data.reader import named_files
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import source_files
 from fairdomain_hf.scoring.cases.worklist import is_worklist, with_plan
-from fairdomain_hf.tables.cells import resolve_path
 from fairdomain_hf.tables.rows import read_table
 
 
@@ -24,16 +24,11 @@ class MetadataLayout(TableLayout):
         if is_worklist(table) and not inside:
             table = with_plan(table)
             self._planned = table.to_csv()
-        if "file_name" not in table:
-            raise InputError(
-                f"{path}: there is no column file_name. The columns are: {', '.join(table)}. "
-                "Name the one that holds the images with --columns file_name=NAME."
-            )
+        wanted = table if options.reads_masks else table.drop(columns="mask_file_name", errors="ignore")
+        self._folder, self._paths = path.parent, named_files(wanted, path.parent)
         super().__init__(str(path), table, options)
         self.path = path
         self._inside = inside
-        cells, self._folder = filter(None, [*self.table["file_name"], *self.table["mask_file_name"]]), path.parent
-        self._paths = {cell: resolve_path(self._folder, cell) for cell in cells}
         self._first_rows: dict[tuple[str, ...], object] = {}
 
     def files(self) -> list[Path]:
@@ -61,7 +56,7 @@ class MetadataLayout(TableLayout):
         return not self._inside or Path(os.path.abspath(path)).is_relative_to(os.path.abspath(self._inside))
 
     def _existing(self, cell: str, kind: str) -> Path:
-        if not cell:
+        if cell not in self._paths:
             raise InputError("file_name is empty. Name the image, or remove the row.")
         path = self._paths[cell]
         if not self._is_within(path):

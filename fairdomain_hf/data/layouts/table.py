@@ -10,8 +10,9 @@ import pandas as pd
 
 from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
+from fairdomain_hf.data.reader import file_case
 from fairdomain_hf.data.splits import split_name
-from fairdomain_hf.images import PaletteWatch, read_geometry, read_image, read_volume
+from fairdomain_hf.images import PaletteWatch, read_geometry
 from fairdomain_hf.tables.cells import MISSING, locate, read_spacings
 from fairdomain_hf.tables.domains import ONE_DOMAIN, read_domains
 from fairdomain_hf.tables.labels import columns_by_class, is_multi_label, label_name, read_findings
@@ -31,7 +32,7 @@ class TableLayout(Layout):
     def __init__(self, source: str, table: pd.DataFrame, options: LoadOptions) -> None:
         super().__init__(source, options)
         self._palettes = PaletteWatch()
-        self.multi_label = options.task != "segmentation" and is_multi_label(table)
+        self.multi_label = options.reads_labels and is_multi_label(table)
         self.other_columns = [name for name in _PLAN_COLUMNS if name in table]
         unkept = [*KNOWN_COLUMNS, *_DECODED_COLUMNS]
         unkept += columns_by_class(table, "label").values() if self.multi_label else []
@@ -42,7 +43,7 @@ class TableLayout(Layout):
             self.table[column] = ["" if cell.lower() in MISSING else cell for cell in self.table[column]]
         if "to_label" in table:
             self.table["to_label"] = [cell.lower() for cell in table["to_label"]]
-        if options.task == "classification":
+        if not options.reads_masks:
             self.table["mask_file_name"] = ""
         self.lists_masks = any(self.table["mask_file_name"])
         if self.other_columns and not any(self.table["split"]):  # Its labels are too few to set some aside.
@@ -74,7 +75,7 @@ class TableLayout(Layout):
                 case.label, case.findings = None if self.multi_label else label_name(row["label"]), found
                 case.columns = {name: row[name] for name in self.columns}
                 if spacing:  # It is the step between pixels. That between slices stays the header's, if it has one.
-                    case.spacing = [(case.spacing or spacing)[0]] * case.is_volume + list(spacing)
+                    case.spacing = [(case.spacing or spacing)[0], *spacing] if case.is_volume else list(spacing)
                 cases.append(case)
         return cases
 
@@ -83,15 +84,11 @@ class TableLayout(Layout):
         """A row's case, with its file name and its readers."""
 
     def _file_case(self, where: str, name: str, image: Path, mask: Path | None) -> Case:
-        case = Case(where, name, partial(read_image, image, self.grey_scaling), may_be_deep=True)
         geometry = None
-        if image.suffix.lower() in PLAIN_SUFFIXES:
-            case.read_file = image.read_bytes
-        if not case.read_file or (mask and mask.suffix.lower() not in PLAIN_SUFFIXES):
+        if any(path and path.suffix.lower() not in PLAIN_SUFFIXES for path in (image, mask)):
             geometry = read_geometry(image)
-            case.spacing, case.is_volume = geometry.spacing, geometry.is_volume
-        if case.is_volume:
-            case.read_image = partial(read_volume, image, self.grey_scaling)
+        case = file_case(where, name, image, self.grey_scaling, bool(geometry and geometry.is_volume))
+        case.spacing = geometry.spacing if geometry else None
         if mask is not None:
             case.read_mask = partial(self._palettes.read_mask, mask, geometry)
         return case

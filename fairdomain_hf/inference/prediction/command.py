@@ -10,16 +10,16 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
+from fairdomain_hf.data.reader import PATH_COLUMNS, PREDICTIONS_FILE, Inputs
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_folder, write_folder
-from fairdomain_hf.images import FORMAT_1_SCALING, read_image, read_volume
+from fairdomain_hf.images import FORMAT_1_SCALING
 from fairdomain_hf.inference.answers import Answer, Mask
 from fairdomain_hf.inference.familiarity import summaries_of
 from fairdomain_hf.inference.model_inputs import input_notes, told_frame
 from fairdomain_hf.inference.prediction.columns import result_columns
-from fairdomain_hf.inference.prediction.inputs import PATH_COLUMNS, PREDICTIONS_FILE, Inputs, gather_inputs
 from fairdomain_hf.inference.prediction.saving import save_mask, saved_names
-from fairdomain_hf.inference.predictor import WORTH_TUNING, Context, Predictor, PreparedCase, in_threads
+from fairdomain_hf.inference.predictor import WORTH_TUNING, Context, Predictor, PreparedCase, reading_threads
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.reports.wording import counted, printable
 from fairdomain_hf.scoring.audit.findings import USUAL_UNFAMILIAR
@@ -27,6 +27,7 @@ from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.flags import header_name
 from fairdomain_hf.tables.labels import SEPARATOR
 from fairdomain_hf.tables.rows import write_table
+from fairdomain_hf.threads import in_threads
 
 UNREADABLE_FILE = "unreadable.csv"
 MAX_PROBLEMS_PRINTED = 10
@@ -57,15 +58,17 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     refuse_model_folder(folder, model)
     check_folder(folder)
     predictor = Predictor.load(model, settings.device, processor, settings.window)
-    if settings.outlines and not predictor.model.task.has_masks:
+    if settings.outlines and not _draws_masks(predictor):
         raise InputError("--outlines is for a model that draws masks. Leave it out.")
     # A classifier, and a model from before volumes were read, take each DICOM slice as an image.
-    series = predictor.model.task.has_masks and predictor.processor.grey_scaling != FORMAT_1_SCALING
-    given = gather_inputs(inputs, settings, series)
+    scaling = predictor.processor.grey_scaling
+    series = _draws_masks(predictor) and scaling != FORMAT_1_SCALING
+    given = Inputs(scaling, series, settings.columns, settings.split).gather(inputs)
+    volumes = [case.is_volume for case in given.cases]
     rows = _filled(given.rows, settings, predictor)
     told = told_frame(rows, predictor.processor, given.where, settings.withhold, settings.prompt_column)
     context, problems = predictor.context(told.to_dict("records")), dict[int, str]()
-    predictor.prepare_for(len(rows) + WORTH_TUNING * any(given.volumes))
+    predictor.prepare_for(WORTH_TUNING + len(rows) if any(volumes) else len(rows))
     with write_folder(folder, private=True) as stage:
         results = dict(_results(predictor, given, context, settings, stage, problems))
         failures = _failures(rows, problems)
@@ -82,12 +85,16 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     ]:
         if note:
             print(printable(_encodable(note)))
-    print(f"Predicted {counted(len(table), 'volume' if all(given.volumes) else 'image')}: {folder / PREDICTIONS_FILE}")
+    print(f"Predicted {counted(len(table), 'volume' if all(volumes) else 'image')}: {folder / PREDICTIONS_FILE}")
     if problems:
         for problem in failures["problem"].head(MAX_PROBLEMS_PRINTED):
             print(printable(problem), file=sys.stderr)
         print(f"{counted(len(problems), 'file')} could not be read: {folder / UNREADABLE_FILE}", file=sys.stderr)
     return Predictions(table, failures)
+
+
+def _draws_masks(predictor: Predictor) -> bool:
+    return predictor.model.task.answer == "mask"
 
 
 def _filled(rows: pd.DataFrame, settings: PredictionSettings, predictor: Predictor) -> pd.DataFrame:
@@ -115,21 +122,21 @@ def _results(
     problems: dict[int, str],
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each readable row with its columns, once its files are in `folder`. The other rows go into `problems`."""
-    files, classes, scaling = list(given.rows["file_name"]), predictor.class_names, predictor.processor.grey_scaling
-    names = saved_names(files, given.volumes)
+    files, volumes = [case.file_name for case in given.cases], [case.is_volume for case in given.cases]
+    classes, names = predictor.class_names, saved_names(files, volumes)
 
     def read(row: int) -> PreparedCase | None:
         try:
             _check_name(files[row])
-            if given.volumes[row] and not predictor.model.task.has_masks:
+            if volumes[row] and not _draws_masks(predictor):
                 raise InputError(
                     f"{files[row]} is a volume, which can be segmented slice by slice, but not classified."
                 )
-            image = (read_volume if given.volumes[row] else read_image)(given.images[row](), scaling)
+            image = given.cases[row].read_image()
         except InputError as error:
             problems[row] = str(error)
             return None
-        return predictor.shrink(row, image, given.volumes[row], image if settings.outlines else None)
+        return predictor.shrink(row, image, volumes[row], image if settings.outlines else None)
 
     def save(found: tuple[PreparedCase, list[Answer]]) -> tuple[int, dict[str, Any]]:
         case, (answer,) = found
@@ -140,9 +147,10 @@ def _results(
         return case.row, columns | answer.columns(classes) | case.signs
 
     shown = tqdm(range(len(files)), "Predicting", unit="image", leave=False, disable=None)
-    cases = filter(None, in_threads(read, shown, any(given.volumes)))
+    threads = reading_threads(any(volumes))
+    cases = filter(None, in_threads(read, shown, threads))
     answers = predictor.predict(cases, [context], settings.batch_size or predictor.batch_size)
-    return in_threads(save, answers, any(given.volumes))
+    return in_threads(save, answers, threads)
 
 
 def _check_name(file: str) -> None:

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fairdomain_hf.images import OUTLINE_COLOURS, case_name, draw_outlines, label_map_suffix, write_label_map
-from fairdomain_hf.inference.prediction.inputs import MASKS_FOLDER, OUTLINES_FOLDER
-from fairdomain_hf.scoring.cases.masks import cup_to_disc_ratio
+from fairdomain_hf.colours import outline_colour
+from fairdomain_hf.data.reader import MASKS_FOLDER, OUTLINES_FOLDER
+from fairdomain_hf.images import case_name, draw_outlines, label_map_suffix, write_label_map
+from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio
 
 
 def saved_names(files: Sequence[str], volumes: Sequence[bool]) -> list[Path]:
@@ -20,7 +20,7 @@ def saved_names(files: Sequence[str], volumes: Sequence[bool]) -> list[Path]:
     root, taken, names = os.path.commonpath(list(parents)) if parents else "", set(), []
     for file, is_volume in zip(files, volumes, strict=True):
         inner = os.path.relpath(file, root) if file else ""
-        stem = os.path.join(os.path.dirname(inner), case_name(file)) if is_volume else os.path.splitext(inner)[0]
+        stem = os.path.join(os.path.dirname(inner), case_name(file))
         name, copy = stem, 1
         while name.casefold() in taken:
             copy += 1
@@ -43,7 +43,7 @@ def save_mask(
         mask, outlined = mask[most], None if outlined is None else outlined[most]
         name = name.with_name(f"{case_name(name)}.png")
     else:
-        picture, colours = Image.fromarray(mask), [(0, 0, 0), *islice(cycle(OUTLINE_COLOURS), len(classes) - 1)]
+        picture, colours = Image.fromarray(mask), [(0, 0, 0), *map(outline_colour, range(1, len(classes)))]
         picture.putpalette([level for colour in colours for level in colour])
         picture.save(_made_room(folder / MASKS_FOLDER / name), compress_level=1, bits=8)
         if (ratio := cup_to_disc_ratio(mask, classes)) is not None:
