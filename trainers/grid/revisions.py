@@ -1,19 +1,13 @@
 """What stands for the code of a method or an objective in a cell's name."""
 
-import ast
 import hashlib
 import inspect
 import json
-import site
-import sys
-import sysconfig
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
+
+from fairdomain_hf.errors import InputError
 
 # The declared revisions of our own classes and of `adapt`. Moving or tidying code leaves them alone. Whoever changes
 # what one computes, without a new setting, puts any new word here, and grids train its cells again.
@@ -51,8 +45,11 @@ def is_ours(kind: type) -> bool:
 
 @cache  # an edit while the grid runs does not change the code that is loaded
 def revision_of(part: type) -> list[str]:
-    """A user's class is known by its file and by the local files that this imports, so that every edit is trained."""
-    words, ours, files, helpers = [], list[type](), set(), set[Path]()
+    """A user's class is known by the files that define it and its bases, and by the `revision` that they declare.
+
+    That is a word such as a library's version, the `Path` of a further file whose content counts, or a list of both.
+    """
+    words, ours, own_files, further_files = [], list[type](), set(), set[Path]()
     for kind in part.__mro__:
         if any(issubclass(each, kind) for each in [object, *ours]):
             continue
@@ -62,13 +59,19 @@ def revision_of(part: type) -> list[str]:
             continue
         try:
             source = (path := Path(inspect.getfile(kind)).resolve()).read_text("utf-8", "replace")
-            files.add(path)
+            own_files.add(path)
         except (OSError, TypeError):  # typed in a notebook or at the prompt
             source = "".join(_without_file(value) for value in vars(kind).values() if inspect.isfunction(value))
         words.append(digest({"source": source}))
-        module = sys.modules.get(kind.__module__)
-        _add_local_files(_names_used(module, source), kind.__module__.partition(".")[0], helpers)
-    return words + sorted(digest({"source": path.read_text("utf-8", "replace")}) for path in helpers - files)
+        declared = vars(kind).get("revision", [])
+        for entry in declared if isinstance(declared, list | tuple) else [declared]:
+            if not isinstance(entry, Path):
+                words.append(str(entry))
+            elif entry.is_file():
+                further_files.add(entry.resolve())
+            else:
+                raise InputError(f"The revision of {kind.__name__} names {entry}, which is no file.")
+    return words + sorted(digest({"source": path.read_text("utf-8", "replace")}) for path in further_files - own_files)
 
 
 def _without_file(function: Any) -> str:
@@ -77,39 +80,3 @@ def _without_file(function: Any) -> str:
     except OSError:
         code = function.__code__
         return repr((code.co_code, code.co_names, [each for each in code.co_consts if not inspect.iscode(each)]))
-
-
-def _names_used(module: Any, source: str) -> set[str]:
-    """The modules that the source imports anywhere, and those whose objects the module holds, however it got them."""
-    held = (inspect.getmodule(value) for value in list(getattr(module, "__dict__", {}).values()))
-    return {each.__name__ for each in held if each} | set(_imports(source, getattr(module, "__package__", "")))
-
-
-def _imports(source: str, package: str) -> Iterator[str]:
-    with suppress(SyntaxError, ValueError, ImportError):
-        for node in ast.walk(ast.parse(source.removeprefix("\ufeff"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{module}.{alias.name}" for alias in node.names)
-
-
-def _add_local_files(names: set[str], own_package: str, found: set[Path]) -> None:
-    """Local is what was not installed, and the package that the class itself lies in. Nothing is imported."""
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    for name in names:
-        parts, folders = name.split("."), None
-        for depth in range(1, len(parts) + 1) if parts[0] not in (_OURS, "__main__") else ():
-            module = ".".join(parts[:depth])
-            spec = getattr(sys.modules.get(module), "__spec__", None) or PathFinder.find_spec(parts[depth - 1], folders)
-            if spec is None:
-                break
-            if spec.has_location and (path := Path(str(spec.origin)).resolve()) not in found:
-                if parts[0] != own_package and any(path.is_relative_to(Path(each).resolve()) for each in installed):
-                    break
-                found.add(path)
-                package = module if spec.submodule_search_locations else module.rpartition(".")[0]
-                _add_local_files(set(_imports(path.read_text("utf-8", "replace"), package)), own_package, found)
-            if not (folders := list(spec.submodule_search_locations or ())):
-                break

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fairdomain_hf import InputError
+from fairdomain_hf.cli.benchmark import _add_methods
 from fairdomain_hf.trainers import METHODS
 from fairdomain_hf.trainers.grid import revisions
 from fairdomain_hf.trainers.objectives import OBJECTIVES
@@ -101,38 +103,37 @@ def test_every_shipped_method_and_objective_declares_a_revision():
 
 
 @pytest.mark.parametrize(
-    ("imports", "edited"),
+    ("declared", "deciding"),
     [
-        ("import my_helper", "my_helper.py"),
-        ("from my_helper import WEIGHT", "my_helper.py"),
-        ("import my_helper", "my_deeper.py"),
-        ("def later():\n    import my_helper", "my_deeper.py"),
-        ("import importlib\nhelper = importlib.import_module('my_helper')", "my_helper.py"),
-        ("from my_package import outer", "my_package/inner.py"),
-        ("def later():\n    from my_package.outer import WEIGHT", "my_package/inner.py"),
+        ("pass", ["mine.py", "my_base.py"]),
+        ("revision = my_helper.VERSION", ["mine.py", "my_base.py", "my_helper.py"]),
+        ("revision = ['1', Path(__file__).with_name('my_table.py')]", ["mine.py", "my_base.py", "my_table.py"]),
     ],
 )
-def test_an_edit_to_a_file_that_a_method_imports_changes_its_revision(tmp_path, imports, edited):
-    from fairdomain_hf.cli.benchmark import _add_methods
-
-    (tmp_path / "my_package").mkdir()
+def test_a_method_is_known_by_its_own_files_and_by_what_it_declares(tmp_path, declared, deciding):
     files = {
-        "mine.py": f"from fairdomain_hf.trainers import METHODS, FairTrainer\n{imports}\n"
-        "class Mine(FairTrainer):\n    pass\nMETHODS['mine'] = Mine\n",
-        "my_helper.py": "import json, my_deeper\nWEIGHT = 1\n",
-        "my_deeper.py": "import my_helper\n",
-        "my_package/outer.py": "from .inner import WEIGHT\n",
-        "my_package/inner.py": "WEIGHT = 1\n",
-        "my_unused.py": "",
+        "mine.py": "from pathlib import Path\nimport my_base, my_helper\nfrom fairdomain_hf.trainers import METHODS\n"
+        f"class Mine(my_base.Base):\n    {declared}\nMETHODS['mine'] = Mine\n",
+        "my_base.py": "from fairdomain_hf.trainers import FairTrainer\nclass Base(FairTrainer):\n    pass\n",
+        "my_helper.py": "VERSION = 1\n",
+        "my_table.py": "",
     }
-    found = []
-    for changed in (None, "my_unused.py", edited):
+    found = {}
+    for edited in (None, *files):
         for name, text in files.items():
-            (tmp_path / name).write_text(text + "OTHER = 2\n" * (name == changed))
+            (tmp_path / name).write_text(f"{text}VERSION = 2\n" if name == edited else text)
         forget_helpers()
         _add_methods(tmp_path / "mine.py")
-        found.append(revisions.revision_of(METHODS["mine"]))
-    assert found[0] == found[1] != found[2]
+        found[edited] = revisions.revision_of(METHODS["mine"])
+    assert [name for name in files if found[name] != found[None]] == deciding
+
+
+def test_a_revision_that_names_no_file_is_refused(tmp_path):
+    class Mine(METHODS["erm"]):
+        revision = tmp_path / "gone.py"
+
+    with pytest.raises(InputError, match="which is no file"):
+        revisions.revision_of(Mine)
 
 
 def test_a_run_that_may_train_on_the_attributes_is_not_shared_between_them(tmp_path, capsys):
