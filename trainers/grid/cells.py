@@ -12,7 +12,7 @@ from fairdomain_hf.data.selecting import refuse_absent_attributes
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.inference.evaluation.protocols import protocols_for
 from fairdomain_hf.inference.predictor import Predictor
-from fairdomain_hf.reports.grid.results import METRICS, USUAL_METRICS, simple_attributes
+from fairdomain_hf.reports.grid.results import simple_attributes, table_metrics, usual_metrics
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.trainers.grid.audits import Datasets, Scoring, Untrained, plan_scoring
 from fairdomain_hf.trainers.grid.definition import Grid, Options, Row, about
@@ -170,7 +170,8 @@ def _refuse_process_wide_differences(rows: list[Options]) -> None:
 
 
 def _with_metrics(grid: Grid, task: str) -> Grid:
-    layouts = [replace(layout, metrics=layout.metrics or USUAL_METRICS[task]) for layout in grid.layouts]
-    if unknown := [metric for layout in layouts for metric in layout.metrics if metric not in METRICS[task]]:
-        raise InputError(f"a table names the metric {unknown[0]!r}. For {task}, take: {', '.join(METRICS[task])}.")
+    layouts = [replace(layout, metrics=layout.metrics or usual_metrics(task)) for layout in grid.layouts]
+    known = table_metrics(task)
+    if unknown := [metric for layout in layouts for metric in layout.metrics if metric not in known]:
+        raise InputError(f"a table names the metric {unknown[0]!r}. For {task}, take: {', '.join(known)}.")
     return replace(grid, layouts=layouts)

@@ -80,7 +80,8 @@ def _notes(grid: Grid, cells: list[Cell], finished: list[Cell]) -> list[str]:
     batch = recipe["per_device_train_batch_size"] * recipe.get("gradient_accumulation_steps", 1)
     splits = " or ".join(dict.fromkeys(cell.audit.settings.split for cell in cells))
     domains = ", ".join(dict.fromkeys(domain for cell in cells for domain in cell.audit.shown[-1:]))
-    notes = ["The images are simulated."] * any(cell.audit.simulated for cell in cells) + grid.notes
+    notes = ["The images are simulated."] if any(cell.audit.simulated for cell in cells) else []
+    notes += grid.notes
     notes.append(
         f"Every run has {recipe['max_steps']:,} steps of {batch} labelled images at {recipe['image_size']} px. "
         f"Seeds: {', '.join(map(str, grid.seeds))}. Scores are on the {splits} split"

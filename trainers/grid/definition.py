@@ -9,7 +9,7 @@ from typing import Any
 
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.reports.grid.results import FIGURES, Layout
-from fairdomain_hf.scoring.settings import Settings as AuditSettings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.settings import flag_of, typed
 from fairdomain_hf.tables.flags import parse_names
 from fairdomain_hf.trainers.grid.documents import GRIDS, Document, find_file, named_values, read_parts
@@ -71,7 +71,11 @@ def about(path: Path, part: str = "", row: str | None = None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        place = path.name + f", part {part}" * bool(part) + f", row {row!r}" * (row is not None)
+        place = path.name
+        if part:
+            place += f", part {part}"
+        if row is not None:
+            place += f", row {row!r}"
         raise InputError(f"{place}: {error}") from None
 
 

@@ -14,7 +14,7 @@ from scipy.stats import t as student
 
 from fairdomain_hf.scoring.audit.command import load_audit
 from fairdomain_hf.scoring.disclosure import disclose_changes
-from fairdomain_hf.scoring.settings import Settings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.changes import changes_between
 from fairdomain_hf.scoring.stats.domains import Domain
 from fairdomain_hf.scoring.stats.estimates import Record
@@ -24,16 +24,16 @@ from fairdomain_hf.scoring.stats.measures import Measure
 
 
 class Audited(NamedTuple):
-    side: Domain
-    settings: Settings
+    domain: Domain
+    settings: AuditSettings
 
 
 def read_cases(audit: Path) -> dict[str, Audited]:
     """A saved audit's cases by domain. Without patient ids, each file is a patient."""
     loaded = load_audit(audit)
     return {
-        domain: Audited(replace(side, ids=side.ids.fillna(side.cases["file_name"])), loaded.settings)
-        for domain, side in loaded.sides.items()
+        name: Audited(replace(domain, ids=domain.ids.fillna(domain.cases["file_name"])), loaded.settings)
+        for name, domain in loaded.domains.items()
     }
 
 
@@ -41,10 +41,10 @@ def paired_changes(
     before: Sequence[Audited], after: Sequence[Audited], attribute: str, metrics: Collection[str], resamples: int
 ) -> list[Record]:
     """What `changes_between` gives, as far as it may be disclosed. Each row has the same cases once for each seed."""
-    by_seed = [[audit.side for audit in row] for row in (before, after)]
+    by_seed = [[audit.domain for audit in row] for row in (before, after)]
 
-    def compute(one: Domain, other: Domain, attributes: list[str], settings: Settings) -> list[Record]:
-        means = [replace(side, measures=[m for m in side.measures if m.metric in metrics]) for side in (one, other)]
+    def compute(one: Domain, other: Domain, attributes: list[str], settings: AuditSettings) -> list[Record]:
+        means = [replace(each, measures=[m for m in each.measures if m.metric in metrics]) for each in (one, other)]
         records = changes_between(means[0], means[1], attributes, settings)
         for record in (record for record in records if record["overall"]):
             scores = [_scores_by_seed(mean, seeds, record) for mean, seeds in zip(means, by_seed, strict=True)]
@@ -53,7 +53,7 @@ def paired_changes(
                 _widen_fairness(record, [each[:, 1:] for each in scores])
         return records
 
-    one, other = (_seed_mean(sides, metrics) for sides in by_seed)
+    one, other = (_seed_mean(domains, metrics) for domains in by_seed)
     settings, audited = (
         replace(before[0].settings, resamples=resamples),
         [(one, before[0].settings), (other, after[0].settings)],
@@ -62,32 +62,33 @@ def paired_changes(
     return [record | {"seeds": len(before)} for record in records]
 
 
-def _like(subject: Record | Measure, side: Domain) -> Measure:
+def _like(subject: Record | Measure, domain: Domain) -> Measure:
     key = subject if isinstance(subject, dict) else vars(subject)
-    return next(each for each in side.measures if (each.metric, each.class_name) == (key["metric"], key["class_name"]))
+    wanted = key["metric"], key["class_name"]
+    return next(each for each in domain.measures if (each.metric, each.class_name) == wanted)
 
 
-def _seed_mean(sides: Sequence[Domain], metrics: Collection[str]) -> Domain:
-    """One side whose scores in `metrics`, on any resample of patients, are the means of the seeds' scores."""
+def _seed_mean(domains: Sequence[Domain], metrics: Collection[str]) -> Domain:
+    """One domain whose scores in `metrics`, on any resample of patients, are the means of the seeds' scores."""
 
     def averaged(measure: Measure) -> Measure:
-        versions = [_like(measure, side) for side in sides]
+        versions = [_like(measure, domain) for domain in domains]
         inputs = zip(*(each.inputs for each in versions), strict=True)
         # AUC's estimator averages over its columns. Averaging the probabilities would score an ensemble.
         joined = [np.hstack(arrays) if measure.estimator is Auc else np.mean(arrays, axis=0) for arrays in inputs]
         return replace(measure, inputs=tuple(joined), counted=np.all([each.counted for each in versions], axis=0))
 
     return replace(
-        sides[0], measures=[averaged(each) if each.metric in metrics else each for each in sides[0].measures]
+        domains[0], measures=[averaged(each) if each.metric in metrics else each for each in domains[0].measures]
     )
 
 
-def _scores_by_seed(mean: Domain, sides: Sequence[Domain], record: Record) -> np.ndarray:
+def _scores_by_seed(mean: Domain, domains: Sequence[Domain], record: Record) -> np.ndarray:
     """A row for each seed: the overall score, then that of each group that was compared on `mean`."""
     tested = _like(record, mean).tested
     groups = mean.groups(record["attribute"], tested)
     subsets = [tested.counted, *(tested.counted & groups[name] for name in record["groups"])]
-    return np.array([[_like(record, side).value(rows) for rows in subsets] for side in sides])
+    return np.array([[_like(record, domain).value(rows) for rows in subsets] for domain in domains])
 
 
 def _widen_fairness(record: Record, groups: list[np.ndarray]) -> None:

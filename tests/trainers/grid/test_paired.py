@@ -6,24 +6,24 @@ import pytest
 from scipy.stats import ttest_rel
 from sklearn.metrics import roc_auc_score
 
-from fairdomain_hf.scoring.settings import Settings
-from fairdomain_hf.scoring.stats.domains import sides_of
+from fairdomain_hf.scoring.settings import AuditSettings
+from fairdomain_hf.scoring.stats.domains import domains_of
 from fairdomain_hf.trainers.grid.paired import Audited, paired_changes
 
-SETTINGS = Settings(["race"], resamples=100)
+SETTINGS = AuditSettings(attributes=["race"], resamples=100)
 PATIENTS = 200
 IS_BLACK = np.arange(PATIENTS) < 60
 
 
-def side(**columns):
+def domain(**columns):
     ids, race = [f"p{index}" for index in range(PATIENTS)], np.where(IS_BLACK, "black", "white")
     cases = pd.DataFrame({"patient_id": ids, "race": race, **columns})
-    return Audited(sides_of(cases, SETTINGS)["all"], SETTINGS)
+    return Audited(domains_of(cases, SETTINGS)["all"], SETTINGS)
 
 
 def dice_change(before, after):
     (change,) = paired_changes(
-        *([side(dice=each) for each in seeds] for seeds in (before, after)), "race", ["dice"], 100
+        *([domain(dice=each) for each in seeds] for seeds in (before, after)), "race", ["dice"], 100
     )
     return change
 
@@ -54,8 +54,8 @@ def test_auc_is_the_mean_of_the_seeds_and_not_that_of_their_ensemble():
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=PATIENTS)
     scores = labels + rng.normal(0, 2, (2, 3, PATIENTS))
-    sides = [[side(label=labels.astype(str), score=score) for score in seeds] for seeds in scores]
-    (change,) = paired_changes(*sides, "race", ["auc"], 100)
+    domains = [[domain(label=labels.astype(str), score=score) for score in seeds] for seeds in scores]
+    (change,) = paired_changes(*domains, "race", ["auc"], 100)
     expected = [np.mean([roc_auc_score(labels, score) for score in seeds]) for seeds in scores]
     assert [change["overall"]["before"], change["overall"]["after"]] == pytest.approx(expected)
 
@@ -101,7 +101,7 @@ def test_no_saved_figure_gives_back_the_one_patient_of_a_third_group():
     race = np.where(IS_BLACK, "black", "white").astype(object)
     race[-1] = "asian"
     before, after = ([difficulty(rng) - 0.2 * IS_BLACK for _ in range(2)] for _ in range(2))
-    rows = ([side(dice=each, race=race) for each in seeds] for seeds in (before, after))
+    rows = ([domain(dice=each, race=race) for each in seeds] for seeds in (before, after))
     (change,) = paired_changes(*rows, "race", ["dice"], 100)
     scores = np.mean(after, axis=0)
     # The true groups' means, with the overall one, would leave the last patient's score.
