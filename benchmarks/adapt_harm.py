@@ -18,8 +18,9 @@ from reports import keep
 from transformers import SegformerConfig, SegformerForSemanticSegmentation, set_seed
 
 import fairdomain_hf
-from fairdomain_hf.inference.scorer import overall_score, score_cases
+from fairdomain_hf.inference.scorer import score_cases
 from fairdomain_hf.models import present
+from fairdomain_hf.scoring import group_scores
 from fairdomain_hf.trainers import Run
 
 RESULTS = Path(__file__).parent / "results" / "adapt_harm.json"
@@ -81,7 +82,9 @@ def measure(shift: str, share: float, options: argparse.Namespace) -> dict:
     rows = Dataset.from_dict(truth | {column: labels}, features=drawn.features)
     with tempfile.TemporaryDirectory() as folder:
         outcome = fairdomain_hf.adapt(start, rows, Path(folder) / "adapted", seed=seed)
-        before, after = (overall_score(score_cases(*present(each), data["test"])) for each in (start, outcome.folder))
+        before, after = (
+            group_scores(score_cases(*present(each), data["test"])).overall for each in (start, outcome.folder)
+        )
     facts = {"shift": shift, "model": model, "labels": count, "shuffled": share, "seed": seed}
     return facts | {"decision": outcome.decision, "before": before, "after": after}
 

@@ -20,7 +20,6 @@ from fairdomain_hf.inference.prediction.columns import result_columns
 from fairdomain_hf.inference.predictor import Context, Predictor, PreparedCase, reading_threads
 from fairdomain_hf.models import FairModel, FairOutput, FairProcessor
 from fairdomain_hf.scoring.cases.masks import score_masks
-from fairdomain_hf.scoring.stats.group_scores import group_scores
 from fairdomain_hf.threads import in_threads
 
 if TYPE_CHECKING:
@@ -154,21 +153,6 @@ def score_cases(
 
         scorer = replace(scorer, predictor=replace(scorer.predictor, on_outputs=with_rows))
     return scorer.scores([scorer.predictor.context(scorer.cases.frame.to_dict("records"))], distances, on_case)[0]
-
-
-def predictions(
-    model: FairModel, processor: FairProcessor, rows: Dataset, batching: Batching | None = None
-) -> list[np.ndarray]:
-    """For each image or volume, its mask of class indices at its own size, or its probabilities."""
-    scorer = _scorer(Predictor(model, processor), rows, batching)
-    context = scorer.predictor.context(scorer.cases.frame.to_dict("records"))
-    found = {case.row: answer.values for case, (answer,) in scorer.answers(scorer.own_cases(), [context])}
-    return scorer.batching.gathered(len(scorer.cases), found)
-
-
-def overall_score(cases: pd.DataFrame) -> float:
-    """Mean foreground Dice, or mean AUC over classes or findings, of the labelled ones among `score_cases`' rows."""
-    return group_scores(cases, []).overall
 
 
 def _scorer(predictor: Predictor, rows: Dataset, batching: Batching | None) -> Scorer:

@@ -13,8 +13,9 @@ from fairdomain_hf.data import as_rows
 from fairdomain_hf.images import read_mask
 from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.prediction.command import predict
-from fairdomain_hf.inference.scorer import overall_score, predictions, score_cases
+from fairdomain_hf.inference.scorer import score_cases
 from fairdomain_hf.models import present
+from fairdomain_hf.scoring import group_scores
 from fairdomain_hf.tables.rows import write_table
 from tests.inference.stock import resnet, segformer, thresholding
 
@@ -96,8 +97,10 @@ def test_one_call_scores_labelled_and_unlabelled_rows_alike():
     assert list(cases["sex"]) == list("fmfm")
     assert list(cases["dice:spot"]) == pytest.approx([24 / 26] * 3 + [np.nan], nan_ok=True)
     assert list(cases["size:spot"]) == [0.25] * 4
-    assert overall_score(cases) == pytest.approx(24 / 26)
-    assert np.array_equal(predictions(model, processor, rows)[1], np.array(rows[1]["image"]) // 255)
+    assert group_scores(cases).overall == pytest.approx(24 / 26)
+    masks = []
+    score_cases(model, processor, rows, on_case=lambda _case, answer: masks.append(answer.values))
+    assert np.array_equal(masks[1], np.array(rows[1]["image"]) // 255)
 
 
 def test_a_dataset_in_memory_gives_a_table_that_plan_and_audit_read(table, tmp_path):

@@ -1,8 +1,9 @@
-"""The ways in which `adapt` may change a model. Each changes only its weights, so any model will do."""
+"""The ways in which `adapt` may change a model. A new one is a `Candidate`, and a line in `candidates_for`."""
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 from transformers import PrinterCallback
 
 from fairdomain_hf.data.case_rows import Cases
-from fairdomain_hf.inference.predictor import default_batch_size
+from fairdomain_hf.data.selecting import groups_by_file
+from fairdomain_hf.inference.familiarity import remember_images
 from fairdomain_hf.models import FairModel, FairProcessor
-from fairdomain_hf.trainers.adapt.choice import Groups
+from fairdomain_hf.trainers.adapt.label_fit import score_and_sketch
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Pool
@@ -25,34 +28,28 @@ from fairdomain_hf.trainers.engine.defaults import default_learning_rate, make_a
 from fairdomain_hf.trainers.engine.inputs import without_labels
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
-FOLDS = 3
 MIN_STEPS, MAX_STEPS, EPOCHS = 100, 2000, 5
 MIN_UNLABELLED, MAX_UNLABELLED = 8, 256
 
 Weights = Mapping[str, Tensor]
 
 
-class FineTuner(FairTrainer):
-    """Plain training that leaves batch norm's statistics alone. With `attributes`, it draws their groups evenly."""
-
-    def prepare(self) -> None:
-        self.held_norms = batch_norms(self.network)
-        if self.attributes:
-            self.row_chances = TrainingGroups.find(self.source.frame, self.attributes, self.bins).balanced_chances()
-
-
 @dataclass(frozen=True)
-class CandidateFitter:
-    """Makes changed copies of one model. `scratch` is a folder for the trainers, which save nothing in it."""
+class BaseModel:
+    """A trainable copy of the user's model. `scratch` is a folder for the trainers, which save nothing in it."""
 
     model: FairModel
     processor: FairProcessor
     settings: AdaptSettings
     scratch: Path
 
-    def arguments(self, images: int = 0) -> Any:
-        settings, batch = self.settings, default_batch_size(self.model.task, self.processor.image_size)
-        steps = settings.max_steps or int(np.clip(math.ceil(EPOCHS * images / batch), MIN_STEPS, MAX_STEPS))
+    @property
+    def batch_size(self) -> int:
+        return self.model.task.batch_size(self.processor.image_size)
+
+    def training_arguments(self, images: int = 0) -> Any:
+        settings, for_epochs = self.settings, math.ceil(EPOCHS * images / self.batch_size)
+        steps = settings.max_steps or int(np.clip(for_epochs, MIN_STEPS, MAX_STEPS))
         return make_arguments(
             {
                 "output_dir": self.scratch,
@@ -60,7 +57,7 @@ class CandidateFitter:
                 "warmup_steps": steps // 20,
                 "learning_rate": settings.learning_rate or default_learning_rate(self.model) / 2,
                 "weight_decay": 0.01,
-                "per_device_train_batch_size": batch,
+                "per_device_train_batch_size": self.batch_size,
                 "seed": settings.seed,
                 "use_cpu": settings.use_cpu,
                 "save_strategy": "no",
@@ -69,58 +66,160 @@ class CandidateFitter:
             }
         )
 
-    def holding(self, weights: Weights | None = None) -> FairModel:
+    def copy(self, weights: Weights | None = None) -> FairModel:
         model = copy.deepcopy(self.model)
         if weights:
             model.load_state_dict(weights)
         return model
 
-    def fine_tuned(self, cases: Cases, start: Weights | None = None, balanced: Sequence[str] = ()) -> Weights:
-        trainer = FineTuner(
-            self.holding(start),
-            self.arguments(len(cases.rows)),
+
+class Candidate(ABC):
+    """One way to change a model: how it is fitted, what it predicts, and how it is saved.
+
+    It is fitted once for each fold of a cross-validation. A `fold` of None means the final model, which is saved.
+    """
+
+    name: str
+
+    def __init__(self, base: BaseModel) -> None:
+        self.base = base
+
+    @abstractmethod
+    def fit(self, training_sets: Sequence[Cases]) -> None:
+        """Fit each fold's model on its labelled cases."""
+
+    @abstractmethod
+    def model(self, fold: int | None = None) -> FairModel: ...
+
+    def predict(self, cases: Cases, fold: int | None = None) -> pd.DataFrame:
+        """A row for each case, as `score_and_sketch` gives it."""
+        return score_and_sketch(self.model(fold), self.base.processor, cases)
+
+    def save(self, folder: Path, images: Any) -> FairModel:
+        """Save the final model, to which the rows `images` are now familiar, and return it."""
+        model = self.model()
+        remember_images(model, images)
+        model.save_pretrained(folder)
+        self.base.processor.save_pretrained(folder)
+        return model
+
+
+class NewWeights(Candidate):
+    """It changes only the weights, so any model will do."""
+
+    @abstractmethod
+    def weights(self, fold: int | None = None) -> Weights: ...
+
+    def model(self, fold: int | None = None) -> FairModel:
+        return self.base.copy(self.weights(fold))
+
+
+class FineTuned(NewWeights):
+    """All weights are trained, from those of `start` if given. The groups of `balanced` are drawn evenly."""
+
+    def __init__(self, base: BaseModel, start: NewWeights | None = None, balanced: Sequence[str] = ()) -> None:
+        super().__init__(base)
+        self.start, self.balanced = start, balanced
+        self.name = f"{start.name} and fine-tuned" if start else "fine-tuned"
+        if balanced:
+            self.name += " on balanced groups"
+
+    def fit(self, training_sets: Sequence[Cases]) -> None:
+        shown = tqdm(training_sets, self.name.capitalize(), unit="fold", leave=False, disable=None)
+        self._folds = [self.trained(cases, fold) for fold, cases in enumerate(shown)]
+
+    def weights(self, fold: int | None = None) -> Weights:
+        return mean_weights(*self._folds) if fold is None else self._folds[fold]
+
+    def trained(self, cases: Cases, fold: int) -> Weights:
+        base, bins = self.base, self.base.settings.bins or {}
+        trainer = FineTuningTrainer(
+            self.start.model(fold) if self.start else base.copy(),
+            base.training_arguments(len(cases.rows)),
             train_dataset=cases.rows,
-            processing_class=self.processor,
-            settings={"soft_dice_weight": float(self.model.task.has_masks)},
-            attributes=balanced,
-            bins=self.settings.bins,
+            processing_class=base.processor,
+            settings={"soft_dice_weight": float(base.model.task.metric == "dice")},
+            attributes=[each for each in self.balanced if groups_by_file(cases.frame, each, bins).nunique() > 1],
+            bins=bins,
         )
         trainer.remove_callback(PrinterCallback)
         trainer.train()
-        return trainer.network.state_dict()
+        return trainer.network.cpu().state_dict()
 
-    def halfway(self, weights: Weights) -> Weights:
-        return mean_weights(self.model.state_dict(), weights)
+
+class FineTuningTrainer(FairTrainer):
+    """Plain training that leaves batch norm's statistics alone. With `attributes`, it draws their groups evenly."""
+
+    def prepare(self) -> None:
+        self.held_norms = batch_norms(self.network)
+        if self.attributes:
+            self.row_chances = TrainingGroups.find(self.source.frame, self.attributes, self.bins).balanced_chances()
+
+
+class Renormalised(NewWeights):
+    """Batch norm's statistics are taken on unlabelled images, so every fold has the same model."""
+
+    name = "renormalised"
+
+    def __init__(self, base: BaseModel, unlabelled: Cases) -> None:
+        super().__init__(base)
+        self.unlabelled = unlabelled
+
+    @classmethod
+    def if_possible(cls, base: BaseModel, unlabelled: Cases | None) -> "Renormalised | None":
+        if unlabelled and len(unlabelled.rows) >= MIN_UNLABELLED and batch_norms(base.model):
+            return cls(base, unlabelled)
+        return None
 
     @torch.no_grad()
-    def renormalised(self, cases: Cases | None) -> Weights | None:
-        """With batch norm's statistics taken on these images. None if the model has none, or the images are too few."""
-        if not cases or len(cases.rows) < MIN_UNLABELLED or not batch_norms(self.model):
-            return None
-        model = self.holding().eval()
-        chosen = np.random.default_rng(self.settings.seed).permutation(len(cases.rows))[:MAX_UNLABELLED]
-        pool = Pool(without_labels(cases.rows.select(chosen)), self.processor)
+    def fit(self, training_sets: Sequence[Cases]) -> None:
+        base, images, model = self.base, self.unlabelled.rows, self.base.copy().eval()
+        chosen = np.random.default_rng(base.settings.seed).permutation(len(images))[:MAX_UNLABELLED]
+        pool = Pool(without_labels(images.select(chosen)), base.processor)
         for norm in batch_norms(model):
             norm.reset_running_stats()
             norm.train().momentum = None  # a plain mean over the batches
-        batches = max(1, len(pool) // default_batch_size(model.task, self.processor.image_size))
-        for rows in np.array_split(np.arange(len(pool)), batches):
+        for rows in np.array_split(np.arange(len(pool)), max(1, len(pool) // base.batch_size)):
             sample = pool.take(rows, model.device)
-            model(self.processor.normalise(sample.pixels), sample.attribute_ids, **sample.text)
-        return model.state_dict()
+            model(base.processor.normalise(sample.pixels), sample.attribute_ids, **sample.text)
+        self._weights = model.cpu().state_dict()
+
+    def weights(self, fold: int | None = None) -> Weights:
+        return self._weights
+
+
+class Halfway(NewWeights):
+    """The mean of the untouched weights and those of a candidate that is fitted already."""
+
+    def __init__(self, other: NewWeights) -> None:
+        super().__init__(other.base)
+        self.other, self.name = other, f"half {other.name}"
+
+    def fit(self, training_sets: Sequence[Cases]) -> None:
+        pass
+
+    def weights(self, fold: int | None = None) -> Weights:
+        return mean_weights(self.base.model.state_dict(), self.other.weights(fold))
+
+
+def candidates_for(
+    base: BaseModel, unlabelled: Cases | None, attributes: Sequence[str], helps: Callable[[Candidate], bool]
+) -> Iterator[Candidate]:
+    """Each is fitted and scored before the next is asked for. `attributes` are those whose groups can be balanced."""
+    yield (fine_tuned := FineTuned(base))
+    yield Halfway(fine_tuned)
+    if attributes:
+        yield FineTuned(base, balanced=attributes)
+    if renormalised := Renormalised.if_possible(base, unlabelled):
+        yield renormalised
+        yield Halfway(renormalised)
+        if helps(renormalised):
+            yield FineTuned(base, start=renormalised)
 
 
 def mean_weights(*members: Weights) -> Weights:
     """Models that were tuned from one start can be averaged (Wortsman et al., 2022)."""
     return {
-        name: torch.stack([each[name] for each in members]).mean(0) if first.is_floating_point() else first
+        name: torch.stack([each[name].cpu() for each in members]).mean(0) if first.is_floating_point() else first
         for name, first in members[0].items()
     }
-
-
-def held_out_folds(frame: pd.DataFrame, groups: Groups, strata: np.ndarray | None, seed: int) -> Iterator[np.ndarray]:
-    """The cases of each fold. Patients stay whole, and each group and class is dealt out evenly."""
-    kinds = pd.DataFrame(np.column_stack([np.zeros(len(frame)) if strata is None else strata, *groups.values()]))
-    patients = kinds.groupby(frame["patient_id"].to_numpy()).first().sample(frac=1, random_state=seed)
-    order = patients.sort_values(list(kinds), kind="stable").index
-    return (frame["patient_id"].isin(order[fold::FOLDS]).to_numpy() for fold in range(FOLDS))

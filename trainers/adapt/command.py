@@ -2,40 +2,56 @@
 
 import copy
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from datasets import concatenate_datasets
 
 from fairdomain_hf.data import describe
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.data.case_rows import Cases
+from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.files import check_folder, json_text, write_file, write_folder
 from fairdomain_hf.inference.evaluation.command import rows_for_model
-from fairdomain_hf.inference.familiarity import remember_images
 from fairdomain_hf.inference.predictor import Predictor
+from fairdomain_hf.inference.scorer import score_cases
 from fairdomain_hf.inference.seen import record_seen, run_of
 from fairdomain_hf.inference.settings import refuse_model_folder
-from fairdomain_hf.models import FairModel, present
+from fairdomain_hf.models import present
 from fairdomain_hf.models.hub.card import Training, model_card
 from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.parts.lora import has_lora, merged
 from fairdomain_hf.reports.adapt.terminal import print_adaptation
-from fairdomain_hf.reports.wording import listed
+from fairdomain_hf.scoring.stats.group_scores import PairedScorer, ResampledScores, by_attribute
 from fairdomain_hf.settings import settings_from
-from fairdomain_hf.trainers.adapt.candidates import MIN_UNLABELLED, CandidateFitter, Weights
-from fairdomain_hf.trainers.adapt.choice import UNTOUCHED, Scores, best, unflattered_gains
-from fairdomain_hf.trainers.adapt.scanner import NewScanner, new_scanner
+from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION, Task
+from fairdomain_hf.trainers.adapt.candidates import (
+    MIN_UNLABELLED,
+    BaseModel,
+    Candidate,
+    FineTuned,
+    Halfway,
+    Renormalised,
+    candidates_for,
+)
+from fairdomain_hf.trainers.adapt.choice import UNTOUCHED
+from fairdomain_hf.trainers.adapt.cross_validation import NO_FIT, CrossValidation
+from fairdomain_hf.trainers.adapt.label_fit import label_fit_of, score_and_sketch
+from fairdomain_hf.trainers.adapt.selection import AdaptationData, select_data
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
-from fairdomain_hf.trainers.adapt.trial import NO_FIT, RENORMALISED, Trial, answers_of, panel_of
 from fairdomain_hf.trainers.engine import inputs
-from fairdomain_hf.trainers.engine.batches import Pool
 
 RECORD_FILE, FORMAT_VERSION = "adaptation.json", 1
 ADAPTED, KEPT, UNCHECKED = "adapted", "kept", "unchecked"
 MIN_LABELS = 8
+_ENOUGH_LABELS = {"dice": "10 to 40 patients", "auc": "100 patients, with 20 in each class,"}  # by the task's metric
+# The classes that occur in a pool, for the tasks whose classes compete.
+_CLASSES_FOUND = {
+    SEGMENTATION: lambda pool: {index for mask in pool.masks() for index in np.unique(mask)},
+    CLASSIFICATION: lambda pool: set(np.asarray(pool.labels)),
+}
 
 Record = dict[str, Any]
 
@@ -77,67 +93,65 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
     if settings.attributes is None:
         settings.attributes = [name for name in given.processor.attribute_groups if name in describe(rows).attributes]
     where = str(data) if isinstance(data, str | Path) else "The data"
-    scanner = new_scanner(rows, settings, given.model.task.label_column, run_of(model), where)
-    _refuse_too_few_labels(scanner, given.model, settings)
+    selected = select_data(rows, settings, given.model.task.label_column, run_of(model), where)
+    _refuse_too_few_labels(selected, given.model.task, settings)
 
     with tempfile.TemporaryDirectory() as scratch:
-        workshop = _workshop(given, scanner, settings, Path(scratch))
-        can_check = scanner.n_patients >= MIN_LABELS
-        weights, outcome = _checked(workshop, scanner, given) if can_check else _unchecked(workshop, scanner)
-    changed = workshop.holding(weights) if weights else None
-    record = {"format_version": FORMAT_VERSION, **outcome, **_setting_out(scanner, given.model, settings)}
-    record["source"] = _old_scanner(workshop, scanner, given, changed)
+        base = _base_model(given, selected, settings, Path(scratch))
+        can_check = selected.n_patients >= MIN_LABELS
+        chosen, outcome = _checked(base, selected, given) if can_check else _unchecked(base, selected)
+    record = {
+        "format_version": FORMAT_VERSION,
+        **outcome,
+        "metric": given.model.task.metric,
+        "target": selected.domains,
+        "n_labelled_patients": selected.n_patients,
+        "n_unlabelled_cases": len(selected.unlabelled or ()),
+        "attributes": settings.attributes,
+        "seed": settings.seed,
+        "notes": selected.notes,
+        "source": _old_scanner(chosen, selected.old, given) if chosen and selected.old else None,
+    }
 
     with write_folder(folder) as stage:
-        if changed is None:
+        if chosen:
+            _save(chosen, selected, stage / "model")
+        else:
             given.model.save_with_card(stage / "model")
             given.processor.save_pretrained(stage / "model")
-        else:
-            used = [cases.rows for cases in (scanner.labelled, scanner.unlabelled) if cases]
-            remember_images(changed, concatenate_datasets(used))
-            _save_changed(changed, workshop, scanner, stage / "model")
-        if changed is not None or run_of(model):
-            trained = [scanner.labelled.rows] if scanner.labelled and changed is not None else []
-            record_seen(stage, trained, earlier=model)
+        record_seen(stage, [selected.labelled.rows] if chosen and selected.labelled else [], earlier=model)
         write_file(stage / RECORD_FILE, json_text(record), private=True)
     print_adaptation(record, folder)
     return Adaptation(folder, record)
 
 
-def _refuse_too_few_labels(scanner: NewScanner, model: FairModel, settings: AdaptSettings) -> None:
-    if scanner.n_patients < MIN_LABELS and not settings.unchecked:
-        enough = "10 to 40 patients" if model.task.has_masks else "100 patients, with 20 in each class,"
+def _refuse_too_few_labels(data: AdaptationData, task: Task, settings: AdaptSettings) -> None:
+    if data.n_patients < MIN_LABELS and not settings.unchecked:
         raise InputError(
-            f"{scanner.n_patients or 'No'} patients of the new scanner have a {model.task.label_column}, and with "
-            f"fewer than {MIN_LABELS} no change can be checked. About {enough} would do, as `fairdomain plan` "
-            "chooses them. To change the model without a check, which can make it worse, add --unchecked."
+            f"{data.n_patients or 'No'} patients of the new scanner have a {task.label_column}, and with fewer than "
+            f"{MIN_LABELS} no change can be checked. About {_ENOUGH_LABELS[task.metric]} would do, as `fairdomain "
+            "plan` chooses them. To change the model without a check, which can make it worse, add --unchecked."
         )
 
 
-def _workshop(given: Predictor, scanner: NewScanner, settings: AdaptSettings, scratch: Path) -> CandidateFitter:
-    """On a trainable copy, after the checks that the labels are of the model's classes."""
+def _base_model(given: Predictor, data: AdaptationData, settings: AdaptSettings, scratch: Path) -> BaseModel:
+    """After the checks that the labels are of the model's classes."""
     model = merged(given.model) if has_lora(given.model) else copy.deepcopy(given.model)
     model, processor = present(model.float(), given.processor, training=True)
     model.requires_grad_(True).freeze()
     model.config.pretrained_backbone = True
-    for cases in filter(None, (scanner.labelled, scanner.old)):
+    for cases in filter(None, (data.labelled, data.old)):
         pool = inputs.labelled_pool(cases.rows, model, processor)
-        if model.task.has_masks:
-            inputs.refuse_further_classes(pool, model.config.class_names)
-        if cases is scanner.labelled and model.task.exclusive:
-            _refuse_absent_classes(pool, model.config.class_names)
-    workshop = CandidateFitter(model, processor, settings, scratch)
-    model.to(workshop.arguments().device)
-    return workshop
+        inputs.refuse_further_classes(pool, model.config.class_names)
+        if cases is data.labelled and model.task in _CLASSES_FOUND:
+            _refuse_absent_classes(_CLASSES_FOUND[model.task](pool), model.config.class_names)
+    base = BaseModel(model, processor, settings, scratch)
+    model.to(base.training_arguments().device)
+    return base
 
 
-def _refuse_absent_classes(pool: Pool, classes: list[str]) -> None:
+def _refuse_absent_classes(found: set[int], classes: list[str]) -> None:
     """Training would teach the model to give up such a class, and no held-out score would show it."""
-    found = {
-        int(index)
-        for labels in (pool.masks() if pool.has_masks else [np.asarray(pool.labels)])
-        for index in np.unique(labels)
-    }
     if absent := [name for index, name in enumerate(classes) if index not in found]:
         raise InputError(
             f"No labelled case has the model's class {listed(absent)}, so adapting would unlearn it. Label a few that "
@@ -145,85 +159,72 @@ def _refuse_absent_classes(pool: Pool, classes: list[str]) -> None:
         )
 
 
-def _checked(workshop: CandidateFitter, scanner: NewScanner, given: Predictor) -> tuple[Weights | None, Record]:
-    assert scanner.labelled
-    trial = Trial(workshop, scanner.labelled, answers_of(given.model, given.processor, scanner.labelled))
-    if np.isnan(trial.scores(UNTOUCHED).overall[0]):
+def _cross_validation(data: AdaptationData, given: Predictor, settings: AdaptSettings) -> CrossValidation:
+    """With the table that an audit of the given model would read."""
+    assert data.labelled
+    parts = [untouched := score_and_sketch(given.model, given.processor, data.labelled)]
+    if data.undrawn:
+        parts.append(score_cases(given.model, given.processor, inputs.without_labels(data.undrawn.rows)))
+    scorer = PairedScorer(pd.concat(parts, ignore_index=True), settings.for_scoring())
+    return CrossValidation(data.labelled, untouched, scorer, label_fit_of(untouched, scorer, given.model))
+
+
+def _checked(base: BaseModel, data: AdaptationData, given: Predictor) -> tuple[Candidate | None, Record]:
+    validation = _cross_validation(data, given, base.settings)
+    if np.isnan(validation.scores[UNTOUCHED].overall[0]):
         raise InputError("The labelled cases are all of one class, so no model can be scored. Label some of another.")
-    if not (fault := trial.fit.fault(trial.untouched.sketches)):
-        trial.try_all(scanner.unlabelled)
-    scores = {name: trial.scores(name) for name in trial.answers}
-    objections = {name: trial.objection(name) for name in trial.weights}
-    chosen = best(scores, [name for name, reason in objections.items() if reason is None])
-    candidates = [{"name": name, **_scores(each), "objection": objections.get(name)} for name, each in scores.items()]
-    outcome = {"decision": KEPT, "chosen": chosen, "reason": None, "candidates": candidates, "gain": None}
-    if chosen == UNTOUCHED:
-        if not fault and set(objections.values()) == {NO_FIT} and not trial.fit.fits(trial.untouched.sketches):
+    label_fit = validation.label_fit
+    untouched = label_fit.answers(validation.predictions[UNTOUCHED])
+    if not (fault := label_fit.fault(untouched)):
+        for candidate in candidates_for(base, data.unlabelled, validation.divided_attributes, validation.helps):
+            validation.add(candidate)
+    objections = {name: validation.objection(name) for name in validation.candidates}
+    best = validation.comparison.best([name for name, reason in objections.items() if reason is None])
+    tried = [
+        {"name": name, **_observed(scores), "objection": objections.get(name)}
+        for name, scores in validation.scores.items()
+    ]
+    if best == UNTOUCHED:
+        if set(objections.values()) == {NO_FIT} and not label_fit.fits(untouched):
             fault = (
                 "The labels are not shown to fit their images. Check that each stands in its image's row, or add more."
             )
-        return None, outcome | {"reason": fault or "No candidate is shown to do better without harm."}
-    gains = unflattered_gains(trial.panel, {name: answers.values for name, answers in trial.answers.items()})
-    overall = _gain(gains.pop(None))
-    return trial.weights[chosen], outcome | {
-        "decision": ADAPTED,
-        "reason": "Of the candidates that do no harm, it is the best for the worst group.",
-        "gain": {"overall": overall, "groups": _by_attribute({group: _gain(gain) for group, gain in gains.items()})},
-    }
+        return None, _outcome(KEPT, best, fault or "No candidate is shown to do better without harm.", tried)
+    overall, groups = validation.comparison.expected_gains()
+    gain = {"overall": _gain(overall), "groups": by_attribute({group: _gain(each) for group, each in groups.items()})}
+    reason = "Of the candidates that do no harm, it is the best for the worst group."
+    return validation.candidates[best], _outcome(ADAPTED, best, reason, tried, gain)
 
 
-def _unchecked(workshop: CandidateFitter, scanner: NewScanner) -> tuple[Weights, Record]:
+def _unchecked(base: BaseModel, data: AdaptationData) -> tuple[Candidate, Record]:
     """The half steps, which did least harm where they could be checked."""
-    if scanner.labelled:
-        name, weights = "fine-tuned", workshop.fine_tuned(scanner.labelled)
-    elif renormalised := workshop.renormalised(scanner.unlabelled):
-        name, weights = RENORMALISED, renormalised
-    else:
+    whole_step = FineTuned(base) if data.labelled else Renormalised.if_possible(base, data.unlabelled)
+    if whole_step is None:
         raise InputError(
             f"Without labels only batch norm can be adapted, from at least {MIN_UNLABELLED} images, and this model or "
             "data offers none. Label some cases, or train on the old scanner's labels with --method robust."
         )
+    whole_step.fit([data.labelled] if data.labelled else [])
+    chosen = Halfway(whole_step)
     reason = "Nothing shows that this helps, and it may harm. Label some cases before you use it."
-    outcome: Record = {
-        "decision": UNCHECKED,
-        "chosen": f"half {name}",
-        "reason": reason,
-        "candidates": [],
-        "gain": None,
-    }
-    return workshop.halfway(weights), outcome
+    return chosen, _outcome(UNCHECKED, chosen.name, reason, [])
 
 
-def _old_scanner(
-    workshop: CandidateFitter, scanner: NewScanner, given: Predictor, changed: FairModel | None
-) -> Record | None:
+def _old_scanner(chosen: Candidate, cases: Cases, given: Predictor) -> Record | None:
     """The scores on the source before and after. They take no part in the choice."""
-    if not scanner.old or changed is None:
-        return None
-    panel = panel_of(workshop, scanner.old)
-    before, after = (
-        Scores.of(panel, answers_of(model, processor, scanner.old).values)
-        for model, processor in ((given.model, given.processor), (changed, workshop.processor))
-    )
+    scorer = PairedScorer(score_cases(given.model, given.processor, cases.rows), chosen.base.settings.for_scoring())
+    before, after = (scorer.by_group(scorer.measures(each)) for each in (None, chosen.predict(cases)))
     if np.isnan(before.overall[0]):
         return None
-    return {"n_patients": len(set(panel.patients)), "before": _scores(before), "after": _scores(after)}
+    return {"n_patients": scorer.n_patients(scorer.everyone), "before": _observed(before), "after": _observed(after)}
 
 
-def _setting_out(scanner: NewScanner, model: FairModel, settings: AdaptSettings) -> Record:
-    return {
-        "metric": model.task.metric,
-        "target": scanner.domains,
-        "n_labelled_patients": scanner.n_patients,
-        "n_unlabelled_cases": len(scanner.unlabelled or ()),
-        "attributes": settings.attributes,
-        "seed": settings.seed,
-        "notes": scanner.notes,
-    }
+def _outcome(decision: str, chosen: str, reason: str, candidates: list[Record], gain: Record | None = None) -> Record:
+    return {"decision": decision, "chosen": chosen, "reason": reason, "candidates": candidates, "gain": gain}
 
 
-def _scores(scores: Scores) -> Record:
-    groups = _by_attribute({group: float(each[0]) for group, each in scores.groups.items()})
+def _observed(scores: ResampledScores) -> Record:
+    groups = by_attribute({group: float(each[0]) for group, each in scores.groups.items()})
     return {"overall": float(scores.overall[0]), "worst": float(scores.worst[0]), "groups": groups}
 
 
@@ -231,26 +232,19 @@ def _gain(resampled: np.ndarray) -> Record:
     return {"value": float(resampled.mean()), "interval": np.quantile(resampled, [0.025, 0.975]).tolist()}
 
 
-def _by_attribute(values: Mapping[Any, Any]) -> dict[str, Record]:
-    nested: dict[str, Record] = {}
-    for (attribute, name), value in values.items():
-        nested.setdefault(attribute, {})[name] = value
-    return nested
-
-
-def _save_changed(model: FairModel, workshop: CandidateFitter, scanner: NewScanner, folder: Path) -> None:
+def _save(chosen: Candidate, data: AdaptationData, folder: Path) -> None:
     """With a new card, as the old one's scores no longer hold."""
-    model.save_pretrained(folder)
-    workshop.processor.save_pretrained(folder)
-    facts, earlier = scanner.facts, model.card_for(folder, None).data
+    images = concatenate_datasets([cases.rows for cases in (data.labelled, data.unlabelled) if cases])
+    model = chosen.save(folder, images)
+    facts, earlier = data.facts, model.card_for(folder, None).data
     training = Training(
         method="adapt",
         simulated=facts.simulated or "simulated-data" in (earlier.get("tags") or ()),
         data_licence=facts.licence,
-        n_images=len(scanner.labelled or ()),
-        n_patients=scanner.n_patients if facts.has_patient_ids else None,
-        domains=scanner.domains,
+        n_images=len(data.labelled or ()),
+        n_patients=data.n_patients if facts.has_patient_ids else None,
+        domains=data.domains,
     )
-    card = model_card(model, training, workshop.processor)
+    card = model_card(model, training, chosen.base.processor)
     card.text += "\nIt was adapted from another model, whose licence and limits, and those of its data, still apply.\n"
     card.save(folder / CARD_FILE)

@@ -4,11 +4,23 @@ Held-out scores cannot tell. Trained on shuffled masks, a model learns the avera
 shuffled masks than the good model did. But no model's prediction then agrees more with its own label than with others'.
 """
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
+from fairdomain_hf.data.case_rows import Cases
+from fairdomain_hf.inference.answers import Answer
+from fairdomain_hf.inference.predictor import PreparedCase
+from fairdomain_hf.inference.scorer import score_cases
+from fairdomain_hf.models import FairModel, FairProcessor
+from fairdomain_hf.scoring.cases.classes import Classification
+from fairdomain_hf.scoring.stats.group_scores import PairedScorer
+
+SKETCH, REFERENCE_SKETCH = "predicted_sketch", "reference_sketch"
 SKETCH_CELLS, MAX_CASES, PERMUTATIONS = 4096, 500, 5000
 FITS, CONTRADICTS = 0.002, 0.95  # the shares of random pairings that agree as well as the given one
 TURNED_DICE = 0.5  # below it the model is too poor to show how the masks should lie
@@ -21,20 +33,16 @@ def sketch(mask: np.ndarray) -> np.ndarray:
     return mask[np.ix_(*(((np.arange(side) + 0.5) * length / side).astype(int) for length in mask.shape))]
 
 
-def mask_agreement(predictions: np.ndarray, references: np.ndarray, classes: int) -> np.ndarray:
-    """The mean Dice of each sketched prediction, by row, with each sketched reference, by column."""
-    total = np.zeros((len(predictions), len(references)), np.float32)
-    for index in range(1, classes):
-        ours, theirs = (
-            (masks == index).reshape(len(masks), -1).astype(np.float32) for masks in (predictions, references)
-        )
-        total += (2 * ours @ theirs.T + 1e-6) / (ours.sum(1)[:, None] + theirs.sum(1) + 1e-6)
-    return total / (classes - 1)
+def score_and_sketch(model: FairModel, processor: FairProcessor, cases: Cases) -> pd.DataFrame:
+    """The table of `score_cases`. From the same pass it has a sketch of each predicted mask and of its reference."""
+    sketches = {}
 
+    def keep(case: PreparedCase, answer: Answer) -> None:
+        if case.kept is not None:
+            sketches[case.row] = {SKETCH: sketch(answer.values), REFERENCE_SKETCH: sketch(case.kept)}
 
-def label_agreement(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The same for a classifier. The diagonal's sum rises with the AUC."""
-    return rankdata(probabilities, axis=0) @ np.nan_to_num(truth - 0.5).T
+    table = score_cases(model, processor, cases.rows, on_case=keep)
+    return table.join(pd.DataFrame(list(sketches.values()), index=list(sketches)))
 
 
 def share_as_good(agreement: np.ndarray, seed: int) -> tuple[float, float]:
@@ -46,22 +54,31 @@ def share_as_good(agreement: np.ndarray, seed: int) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class LabelFit:
-    """Sets a model's answers against the labels. Both are sketched masks, or arrays of (cases, classes)."""
+class LabelFit(ABC):
+    """Sets a model's answers against the `labels`. Both have a row for each case."""
 
     labels: np.ndarray
-    mask_classes: int = 0
-    seed: int = 0
+    seed: int
 
-    def agreement(self, answers: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
-        answers, labels = (each[self.checked] for each in (answers, self.labels if labels is None else labels))
-        if self.mask_classes:
-            return mask_agreement(answers, labels, self.mask_classes)
-        return label_agreement(answers, labels)
+    @abstractmethod
+    def answers(self, predictions: pd.DataFrame) -> np.ndarray:
+        """From a table of `score_and_sketch`."""
+
+    @abstractmethod
+    def agreement(self, answers: np.ndarray) -> np.ndarray:
+        """Of each checked case's answer, by row, with each checked case's label, by column."""
 
     @property
     def checked(self) -> np.ndarray:
         return np.sort(np.random.default_rng(self.seed).permutation(len(self.labels))[:MAX_CASES])
+
+    @property
+    def strata(self) -> np.ndarray:
+        """Columns that tell the kinds of label apart, of which each fold should have its share."""
+        return np.empty((len(self.labels), 0))
+
+    def fits(self, answers: np.ndarray) -> bool:
+        return share_as_good(self.agreement(answers), self.seed)[0] <= FITS
 
     def fault(self, untouched: np.ndarray) -> str | None:
         """What the given model shows to be wrong with the labels as a whole."""
@@ -70,28 +87,75 @@ class LabelFit:
                 "The labels fit other images' predictions better than their own. Check that no two classes are "
                 "swapped, and that each label stands in its image's row."
             )
-        if self.mask_classes:
-            mirrors = [np.flip(self.labels, axes) for axes in (-1, -2, (-1, -2), 1)]
-            turns = [*mirrors, *(labels.swapaxes(-1, -2) for labels in (self.labels, *mirrors[:3]))]
-            for turned in (self.agreement(untouched, labels) for labels in turns):
-                if turned.diagonal().mean() < TURNED_DICE:
-                    continue
-                if self._fits(turned) and _is_clearly_above(turned.diagonal(), self.agreement(untouched).diagonal()):
-                    return "The masks fit the predictions better when mirrored or turned. Check how they were saved."
         return None
 
-    def fits(self, answers: np.ndarray) -> bool:
-        return self._fits(self.agreement(answers))
+    def clearly_own(self, untouched: np.ndarray, candidate: np.ndarray) -> np.ndarray | None:
+        """The cases whose label is surely theirs, or None if one label says too little to tell."""
+        return None
 
-    def _fits(self, agreement: np.ndarray) -> bool:
-        return share_as_good(agreement, self.seed)[0] <= FITS
+
+@dataclass(frozen=True)
+class ClassFit(LabelFit):
+    """Labels are (cases, classes) of 1, 0 or NaN, and answers are probabilities."""
+
+    classification: Classification
+
+    def answers(self, predictions: pd.DataFrame) -> np.ndarray:
+        return self.classification.scores(predictions)[0]
+
+    def agreement(self, answers: np.ndarray) -> np.ndarray:
+        """The diagonal's sum rises with the AUC."""
+        return rankdata(answers[self.checked], axis=0) @ np.nan_to_num(self.labels[self.checked] - 0.5).T
+
+    @property
+    def strata(self) -> np.ndarray:
+        return np.nan_to_num(self.labels)
+
+
+@dataclass(frozen=True)
+class MaskFit(LabelFit):
+    """Labels and answers are sketches. `classes` are the indices of the structures."""
+
+    classes: Sequence[int]
+
+    def answers(self, predictions: pd.DataFrame) -> np.ndarray:
+        return np.stack(predictions[SKETCH].tolist())
+
+    def agreement(self, answers: np.ndarray) -> np.ndarray:
+        """The mean Dice."""
+        pair, total = (answers[self.checked], self.labels[self.checked]), np.float32(0)
+        for index in self.classes:
+            ours, theirs = ((masks == index).reshape(len(masks), -1).astype(np.float32) for masks in pair)
+            total = total + (2 * ours @ theirs.T + 1e-6) / (ours.sum(1)[:, None] + theirs.sum(1) + 1e-6)
+        return np.asarray(total / len(self.classes))
+
+    def fault(self, untouched: np.ndarray) -> str | None:
+        if fault := super().fault(untouched):
+            return fault
+        as_given = self.agreement(untouched).diagonal()
+        mirrors = [np.flip(self.labels, axes) for axes in (-1, -2, (-1, -2), 1)]
+        for labels in [*mirrors, *(each.swapaxes(-1, -2) for each in (self.labels, *mirrors[:3]))]:
+            turned = replace(self, labels=labels)
+            dice = turned.agreement(untouched).diagonal()
+            if dice.mean() >= TURNED_DICE and turned.fits(untouched) and _is_clearly_above(dice, as_given):
+                return "The masks fit the predictions better when mirrored or turned. Check how they were saved."
+        return None
 
     def clearly_own(self, untouched: np.ndarray, candidate: np.ndarray) -> np.ndarray:
-        """The cases whose mask is surely theirs. Both models judge, so that the choice favours neither."""
+        """Both models judge, so that the choice favours neither."""
         agreement = self.agreement(untouched) + self.agreement(candidate)
         own = np.zeros(len(self.labels), bool)
         own[self.checked] = (agreement < agreement.diagonal()).sum(0) >= CLEARLY_OWN * (len(agreement) - 1)
         return own
+
+
+def label_fit_of(predictions: pd.DataFrame, scorer: PairedScorer, model: FairModel) -> LabelFit:
+    """For the labels in a table of `score_and_sketch`."""
+    if classification := scorer.classification:
+        truth, known = classification.truth(predictions)
+        return ClassFit(np.where(known, truth, np.nan), scorer.settings.seed, classification)
+    structures = list(model.task.scored_classes(model.config.class_names).values())
+    return MaskFit(np.stack(predictions[REFERENCE_SKETCH].tolist()), scorer.settings.seed, structures)
 
 
 def _is_clearly_above(one: np.ndarray, other: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fairdomain_hf.data.options import LoaderOptions
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.settings import setting
 from fairdomain_hf.tables.flags import parse_bins, parse_names
 
@@ -21,3 +22,8 @@ class AdaptSettings(LoaderOptions):
     learning_rate: float | None = setting(None, "the encoder's rate; by default half that of training", low=1e-12)
     use_cpu: bool = setting(False, "leave the GPU alone")
     seed: int = setting(0, "the seed of the folds, the training and the resamples")
+
+    def for_scoring(self) -> AuditSettings:
+        return AuditSettings(
+            attributes=self.attributes or [], bins=self.bins or {}, seed=self.seed, blank_labels="ignore"
+        )

@@ -5,13 +5,13 @@ from typing import Any
 
 from fairdomain_hf.reports.markup import Table
 from fairdomain_hf.reports.terminal import print_tables
-from fairdomain_hf.reports.wording import counted, metric_of, number, span
+from fairdomain_hf.reports.wording import change_text, counted, metric_of, number
 
 Record = dict[str, Any]
 
 
 def print_adaptation(record: Record, folder: Path) -> None:
-    metric, tables = metric_of(record).name, []
+    metric, tables = metric_of(record).title, []
     if candidates := record["candidates"]:
         title = f"{metric} on {counted(record['n_labelled_patients'], 'patient')}, each held out of training"
         objections = [f"Not {each['name']}: {each['objection']}." for each in candidates if each["objection"]]
@@ -42,12 +42,12 @@ def _verdict(record: Record, metric: str) -> list[str]:
     lines = [f"{record['decision'].capitalize()}: the model is {record['chosen']}. {record['reason']}"]
     if record["gain"]:
         gains = (
-            f"{name[0].lower()}{name[1:]} {number(gain['value'], signed=True)} ({span(gain['interval'], signed=True)})"
+            f"{name[0].lower()}{name[1:]} {change_text({'change': gain['value'], **gain}).with_interval}"
             for name, gain in _by_group(record["gain"]).items()
         )
         lines.append(f"Expected gain in {metric}, allowing for the choice: {'; '.join(gains)}.")
     if source := record["source"]:
         change = source["after"]["overall"] - source["before"]["overall"]
         cure = " Keep the old model for it." if change < -0.01 else ""
-        lines.append(f"On the old scanner, {metric} changes by {number(change, signed=True)}.{cure}")
+        lines.append(f"On the old scanner, {metric} changes by {change_text({'change': change}).change}.{cure}")
     return lines

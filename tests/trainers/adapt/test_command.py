@@ -1,6 +1,7 @@
 """`adapt` from end to end, on blobs that a new scanner shows fainter."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from transformers import AutoConfig, AutoModelForSemanticSegmentation, ViTImageP
 import fairdomain_hf
 from fairdomain_hf.cli import main
 from fairdomain_hf.models import present
-from fairdomain_hf.trainers.adapt.candidates import CandidateFitter
+from fairdomain_hf.scoring import group_scores
+from fairdomain_hf.trainers.adapt.candidates import FineTuned
 from tests.trainers.adapt.test_choice import blobs
 from tests.trainers.lineup import MIT
 from tests.trainers.tiny import DATA, differing, state_of, trained
@@ -49,11 +51,11 @@ def saved_weights(outcome):
 
 
 def test_it_mends_a_model_and_never_scores_a_patient_that_it_trained_on(tmp_path, monkeypatch):
-    model, trained_on, tune = wrapped(network()), [], CandidateFitter.fine_tuned
+    model, trained_on, tune = wrapped(network()), [], FineTuned.trained
     before = state_of(model)
     monkeypatch.setattr(
-        CandidateFitter,
-        "fine_tuned",
+        FineTuned,
+        "trained",
         lambda self, cases, *rest: trained_on.append(set(cases.frame["patient_id"])) or tune(self, cases, *rest),
     )
     outcome = fairdomain_hf.adapt(model, cohort(), tmp_path / "out", attributes=["age"], **QUICK)
@@ -93,7 +95,7 @@ def test_labels_that_do_not_fit_leave_the_model_as_it_was(masks, level, reason, 
 def test_training_that_does_harm_is_thrown_away(tmp_path, capsys, monkeypatch):
     harmed = network()
     harmed[0].bias.data *= 1.4  # it now misses much of every lesion
-    monkeypatch.setattr(CandidateFitter, "fine_tuned", lambda *_: wrapped(harmed).state_dict())
+    monkeypatch.setattr(FineTuned, "trained", lambda *_: wrapped(harmed).state_dict())
     outcome = fairdomain_hf.adapt(wrapped(network()), cohort(level=170), tmp_path / "out")
     assert outcome.decision == "kept" and "Kept: the model is as it was" in capsys.readouterr().out
     assert not differing(state_of(wrapped(network())), saved_weights(outcome))
@@ -175,3 +177,48 @@ def test_it_reads_a_worklist_and_reports_what_the_old_scanner_loses(tmp_path, mo
     source = fairdomain_hf.adapt(model, "both.csv", "both", target="new", **QUICK).record["source"]
     assert source["n_patients"] == 10 and 0.9 < source["before"]["overall"] != source["after"]["overall"]
     assert "On the old scanner, Dice changes by" in capsys.readouterr().out
+
+
+def write_scans(count):
+    """Lesions of every brightness, so that a plan has hard and easy cases. The larger ones are sick."""
+    masks, rng = blobs(0, count), np.random.default_rng(1)
+    for folder, images in (("new", pictures(masks, rng.uniform(90, 135, (count, 1, 1)))), ("masks", masks)):
+        Path(folder).mkdir()
+        for case, image in enumerate(images):
+            Image.fromarray(image).save(f"{folder}/{case}.png")
+    sizes = masks.sum((1, 2)) + rng.normal(0, 150, count)
+    cases = pd.DataFrame({"file_name": [f"new/{case}.png" for case in range(count)], "age": [40, 70] * (count // 2)})
+    cases.assign(patient_id=range(count)).to_csv("new.csv", index=False)
+    return np.where(sizes > np.median(sizes), "sick", "normal")
+
+
+def brightness_classifier():
+    module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(1, 2, 1), nn.Flatten())
+    module[1].weight.data = torch.tensor([-20.0, 20]).view(2, 1, 1, 1)
+    module[1].bias.data = torch.tensor([4.8, -4.8])
+    return fairdomain_hf.wrap(module, task="classification", class_names=["normal", "sick"], image_size=32)
+
+
+@pytest.mark.parametrize("metric", ["dice", "auc"])
+def test_on_a_planned_worklist_the_untouched_model_has_the_audits_scores(metric, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labels, model = write_scans(120), wrapped(network()) if metric == "dice" else brightness_classifier()
+    fairdomain_hf.predict(model, "new.csv", "predicted")
+    assert main(["plan", "predicted/predictions.csv", "--attributes", "age", "--labels", "40"]) == 0
+    worklist = pd.read_csv("predicted/worklist.csv")
+    if metric == "dice":
+        worklist["mask_file_name"] = worklist["file_name"].str.replace("new/", "masks/")
+    else:
+        worklist["label"] = labels[worklist["patient_id"]]
+    worklist.to_csv("predicted/labelled.csv", index=False)
+
+    audit = fairdomain_hf.audit("predicted/labelled.csv", "age", resamples=100)
+    audited = next(each for each in audit.to_dict(withhold=False)["results"] if each["metric"] == metric)
+    record = fairdomain_hf.adapt(model, "predicted/labelled.csv", "out", attributes="age", max_steps=1).record
+    untouched = record["candidates"][0]
+    assert untouched["overall"] == pytest.approx(audited["overall"], abs=1e-7)
+    expected = {name: group["value"] for name, group in audited["groups"].items()}
+    assert untouched["groups"]["age"] == pytest.approx(expected, abs=1e-7)
+    # The unlabelled cases count: the labelled ones alone, each by its chance, give other scores.
+    alone = group_scores(audit.cases[audit.cases["to_label"] == "true"], "age")
+    assert alone.groups["age"] != pytest.approx(expected, abs=1e-4)

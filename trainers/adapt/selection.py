@@ -10,23 +10,24 @@ from datasets import DatasetDict, concatenate_datasets
 
 from fairdomain_hf.data import DatasetFacts, describe
 from fairdomain_hf.data.case_rows import Cases
-from fairdomain_hf.data.selecting import groups_by_file, refuse_absent_attributes, sources_and_targets
+from fairdomain_hf.data.selecting import refuse_absent_attributes, sources_and_targets
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import read_yaml
 from fairdomain_hf.inference.seen import unseen_cases
-from fairdomain_hf.scoring.disclosure import MIN_PATIENTS
-from fairdomain_hf.tables.cells import plain_text, read_numbers
-from fairdomain_hf.trainers.adapt.choice import Groups
+from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN
+from fairdomain_hf.scoring.cases.table import check_attributes
+from fairdomain_hf.tables.cells import plain_text
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
 
 
 @dataclass(frozen=True)
-class NewScanner:
+class AdaptationData:
     """The target's cases, and those on which to measure what the old scanner loses.
 
     Attributes:
         unlabelled: the cases of the patients who have no label at all, so that no held-out patient is among them.
+        undrawn: the other cases that a plan drew the labelled ones from, for which those stand.
         old: labelled source cases that the model did not train on.
     """
 
@@ -34,6 +35,7 @@ class NewScanner:
     domains: list[str]
     labelled: Cases | None
     unlabelled: Cases | None
+    undrawn: Cases | None
     old: Cases | None
     notes: list[str]
 
@@ -42,7 +44,7 @@ class NewScanner:
         return self.labelled.frame["patient_id"].nunique() if self.labelled else 0
 
 
-def new_scanner(data: DatasetDict, settings: AdaptSettings, label: str, run: Path | None, where: str) -> NewScanner:
+def select_data(data: DatasetDict, settings: AdaptSettings, label: str, run: Path | None, where: str) -> AdaptationData:
     """`label` is the task's column, and `run` the one that trained the model."""
     facts = describe(data)
     refuse_absent_attributes(settings.attributes or [], facts.attributes, where)
@@ -56,12 +58,14 @@ def new_scanner(data: DatasetDict, settings: AdaptSettings, label: str, run: Pat
     if not usable.any():
         raise InputError(f"{where} has no row of {', '.join(targets)} whose split is train. Only those are used.")
     chosen = usable & has_label
+    check_attributes(_named(frame[usable & has_label], where), settings.for_scoring())
     if settings.labels is not None:
         chosen &= frame["patient_id"].isin(_drawn(frame["patient_id"][chosen], settings))
     others = usable & ~frame["patient_id"].isin(frame["patient_id"][chosen]).to_numpy()
+    undrawn = usable & ~chosen & (frame[CHANCE].map(plain_text) != "" if CHANCE in frame else False)
 
-    notes = ["The images are simulated."] * facts.simulated
-    if "to_label" in frame and (skipped := (frame["to_label"].map(plain_text) == "true") & usable & ~has_label).any():
+    notes = ["The images are simulated."] if facts.simulated else []
+    if CHOSEN in frame and (skipped := (frame[CHOSEN].map(plain_text) == "true") & usable & ~has_label).any():
         notes.append(f"The plan chose {skipped.sum()} cases that have no label. If they are the hard ones, add them.")
     if not settings.source:  # a third site is not the old scanner
         sources = sorted(set(sources) & set(_trained_on(run))) or sources
@@ -73,31 +77,15 @@ def new_scanner(data: DatasetDict, settings: AdaptSettings, label: str, run: Pat
         old_cases = _some(old_cases, unseen_cases(run, old_cases, data, "validation", same_patients=True)[0])
     if old.any() and not old_cases:
         notes.append("The model trained on every labelled source patient, so what the old scanner loses is unknown.")
-    return NewScanner(facts, targets, _some(cases, chosen), _some(cases, others), old_cases, notes)
+    labelled, unlabelled = _some(cases, chosen), _some(cases, others)
+    return AdaptationData(facts, targets, labelled, unlabelled, _some(cases, undrawn), old_cases, notes)
 
 
-def groups_of(frame: pd.DataFrame, settings: AdaptSettings) -> Groups:
-    """The groups that have enough patients to be given a score."""
-    groups = {}
-    for attribute in settings.attributes or []:
-        names = groups_by_file(frame, attribute, settings.bins or {}).to_numpy()
-        for name in sorted(set(names[pd.notna(names)])):
-            if frame["patient_id"][names == name].nunique() >= MIN_PATIENTS:
-                groups[attribute, name] = names == name
-    return groups
-
-
-def case_weights(frame: pd.DataFrame) -> np.ndarray:
-    """How many cases each stands for. A plan labels hard cases more often than easy ones."""
-    if "label_chance" not in frame or not frame["label_chance"].map(plain_text).any():
-        return np.ones(len(frame))
-    chances = read_numbers(frame.set_index("file_name"), "label_chance")
-    if (wrong := ~((chances > 0) & (chances <= 1))).any():
-        raise InputError(
-            f"{frame['file_name'][wrong.argmax()]} has a label, but no label_chance above 0 and up to 1. "
-            "Keep the chances that `fairdomain plan` wrote, or remove that column."
-        )
-    return 1 / chances
+def _named(frame: pd.DataFrame, where: str) -> pd.DataFrame:
+    """So that a message names the data and the image."""
+    named = frame.set_index("file_name", drop=False)
+    named.attrs["path"] = where
+    return named
 
 
 def _trained_on(run: Path | None) -> list[str]:

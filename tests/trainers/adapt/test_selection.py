@@ -3,7 +3,7 @@
 import pytest
 
 import fairdomain_hf
-from fairdomain_hf.trainers.adapt.scanner import new_scanner
+from fairdomain_hf.trainers.adapt.selection import select_data
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 
 
@@ -25,5 +25,5 @@ def test_a_third_site_is_not_taken_for_the_old_scanner(trained_on, named, expect
     data = fairdomain_hf.load_dataset("simulated:patients=120,size=32").map(with_site, batched=True)
     if trained_on:
         (tmp_path / "recipe.yaml").write_text(f"source: {trained_on}\n")
-    scanner = new_scanner(data, AdaptSettings(target=["new"], source=named), "mask", tmp_path, "The data")
-    assert set(scanner.old.frame["domain"]) == expected
+    selected = select_data(data, AdaptSettings(target=["new"], source=named), "mask", tmp_path, "The data")
+    assert set(selected.old.frame["domain"]) == expected
