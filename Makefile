@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 # The steps of docs/guides/engineer.md, in a new folder.
 demo: HOSPITAL = $(abspath $(BIN))/python $(abspath examples/demo/hospital.py)
@@ -28,11 +28,16 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Fails on a link or anchor that leads nowhere.
+docs: $(VENV)/installed-dev
+	$(BIN)/properdocs build -q -f mkdocs.yml
+	@echo "Open site/index.html"
+
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q "$(TORCH)" -e .
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install -q -e ".[dev,medical,onnx]"
+	$(BIN)/pip install -q -e ".[dev,docs,medical,onnx]"
 	touch $@

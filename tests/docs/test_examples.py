@@ -69,14 +69,14 @@ def test_the_audit_page():
     frame = frame.assign(score=rng.random(120), sex=["f", "m"] * 60, race=["a", "b", "c"] * 40, grade=3.0, quality=0.5)
     for name in ("predictions.csv", "cases.csv"):
         frame.to_csv(name, index=False)
-    for name in ("erm", "fia"):
+    for name in ("erm", "robust"):
         run(["fairdomain", "audit", "predictions.csv", "--attributes", "race", "--output-dir", f"runs/{name}/audit"])
     assert follow(AUDIT).printed
 
 
 def test_the_builders_guide_and_the_pages_that_use_its_model():
     follow(BUILDER)
-    assert named_but_missing(BUILDER, "cohort", "runs", "evaluation", "predicted") == []
+    assert named_but_missing(BUILDER, "cohort", "runs", "predicted") == []
     Path("predicted").rename("earlier")
     follow(EVALUATE)
     follow(PREDICT)
@@ -86,10 +86,10 @@ def test_the_builders_guide_and_the_pages_that_use_its_model():
 def test_the_export_pages_program_gets_predicts_masks():
     pytest.importorskip("onnxruntime")
     data = "simulated:patients=40,size=64"
-    fairdomain_hf.train(data=data, fia="race,gender", pool_rare_groups=False, max_steps=2, output_dir="runs/fia")
+    fairdomain_hf.train(data=data, fia="race,gender", pool_rare_groups=False, max_steps=2, output_dir="runs/eyes")
     segment = follow(EXPORT).variables["segment"]
     fairdomain_hf.load_dataset(data)["test"][0]["image"].resize((90, 50), Image.Resampling.BILINEAR).save("scan.png")
-    fairdomain_hf.predict("runs/fia", "scan.png", "out", patient="race=white,gender=male")
+    fairdomain_hf.predict("runs/eyes", "scan.png", "out", patient="race=white,gender=male")
     mask = segment("onnx/model.onnx", "scan.png", {"race": "white", "gender": "male"})
     assert len(np.unique(mask)) > 1
     assert np.array_equal(mask, read_mask("out/masks/scan.png"))
