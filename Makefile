@@ -30,7 +30,7 @@ lint: $(VENV)/installed-dev
 
 # Fails on a link or anchor that leads nowhere.
 docs: $(VENV)/installed-dev
-	$(BIN)/properdocs build -q -f mkdocs.yml
+	$(BIN)/properdocs build -f mkdocs.yml
 	@echo "Open site/index.html"
 
 $(VENV)/installed: setup.cfg

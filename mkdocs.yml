@@ -15,6 +15,7 @@ theme:
   features: [navigation.sections, content.code.copy]
 
 markdown_extensions:
+  - admonition
   - pymdownx.superfences
   - toc: {permalink: true}
 
@@ -24,6 +25,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: ["docs/hooks.py:ExamplesAsCode"]
             heading_level: 3
             show_root_heading: true
             show_source: false

@@ -5,9 +5,11 @@ import re
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 from unittest.mock import patch
 
+import griffe
 from properdocs.structure.files import File, Files
 
 from fairdomain_hf.cli import main
@@ -60,3 +62,13 @@ def api_entry(public_name: str) -> str:
     found = getattr(import_module(module), name)
     options = f"{{heading: {public_name}, toc_label: {name}}}"
     return f"\n::: {found.__module__}.{found.__qualname__}\n    options: {options}\n"
+
+
+class ExamplesAsCode(griffe.Extension):
+    """Our docstrings' `Example:` sections are code, which would otherwise be read as Markdown."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if obj.docstring:
+            text, found, example = obj.docstring.value.partition("\nExample:\n")
+            if found:
+                obj.docstring.value = f"{text}\n```python\n{dedent(example)}\n```"
