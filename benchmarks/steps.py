@@ -222,10 +222,7 @@ def main() -> None:
         f"compiled ({mode})": {"torch_compile_backend": arguments.backend, "torch_compile_mode": mode}
         for mode in arguments.compile
     }
-    results = {}
-    for case in arguments.cases:
-        results[case] = COMPARISONS[case](plan) if case in COMPARISONS else time_workload(plan, case, compiled)
-        print(case, json.dumps(results[case], indent=2), flush=True)
+    results: dict[str, Any] = {}
     report = {
         "data": "simulated, with random weights",
         "device": torch.cuda.get_device_name() if ON_GPU else f"{platform.machine()} CPU",
@@ -234,7 +231,10 @@ def main() -> None:
         "plan": asdict(plan),
         "results": results,
     }
-    keep(report, arguments.output)
+    for case in arguments.cases:
+        results[case] = COMPARISONS[case](plan) if case in COMPARISONS else time_workload(plan, case, compiled)
+        print(case, json.dumps(results[case], indent=2), flush=True)
+        keep(report, arguments.output)  # after each, so that a stopped run keeps its figures
     if any("error" in path for case in WORKLOADS for path in results.get(case, {}).values()):
         raise SystemExit(1)
 

@@ -16,6 +16,8 @@ for _name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_OIDC_RESOURCE"):
     os.environ.pop(_name, None)
 # Tests run side by side on tiny inputs, where more threads only get in each other's way.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Commands take a GPU by default, and most tests expect a CPU's exact results. See tests/test_gpu.py.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
 def pytest_collection_finish():
