@@ -173,7 +173,8 @@ def group_scores(
     scores = {group: scorer.score(measures, rows) for group, rows in scorer.all_groups.items()}
     ranked = [(scores[group], group) for group in scorer.groups if not np.isnan(scores[group])]
     worst, worst_group = min(ranked, default=(overall, None))
-    groups = {attribute: {} for attribute in scorer.settings.attributes} | by_attribute(scores)
+    found = by_attribute(scores)
+    groups = {attribute: found.get(attribute, {}) for attribute in scorer.settings.attributes}
     return GroupScores(scorer.metric, overall, groups, worst, worst_group)
 
 

@@ -15,6 +15,7 @@ from transformers import AutoConfig, AutoModelForSemanticSegmentation, ViTImageP
 import fairdomain_hf
 from fairdomain_hf.cli import main
 from fairdomain_hf.models import present
+from fairdomain_hf.reports.adapt.terminal import print_adaptation
 from fairdomain_hf.scoring import group_scores
 from fairdomain_hf.trainers.adapt.candidates import FineTuned
 from tests.trainers.adapt.test_choice import blobs
@@ -222,3 +223,12 @@ def test_on_a_planned_worklist_the_untouched_model_has_the_audits_scores(metric,
     # The unlabelled cases count: the labelled ones alone, each by its chance, give other scores.
     alone = group_scores(audit.cases[audit.cases["to_label"] == "true"], "age")
     assert alone.groups["age"] != pytest.approx(expected, abs=1e-4)
+
+
+def test_a_stored_record_still_prints(capsys):
+    folder = Path(__file__).parents[2] / "fixtures/format-2-work/runs/mended"
+    record = json.loads((folder / "adaptation.json").read_text())
+    print_adaptation(record, folder)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert record["reason"] in printed
+    assert all(f"{each['overall']:.3f}" in printed for each in record["candidates"]) and record["candidates"]
