@@ -71,7 +71,7 @@ def main() -> None:
                     model.train()(**inputs)
             inputs = {key: values[:IMAGES] for key, values in inputs.items()}
             logits = model.eval()(**inputs, full_size=False).logits
-            masks = model.task.has_masks
+            masks = model.task.answer == "mask"
             expected = F.interpolate(logits, processor.shape, mode="bilinear").argmax(1) if masks else logits.softmax(1)
             folder = export_model(model, Path(scratch, "models", name), processor).parent
             image = np.stack([processor.shrink(row["image"]) for row in rows[:IMAGES]])

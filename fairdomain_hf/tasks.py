@@ -21,6 +21,7 @@ class Task(str):
         logit_axes: the axes that logits and labels have after those of the batch and the class.
         answer: what a prediction is called, as among an ONNX graph's outputs.
         fewest_classes: how many classes a model must name.
+        takes_volumes: whether a case may be a volume.
         metric: the score by which models are chosen.
         pipeline, problem_type: what transformers calls the task in `pipeline` and in a config.
         default_model, largest_image_size, holds_statistics: defaults of training.
@@ -36,6 +37,7 @@ class Task(str):
     logit_axes: ClassVar[tuple[str, ...]] = ()
     answer: ClassVar[str] = "probabilities"
     fewest_classes: ClassVar[int] = 2
+    takes_volumes: ClassVar[bool] = False
     metric: ClassVar[str] = "auc"
     pipeline: ClassVar[str] = "image-classification"
     problem_type: ClassVar[str | None] = None
@@ -48,8 +50,6 @@ class Task(str):
     limit: ClassVar[str] = (
         "Its scores follow the prevalence in its training data. Choose the threshold on your own validation data."
     )
-    has_masks: ClassVar[bool] = False
-    exclusive: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -73,9 +73,6 @@ class Task(str):
     def scored_classes(self, classes: Sequence[str]) -> dict[str, int]:
         """The classes that get scores of their own, with their indices. Of two, that is only the last."""
         return {name: index for index, name in enumerate(classes) if index or len(classes) != 2}
-
-    def score_columns(self, classes: Sequence[str]) -> dict[str, int]:
-        return {f"score:{name}": index for name, index in self.scored_classes(classes).items()}
 
     # Labels, logits and decisions
 
@@ -114,6 +111,7 @@ class Segmentation(Task):
     unknown = IGNORE
     logit_axes = ("height", "width")
     answer = "mask"
+    takes_volumes = True
     metric = "dice"
     pipeline = "image-segmentation"
     default_model = "fpn"
@@ -122,7 +120,6 @@ class Segmentation(Task):
     activity = "outlines structures in images"
     labelling = "a mask for each image"
     limit = "Detail that is lost when an image is resized cannot be found. It sees a volume one slice at a time."
-    has_masks = True
 
     def classes_in(self, facts: Any) -> list[str]:
         return facts.mask_classes
@@ -151,7 +148,6 @@ class MultiLabel(Task):
     activity = "looks for several findings"
     class_noun = "finding"
     labelling = "several findings for each image"
-    exclusive = False
 
     def classes_of_logits(self, names: Sequence[str]) -> list[str]:
         return list(names)

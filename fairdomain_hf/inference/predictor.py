@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairdomain_hf import threads
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, window_scaling
 from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask
@@ -247,11 +246,3 @@ def _dafn_switched_off(config: FairConfig, off: bool) -> Iterator[None]:
         yield
     finally:
         config.use_dafn = was
-
-
-def in_threads(function: Any, items: Iterable[Any], are_volumes: bool = False) -> Iterator[Any]:
-    return threads.in_threads(function, items, reading_threads(are_volumes))
-
-
-def default_batch_size(task: Any, image_size: int) -> int:
-    return task.batch_size(image_size)

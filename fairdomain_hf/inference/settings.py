@@ -8,7 +8,7 @@ from typing import Any
 from fairdomain_hf.data.options import LoaderOptions
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.settings import SRCPSettings
-from fairdomain_hf.scoring.options import AuditOptions
+from fairdomain_hf.scoring.settings import AuditOptions
 from fairdomain_hf.settings import Checked, setting
 from fairdomain_hf.tables.flags import parse_bins, parse_columns, parse_names, parse_pairs, parse_window
 

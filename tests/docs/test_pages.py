@@ -63,9 +63,7 @@ def test_a_recipe_is_accepted(recipe, tmp_path):
     assert run.resolved["method"] == architecture.method
     ours = ("hold_statistics", "restyle", "target_colours", "match_proportions")
     assert not any(run.resolved.get(name) for name in ours if name != "target_colours" or run.trainer.adapts)
-    assert run.trainer.network.prompted or not (
-        run.trainer.network.task.has_masks and run.resolved.get("soft_dice_weight")
-    )
+    assert run.trainer.network.prompted or not (run.trainer.source.has_masks and run.resolved.get("soft_dice_weight"))
 
 
 def test_the_results_page_shows_the_committed_scores():

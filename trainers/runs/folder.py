@@ -41,6 +41,7 @@ NOT_RECORDED = (
 # These may differ when a run resumes. The data is known by its fingerprint, wherever it lies.
 NOT_COMPARED = (
     "data",
+    "ids_within",
     "audit_split",
     "prompts",
     "split_lists",

@@ -17,7 +17,7 @@ from fairdomain_hf.data.selecting import (
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import Task
 from fairdomain_hf.scoring.cases.table import check_attributes
-from fairdomain_hf.scoring.settings import Settings as AuditSettings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.inputs import without_labels
 from fairdomain_hf.trainers.runs.recipe import Recipe
@@ -82,9 +82,7 @@ def assign_roles(data: DatasetDict, recipe: Recipe, task: Task, method: type[Fai
     every_domain = sorted(set(frames[recipe.audit_split]["domain"])) if recipe.audit_split in data else []
     if (scored := labelled(recipe.audit_split, every_domain)) is None:
         raise InputError(f"{where} has no {recipe.audit_split} row with a {label}, so there is nothing to audit.")
-    check_attributes(
-        metadata(scored), AuditSettings(recipe.attributes or [], {name: list(bins[name]) for name in bins})
-    )
+    check_attributes(metadata(scored), AuditSettings(attributes=recipe.attributes or [], bins=bins))
     absent = [name for name in targets if name not in every_domain]
     others = [
         data[split].select(rows)

@@ -22,6 +22,7 @@ from fairdomain_hf.scoring.cases.mask_files import ScoredPair, case_groups
 from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.scoring.disclosure import count_text
 from fairdomain_hf.tables.groups import Bins
+from fairdomain_hf.tables.patients import WHOLE_TABLE
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class AuditPlan:
             scores.drop(columns=[] if self.facts.has_patient_ids else ["patient_id"]),
             self.attributes,
             bins=self.bins,
+            ids_within=WHOLE_TABLE,  # the loader has settled who is one patient
             source=[domain for domain in self.sources if domain in scored],
             target=[domain for domain in self.targets if domain in scored],
             notes=[*self._notes(), *self.notes, *notes],

@@ -22,8 +22,7 @@ from fairdomain_hf.inference.scorer import AGREEMENT, Batching, Scorer
 from fairdomain_hf.inference.seen import run_of
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings, refuse_model_folder
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.reports import print_audit, save_audit
-from fairdomain_hf.reports.audit.saving import AUDIT_FILES
+from fairdomain_hf.reports import AUDIT_FILES, print_audit, save_audit
 from fairdomain_hf.reports.evaluate.protocols import SUMMARY_FILES, print_protocols, save_protocols
 from fairdomain_hf.scoring.audit.command import Audit
 from fairdomain_hf.scoring.cases.table import columns_named

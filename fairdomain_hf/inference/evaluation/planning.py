@@ -18,7 +18,7 @@ from fairdomain_hf.inference.model_inputs import checked_prompt_column
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings
 from fairdomain_hf.scoring.cases.table import check_attributes
 from fairdomain_hf.scoring.disclosure import count_text
-from fairdomain_hf.scoring.settings import Settings as AuditSettings
+from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.tables.domains import named_domains
 from fairdomain_hf.tasks import TASKS, Task
 
@@ -65,7 +65,7 @@ def plan_evaluation(
     plan = plan.keeping(kept, notes).scorable(label)
     named = plan.cases.frame.set_index("file_name", drop=False)
     named.attrs["path"] = where
-    check_attributes(named, AuditSettings(attributes, bins))
+    check_attributes(named, AuditSettings(attributes=attributes, bins=bins))
     if settings.prompt_column:
         checked_prompt_column(named, settings.prompt_column, where)
     return replace(plan, notes=[*plan.notes, *_notes(settings, plan, TASKS[task], data)])

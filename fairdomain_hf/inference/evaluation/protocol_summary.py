@@ -62,10 +62,10 @@ def worst_of(rewordings: list[Outcome]) -> Outcome:
 
 def _results(usual: Audit, outcome: Outcome, saved: SavedSets) -> Iterator[Record]:
     settings, changes = usual.settings, {}
-    before, after = (replace(each, cases=each.cases[outcome.changed]).sides for each in (usual, outcome.audit))
+    before, after = (replace(each, cases=each.cases[outcome.changed]).domains for each in (usual, outcome.audit))
     for domain in before:
         pair = [replace(side, measures=_leading(side.measures), signals=[]) for side in (before[domain], after[domain])]
-        audited = [(usual.sides[domain], settings)] * 2
+        audited = [(usual.domains[domain], settings)] * 2
         found = disclose_changes(pair[0], pair[1], settings.attributes, settings, audited=audited)
         changes[domain] = [{"domain": domain, **change} for change in found]
     adjust_p_values([change for found in changes.values() for change in found])
