@@ -103,6 +103,3 @@ def domain_of(
     signals = [each for each in signals_of(cases, classification) if label_free or each.metric == "unfamiliar"]
     signals = [each for each in signals if each.counted.any() and each.metric not in settings.values]
     return Domain(cases, patient_ids(cases), measures, labelled, table, settings.bins, signals)
-
-
-sides_of, side_of = domains_of, domain_of
