@@ -21,8 +21,8 @@ from fairdomain_hf.scoring.audit.command import Audit, audit
 from fairdomain_hf.scoring.cases.mask_files import ScoredPair, case_groups
 from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.scoring.disclosure import count_text
+from fairdomain_hf.tables.flags import WHOLE_TABLE
 from fairdomain_hf.tables.groups import Bins
-from fairdomain_hf.tables.patients import WHOLE_TABLE
 
 
 @dataclass(frozen=True)

@@ -64,13 +64,13 @@ def _results(usual: Audit, outcome: Outcome, saved: SavedSets) -> Iterator[Recor
     settings, changes = usual.settings, {}
     before, after = (replace(each, cases=each.cases[outcome.changed]).domains for each in (usual, outcome.audit))
     for domain in before:
-        pair = [replace(side, measures=_leading(side.measures), signals=[]) for side in (before[domain], after[domain])]
+        pair = [replace(part, measures=_leading(part.measures), signals=[]) for part in (before[domain], after[domain])]
         audited = [(usual.domains[domain], settings)] * 2
         found = disclose_changes(pair[0], pair[1], settings.attributes, settings, audited=audited)
         changes[domain] = [{"domain": domain, **change} for change in found]
     adjust_p_values([change for found in changes.values() for change in found])
-    for domain, side in before.items():
-        for measure in (each.tested for each in _leading(side.measures)):
+    for domain, part in before.items():
+        for measure in (each.tested for each in _leading(part.measures)):
             subject = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
             found = [change for change in changes[domain] if subject.items() <= change.items()]
             (was, now), overall = (found[0]["scores"][when] for when in ("before", "after")), found[0]["overall"]
@@ -81,13 +81,13 @@ def _results(usual: Audit, outcome: Outcome, saved: SavedSets) -> Iterator[Recor
                 "reason": None if overall else found[0]["reason"],
                 "gaps": [change for change in found if change["gap"]],
             }
-            cases = side.cases.index[measure.counted]
+            cases = part.cases.index[measure.counted]
             if was is not None and now is not None and saved.admit(usual.cases.index.isin(cases), measure.class_name):
                 column = f"{AGREEMENT}:{measure.class_name}" if measure.metric == "dice" else AGREEMENT
                 agreement = float(outcome.agreement.loc[cases, column].mean())
                 record |= {"n": len(cases), "before": was, "after": now, "change": now - was, "agreement": agreement}
                 record |= overall or {}
-            elif not (reason := measure.why_undefined(np.ones(len(side.cases), bool))):
+            elif not (reason := measure.why_undefined(np.ones(len(part.cases), bool))):
                 record |= {"reason": f"it would tell of fewer than {MIN_PATIENTS} patients", "gaps": []}
             else:
                 record["reason"] = reason
