@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from fairdomain_hf.errors import listed
@@ -20,8 +19,7 @@ def leading(records: list[Record]) -> list[Record]:
 
 
 def metric_of(record: Record) -> Metric:
-    metric = metric_named(record["metric"])
-    return replace(metric, name=metric.title)
+    return metric_named(record["metric"])
 
 
 def metric_name(record: Record) -> str:

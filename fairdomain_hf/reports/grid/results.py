@@ -107,10 +107,6 @@ def usual_metrics(task: str) -> list[str]:
     ]
 
 
-METRICS = {task: table_metrics(task) for task in ("segmentation", "classification", "multi-label")}
-USUAL_METRICS = {task: usual_metrics(task) for task in METRICS}
-
-
 def simple_attributes(attributes: list[str]) -> list[str]:
     return [attribute for attribute in attributes if INTERSECTION not in attribute]
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.runs import memory_order, shared_runs
-from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio  # noqa: F401
 from fairdomain_hf.scoring.cases.surfaces import surface_scores
 from fairdomain_hf.scoring.metrics import Structure, mask_metrics
 from fairdomain_hf.tasks import IGNORE
