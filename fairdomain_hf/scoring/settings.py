@@ -220,9 +220,6 @@ class AuditSettings(AuditOptions, TableOptions):
         return column in self.higher_is_better or bool(registered_direction(column))
 
 
-Settings = AuditSettings
-
-
 @dataclass
 class PlanSettings(TableOptions):
     """The options of `fairdomain plan`, which are the keywords of `fairdomain_hf.plan`."""

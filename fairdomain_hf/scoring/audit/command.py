@@ -72,10 +72,6 @@ class Audit:
     def domains(self) -> dict[str, Domain]:
         return domains_of(self.cases, self.settings, self.covariates)
 
-    @property
-    def sides(self) -> dict[str, Domain]:
-        return self.domains
-
     @cached_property
     def roles(self) -> tuple[list[str], list[str]]:
         """The domains to compare from and to. Unless named, the first labelled one is compared with each other one."""

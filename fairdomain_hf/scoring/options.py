@@ -1,3 +1,0 @@
-from fairdomain_hf.scoring.settings import AuditOptions
-
-__all__ = ["AuditOptions"]
