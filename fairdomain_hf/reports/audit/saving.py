@@ -1,1 +1,0 @@
-from fairdomain_hf.reports.audit.output import AUDIT_FILES  # noqa: F401
