@@ -28,6 +28,8 @@ plugins:
             extensions: ["docs/hooks.py:ExamplesAsCode"]
             heading_level: 3
             show_root_heading: true
+            separate_signature: true
+            show_signature_annotations: true
             show_source: false
             show_bases: false
             merge_init_into_class: true

@@ -30,7 +30,7 @@ SMALLER = {
     "fairdomain plan": "--labels 12",
     "fairdomain adapt": "--max-steps 1",
     "fairdomain benchmark": "--seeds 0 --max-steps 2 --data simulated:patients=120,size=32 --resamples 100",
-    "python examples/demo/hospital.py prepare": "--patients 40 --max-steps 2",
+    "python hospital.py prepare": "--patients 40 --max-steps 2",
 }
 
 
@@ -86,7 +86,7 @@ def run(words):
     with redirect_stdout(io.StringIO()) as printed:
         if program == "python":
             with patch.object(sys, "argv", arguments):
-                runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+                runpy.run_path(arguments[0], run_name="__main__")
         else:
             assert program == "fairdomain" and main(arguments) == 0, line
     return printed.getvalue()

@@ -1,6 +1,7 @@
 """The manual's code runs, and does what its page says."""
 
 import re
+import shutil
 from pathlib import Path
 from unittest.mock import patch
 
@@ -48,6 +49,7 @@ def test_a_page_can_be_followed(page):
 
 
 def test_the_engineers_guide_works_and_the_demo_follows_it():
+    shutil.copy(ROOT / "examples/demo/hospital.py", ".")
     follow(ENGINEER)
     assert named_but_missing(ENGINEER, "their-model", "new-scans", "new", "audit", "mended", "onnx") == []
     demo = re.findall(r"\$\(FAIRDOMAIN\) (.*)", re.sub(r'--note ".*" ', "", (ROOT / "Makefile").read_text()))

@@ -1,13 +1,17 @@
 """What the manual states without running it: its commands for real data, its grids, recipes and results."""
 
+import re
 import runpy
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from transformers import TrainingArguments
 
-from fairdomain_hf.cli import benchmark, main
+from fairdomain_hf.cli import COMMANDS, benchmark, main
 from fairdomain_hf.models import MODELS
-from fairdomain_hf.trainers import METHODS, Run, read_flags
+from fairdomain_hf.trainers import METHODS, OBJECTIVES, Run, read_flags
 from fairdomain_hf.trainers.grid import Outcome
 from fairdomain_hf.trainers.grid.cells import plan_cells
 from fairdomain_hf.trainers.grid.definition import read_grid
@@ -21,6 +25,20 @@ NOT_RUN = [words for page in PAGES for words in commands(page, "sh")]
 
 def test_every_method_has_a_page():
     assert set(METHODS) <= {Path(page).stem for page in PAGES if page.startswith("docs/methods/")}
+
+
+def test_every_flag_that_the_manual_names_exists(capsys):
+    helps = [*COMMANDS, "data inspect", "data export", "data simulate"]
+    helps += [f"train --method {name}" for name in METHODS] + [f"train --objective {name}" for name in OBJECTIVES]
+    for command in helps:
+        with suppress(SystemExit):
+            main([*command.split(), "--help"])
+    known = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+    known |= {"--" + field.name.replace("_", "-") for field in fields(TrainingArguments)}
+    known |= {"--protected", "--manual-prompts", "--generated-prompts", "--mosmed", "--qata"}  # shipped grids' inputs
+    named = [flag for page in PAGES for flag in re.findall(r"`(--[\w-]+)", text_of(page))]
+    named += [word for words in NOT_RUN if words[0] == "fairdomain" for word in words if word.startswith("--")]
+    assert named and set(named) - known == set()
 
 
 def test_every_training_command_has_valid_flags(monkeypatch):
