@@ -24,7 +24,7 @@ from fairdomain_hf.models.architectures.prompted import ExtraPrompts
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.outputs import FairOutput
-from fairdomain_hf.models.precision import keep_freed_memory
+from fairdomain_hf.models.precision import keep_freed_memory, without_tf32
 
 MAX_THREADS = 4
 WORTH_TUNING = 100  # pictures
@@ -169,7 +169,7 @@ class Predictor:
         """The model's outputs for the processor's."""
         moved = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
         try:
-            with in_eval_mode(self.model) as model:
+            with in_eval_mode(self.model) as model, without_tf32():
                 outputs = model(moved.pop("pixel_values").to(model.dtype), **moved, **keywords, full_size=False)
         except RuntimeError as error:
             if self.model.device.type != "mps" or not (self.is_own and isinstance(self.model, ForeignModel)):

@@ -179,7 +179,9 @@ def _saved_processor(source: str | None, model: FairModel) -> Any:
         return None
     ours = {kind.__name__: kind for kind in (FairProcessor, StockProcessor)}.get(settings.get("image_processor_type"))
     with _explained(source):
-        return ours.from_dict(settings) if ours else AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        if ours:
+            return ours.from_dict(settings)
+        return AutoImageProcessor.from_pretrained(source, backend="pil", trust_remote_code=False)
 
 
 def _usual_processor(model: FairModel, source: str | None, training: bool) -> Any:

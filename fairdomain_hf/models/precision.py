@@ -2,6 +2,9 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -17,6 +20,19 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN's default rounds float32 to three digits, so a prediction would change with the device and the batch."""
+    backends: Any = torch.backends
+    convolution, product = backends.cudnn.conv, backends.cuda.matmul
+    before = convolution.fp32_precision, product.fp32_precision
+    convolution.fp32_precision = product.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        convolution.fp32_precision, product.fp32_precision = before
 
 
 def keep_freed_memory(device: torch.device) -> None:

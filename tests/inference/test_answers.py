@@ -67,6 +67,14 @@ def test_a_classifiers_confidence_is_the_probability_of_its_answer():
     assert (joined.names, findings.mapped(joined).values.tolist()) == (["x", "b"], [0.6, 0.9])
 
 
+def test_a_prediction_is_not_rounded_to_tf32_and_training_keeps_its_own_setting():
+    model, processor = present(*resnet(["a", "b"]))
+    convolution, seen = torch.backends.cudnn.conv, []
+    model.register_forward_pre_hook(lambda *_: seen.append(convolution.fp32_precision))
+    Predictor(model, processor).run({"pixel_values": torch.zeros(1, 3, 32, 32)})
+    assert [*seen, convolution.fp32_precision] == ["ieee", "tf32"]
+
+
 def test_a_mac_predicts_on_its_gpu_by_default(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)

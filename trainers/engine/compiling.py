@@ -11,6 +11,7 @@ from transformers import TrainingArguments
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models import FairModel
+from fairdomain_hf.models.parts.dafn import DAFN
 
 PASSES = ("forward", "features", "streams")
 GRAPHED = {"reduce-overhead", "max-autotune", "cudagraphs"}
@@ -37,11 +38,17 @@ class CompiledPasses:
     def __init__(self, module: nn.Module, **options: Any) -> None:
         networks = [part for part in module.modules() if isinstance(part, FairModel)]
         self.on_gpu = networks[0].device.type == "cuda"
-        self.passes = [
+        self.passes: list[tuple[nn.Module, str, Any]] = [
             (network, name, torch.compile(getattr(network, name), **options))
             for network in networks
             for name in PASSES
             if hasattr(network, name)
+        ]
+        # A graph would keep DAFN's statistics for its backward pass, and they are updated before that.
+        self.passes += [
+            (part, "forward", torch.compiler.disable(part.forward))
+            for part in module.modules()
+            if isinstance(part, DAFN)
         ]
 
     @contextmanager
@@ -49,10 +56,10 @@ class CompiledPasses:
         """Outside this the networks are plain, so that scoring compiles nothing and a copy is a true one."""
         if self.on_gpu:
             torch.compiler.cudagraph_mark_step_begin()  # a CUDA graph may reuse the last phase's outputs, and no others
-        for network, name, compiled in self.passes:
-            setattr(network, name, compiled)
+        for part, name, replacement in self.passes:
+            setattr(part, name, replacement)
         try:
             yield
         finally:
-            for network, name, _ in self.passes:
-                delattr(network, name)
+            for part, name, _ in self.passes:
+                delattr(part, name)

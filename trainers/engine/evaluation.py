@@ -121,7 +121,7 @@ class EvaluatingTrainer(PhasedTrainer):
     def _scored(self, rows: Dataset, prefix: str, keep_outputs: bool) -> PredictionOutput:
         """One pass gives the audit's scores, the loss and what `compute_metrics` takes."""
         began, network, batching = time.time(), self.network, Batching.of(self.args)
-        pool, by_row = labelled_pool(rows, network, self.processor), {}
+        pool, by_row = labelled_pool(rows, network, self.processor), dict[int, Any]()
 
         def measure(numbers: np.ndarray, outputs: FairOutput) -> None:
             sample = pool.take(numbers, self.args.device)

@@ -12,7 +12,6 @@ import transformers
 from PIL import Image
 from torch import Tensor
 from transformers.image_processing_utils import BaseImageProcessor
-from transformers.utils import is_torchvision_available
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_format
@@ -29,13 +28,15 @@ logger = logging.getLogger(__name__)
 
 
 def stock_processor_from(settings: Mapping[str, Any]) -> BaseImageProcessor:
+    """On Pillow wherever it can be, so that installing torchvision changes no pixel."""
     name = str(settings.get("image_processor_type"))
-    found: Any = getattr(transformers, name if is_torchvision_available() else f"{name}Pil", None)
-    if not (isinstance(found, type) and issubclass(found, BaseImageProcessor)):
-        raise InputError(
-            f"transformers has no image processor {name!r} that runs here. Upgrade it, or install torchvision."
-        )
-    return cast(Any, found).from_dict(dict(settings))
+    for candidate in (f"{name}Pil", name):
+        found = getattr(transformers, candidate, None)
+        if isinstance(found, type) and issubclass(found, BaseImageProcessor):
+            return cast(Any, found).from_dict(dict(settings))
+    raise InputError(
+        f"transformers has no image processor {name!r} that runs here. Upgrade it, or install torchvision."
+    )
 
 
 class StockProcessor(FairProcessor):

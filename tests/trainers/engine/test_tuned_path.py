@@ -227,3 +227,17 @@ def test_torch_compile_takes_the_networks_alone_and_changes_no_weight(tmp_path, 
     assert [("conv2d" in calls, "cross_entropy" in calls) for calls in graphs] == [(True, False)] * 2
     assert "forward" not in vars(compiled.network)
     assert not differing(state_of(compiled.model), state_of(trained(tmp_path / "plain", **settings).trainer.model))
+
+
+def test_a_compiled_run_may_move_dafn_before_its_backward_pass(tmp_path, monkeypatch):
+    """This backend divides a graph as inductor does: it keeps buffers for the backward pass, to recompute from them."""
+    compiled_passes = phases.CompiledPasses
+    monkeypatch.setattr(
+        phases, "CompiledPasses", lambda module, **_: compiled_passes(module, backend="aot_eager_decomp_partition")
+    )
+    one_stage = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8], "depths": [1], "layer_type": "basic"}
+    settings = {"model": "classifier", "dafn": "race", "model_config": {"backbone_config": one_stage}, "optim": "sgd"}
+    compiled = trained(tmp_path / "compiled", **settings, torch_compile_backend="eager").trainer
+    torch.compiler.reset()
+    plain = trained(tmp_path / "plain", **settings).trainer
+    torch.testing.assert_close(state_of(compiled.model), state_of(plain.model), rtol=1e-4, atol=1e-5)
