@@ -21,7 +21,7 @@ from fairdomain_hf.inference.familiarity import thumbnail
 from fairdomain_hf.models.loading import model_of
 from fairdomain_hf.scoring.disclosure import count_text
 from fairdomain_hf.tables.domains import ONE_DOMAIN, domain_key
-from fairdomain_hf.tables.patients import patient_key, read_patients
+from fairdomain_hf.tables.patients import FEWEST_MISMATCHES, contradictions, patient_key
 from fairdomain_hf.tables.rows import read_table
 
 SEEN_FILE, FORMAT_VERSION = "seen.json", 1
@@ -153,10 +153,10 @@ def _differ(cases: pd.DataFrame, record: pd.DataFrame) -> bool | None:
     """Whether those who share an id are seen to be other people, by the rule for two sites in one table."""
     cases = cases[(cases["patient_id"] != "") & cases["patient_id"].isin(record["patient_id"])]
     both = pd.concat([record.assign(domain="a"), cases.assign(domain="b")], ignore_index=True)
-    try:
-        return read_patients(both[["patient_id", "domain", *_TRAITS]]).iloc[-1] != both["patient_id"].iloc[-1]
-    except InputError:  # a few differ, but too few to tell
+    found = contradictions(both, both["patient_id"].where(both["patient_id"] != ""), both["domain"])
+    if 0 < len(found) < FEWEST_MISMATCHES:  # a few differ, but too few to tell
         return None
+    return len(found) > 0
 
 
 def _by_its_audit(
