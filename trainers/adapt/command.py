@@ -164,7 +164,7 @@ def _cross_validation(data: AdaptationData, given: Predictor, settings: AdaptSet
     assert data.labelled
     parts = [untouched := score_and_sketch(given.model, given.processor, data.labelled)]
     if data.undrawn:
-        parts.append(score_cases(given.model, given.processor, inputs.without_labels(data.undrawn.rows)))
+        parts.append(score_and_sketch(given.model, given.processor, Cases(inputs.without_labels(data.undrawn.rows))))
     scorer = PairedScorer(pd.concat(parts, ignore_index=True), settings.for_scoring())
     return CrossValidation(data.labelled, untouched, scorer, label_fit_of(untouched, scorer, given.model))
 

@@ -18,6 +18,7 @@ from fairdomain_hf.inference.predictor import PreparedCase
 from fairdomain_hf.inference.scorer import score_cases
 from fairdomain_hf.models import FairModel, FairProcessor
 from fairdomain_hf.scoring.cases.classes import Classification
+from fairdomain_hf.scoring.cases.reading import open_table
 from fairdomain_hf.scoring.stats.group_scores import PairedScorer
 
 SKETCH, REFERENCE_SKETCH = "predicted_sketch", "reference_sketch"
@@ -34,14 +35,14 @@ def sketch(mask: np.ndarray) -> np.ndarray:
 
 
 def score_and_sketch(model: FairModel, processor: FairProcessor, cases: Cases) -> pd.DataFrame:
-    """The table of `score_cases`. From the same pass it has a sketch of each predicted mask and of its reference."""
+    """The table of `score_cases` as an audit reads it, with a sketch of each mask and reference from the same pass."""
     sketches = {}
 
     def keep(case: PreparedCase, answer: Answer) -> None:
         if case.kept is not None:
             sketches[case.row] = {SKETCH: sketch(answer.values), REFERENCE_SKETCH: sketch(case.kept)}
 
-    table = score_cases(model, processor, cases.rows, on_case=keep)
+    table = open_table(score_cases(model, processor, cases.rows, on_case=keep))
     return table.join(pd.DataFrame(list(sketches.values()), index=list(sketches)))
 
 

@@ -99,6 +99,7 @@ class PairedScorer:
         own = self._of_metric(self.domain.measures)
         if predictions is None:
             return own
+        predictions = open_table(predictions)
         cases, labelled = self.cases.copy(), self.cases.index[self.domain.labelled]
         columns = [name for name in cases.select_dtypes(float) if name in predictions and not name.startswith("label")]
         cases.loc[labelled, columns] = predictions.loc[labelled, columns].astype(float)

@@ -19,7 +19,7 @@ def rng():
 def test_each_model_is_scored_with_the_weights_of_the_plan(rng):
     weights, truth = 1 / rng.uniform(0.1, 1, 40), rng.integers(2, size=(40, 2)).astype(float)
     truth[:5, 1] = np.nan
-    one, other = (pd.DataFrame(rng.random((40, 2)), columns=["score:a", "score:b"]) for _ in range(2))
+    one, other = (pd.DataFrame(rng.random((40, 2)), columns=["score:A", "score:b"]) for _ in range(2))
     cases = one.assign(sex="f", label_chance=1 / weights, **{"label:a": truth[:, 0], "label:b": truth[:, 1]})
     scorer = PairedScorer(cases, SETTINGS)
     for scores, measures in ((one, scorer.measures()), (other, scorer.measures(other))):

@@ -33,7 +33,7 @@ def network():
 
 
 def wrapped(module):
-    return fairdomain_hf.wrap(module, task="segmentation", class_names=["background", "lesion"], image_size=32)
+    return fairdomain_hf.wrap(module, task="segmentation", class_names=["background", "Lesion"], image_size=32)
 
 
 def pictures(masks, level):
@@ -197,7 +197,7 @@ def brightness_classifier():
     module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(1, 2, 1), nn.Flatten())
     module[1].weight.data = torch.tensor([-20.0, 20]).view(2, 1, 1, 1)
     module[1].bias.data = torch.tensor([4.8, -4.8])
-    return fairdomain_hf.wrap(module, task="classification", class_names=["normal", "sick"], image_size=32)
+    return fairdomain_hf.wrap(module, task="classification", class_names=["Normal", "Sick"], image_size=32)
 
 
 @pytest.mark.parametrize("metric", ["dice", "auc"])
