@@ -17,7 +17,7 @@ from fairdomain_hf import __version__
 from fairdomain_hf.data.cache import CURE, cache_folder, stamp
 from fairdomain_hf.data.cases import SPLITS, Case, Layout, Problems
 from fairdomain_hf.data.catalogue import Catalogue
-from fairdomain_hf.data.encoding import as_bitmap, mask_as_png
+from fairdomain_hf.data.encoding import as_bitmap, encoded_mask
 from fairdomain_hf.data.facts import SLICE_COLUMNS
 from fairdomain_hf.data.pixels import Pixels
 from fairdomain_hf.errors import InputError
@@ -105,7 +105,7 @@ def _with_pictures(row: Row, case: Case, pixels: Pixels) -> Iterator[Row]:
     """An image's row, or a row for each slice of a volume."""
 
     def pictures(image: bytes, mask: Any) -> Row:
-        return {"image": {"bytes": image}, "mask": None if mask is None else {"bytes": mask_as_png(mask)}}
+        return {"image": {"bytes": image}, "mask": None if mask is None else {"bytes": encoded_mask(mask)}}
 
     if not case.is_volume:
         yield row | pictures(pixels.file or as_bitmap(pixels.image), pixels.mask)

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 from fairdomain_hf.images.decoding import check_shape
 
 PLAIN_SUFFIXES = (".png", ".jpg", ".jpeg")
+_WORTH_PACKING = 128 * 128  # pixels of a mask
 _PNG_NUMBERS = {"dpi", "aspect", "gamma", "srgb", "chromaticity", "interlace"}  # which say nothing of a patient
 _JPEG_COLOUR_CODING = ("APP0", "APP14")  # JFIF's and Adobe's
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
@@ -21,8 +22,9 @@ def as_png(array: np.ndarray) -> bytes:
     return _encoded(array, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
 
 
-def mask_as_png(mask: np.ndarray) -> bytes:
-    return _encoded(mask, "PNG", compress_level=1)
+def encoded_mask(mask: np.ndarray) -> bytes:
+    """For a PNG, Pillow tries five filters on every row. That takes several times as long, and gains little here."""
+    return _encoded(mask, "TIFF", compression="packbits") if mask.size > _WORTH_PACKING else as_bitmap(mask)
 
 
 def as_bitmap(array: np.ndarray) -> bytes:
@@ -59,6 +61,6 @@ def _without_headers(jpeg: bytes, headers: list[tuple[str, bytes]]) -> bytes:
     return jpeg[: jpeg.index(_JPEG_END, jpeg.index(_JPEG_SCAN)) + 2]
 
 
-def _encoded(array: np.ndarray, kind: str, **options: int) -> bytes:
+def _encoded(array: np.ndarray, kind: str, **options: int | str) -> bytes:
     Image.fromarray(array).save(buffer := io.BytesIO(), kind, **options)
     return buffer.getvalue()

@@ -82,9 +82,14 @@ def _write_shard(rows: datasets.Dataset, path: Path) -> None:
     schema = rows.features.arrow_schema
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
         for batch in rows.with_format("arrow").iter(_ROW_GROUP):
-            decoded = (np.asarray(Image.open(io.BytesIO(cell["bytes"]))) for cell in batch["image"].to_pylist())
-            images = pa.array([{"bytes": as_png(image)} for image in decoded], schema.field("image").type)
-            writer.write_table(batch.set_column(0, "image", images).cast(schema))
+            for name in {"image", "mask"} & set(batch.column_names):
+                cells = [cell and _png_cell(cell["bytes"]) for cell in batch[name].to_pylist()]
+                batch = batch.set_column(schema.get_field_index(name), name, pa.array(cells, schema.field(name).type))
+            writer.write_table(batch.cast(schema))
+
+
+def _png_cell(file: bytes) -> dict[str, bytes]:
+    return {"bytes": as_png(np.asarray(Image.open(io.BytesIO(file))))}
 
 
 def _card(dataset: datasets.DatasetDict, facts: DatasetFacts, columns: list[str]) -> str:

@@ -30,7 +30,7 @@ class Reorientation(NamedTuple):
         return values.transpose(*self.axes, *range(3, values.ndim))[self._steps]
 
     def undo(self, values: np.ndarray) -> np.ndarray:
-        return values[self._steps].transpose(*np.argsort(self.axes), *range(3, values.ndim))
+        return values[self._steps].transpose(*map(self.axes.index, range(3)), *range(3, values.ndim))
 
     @property
     def _steps(self) -> tuple[slice, ...]:

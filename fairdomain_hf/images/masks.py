@@ -43,9 +43,9 @@ def open_mask(path: Path) -> StoredMask:
         file = open_file(path)
         values = _whole_numbers(file.label_values(), path, file.rounding)
         geometry = file.geometry
-    if geometry.is_volume:
-        return StoredMask(values, geometry)
-    values = geometry.shown(values)
+    if values.ndim == 3 and not file.is_lossy:
+        return StoredMask(values, geometry, file.palette)
+    values = geometry.shown(values)  # a picture in colour, or a compressed one
     if file.is_lossy and values.shape[2:] == (3,) and np.ptp(values, axis=2).max() < _RINGING:
         values = values[..., 1]  # Compression tints grey a little.
     values = as_mask(values, path)

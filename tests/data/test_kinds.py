@@ -11,6 +11,7 @@ from PIL import Image, PngImagePlugin
 from fairdomain_hf import InputError, load_dataset, plan
 from fairdomain_hf.cli import main
 from fairdomain_hf.data import as_rows, describe, pixels
+from fairdomain_hf.data.encoding import read_plain
 from fairdomain_hf.data.export import export_dataset
 from fairdomain_hf.data.laterality import swapped_by_mirroring
 from fairdomain_hf.data.splits import drawn_split
@@ -124,6 +125,28 @@ def test_rows_hold_the_pixels_that_prediction_reads_and_no_header(tmp_path, name
     rows = load_dataset(write_csv(tmp_path / "t.csv", [{"file_name": name, "split": "test"}]))["test"]
     stored = rows.with_format("arrow")[0]["image"][0]["bytes"].as_py()
     assert b"Secret" not in stored and np.array_equal(Image.open(io.BytesIO(stored)), read_image(tmp_path / name))
+
+
+def test_a_png_with_no_text_is_cached_as_it_is_and_one_with_text_is_not(tmp_path):
+    plain = save(tmp_path / "a.png", picture(0), dpi=(300, 300)).read_bytes()
+    (notes := PngImagePlugin.PngInfo()).add_text("Patient", "Secret")
+    (private := PngImagePlugin.PngInfo()).add(b"prIv", b"Secret", after_idat=True)
+    assert read_plain(plain)[1] == plain
+    for header in (notes, private):
+        assert b"Secret" in (file := save(tmp_path / "b.png", picture(0), pnginfo=header).read_bytes())
+        assert b"Secret" not in read_plain(file)[1] and np.array_equal(read_plain(file)[0], picture(0))
+
+
+@pytest.mark.parametrize("side", [16, 200])
+def test_small_and_large_masks_keep_their_indices_in_rows_and_in_an_export(tmp_path, side):
+    mask = disc((side, side))
+    save(tmp_path / "a.png", picture(0, mask.shape)), save(tmp_path / "m.png", mask)
+    data = load_dataset(
+        write_csv(tmp_path / "t.csv", [{"file_name": "a.png", "mask_file_name": "m.png", "split": "test"}])
+    )
+    export_dataset(data, tmp_path / "export")
+    assert np.array_equal(data["test"][0]["mask"], mask)
+    assert np.array_equal(load_dataset(tmp_path / "export")["test"][0]["mask"], mask)
 
 
 def test_threads_and_rereading_give_the_same_rows(tmp_path, monkeypatch):

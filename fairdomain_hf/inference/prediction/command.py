@@ -17,8 +17,7 @@ from fairdomain_hf.images import FORMAT_1_SCALING
 from fairdomain_hf.inference.answers import Answer, Mask
 from fairdomain_hf.inference.familiarity import summaries_of
 from fairdomain_hf.inference.model_inputs import input_notes, told_frame
-from fairdomain_hf.inference.prediction.columns import result_columns
-from fairdomain_hf.inference.prediction.saving import save_mask, saved_names
+from fairdomain_hf.inference.prediction.saving import result_columns, save_mask, saved_names
 from fairdomain_hf.inference.predictor import WORTH_TUNING, Context, Predictor, PreparedCase, reading_threads
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.reports.wording import counted, printable
