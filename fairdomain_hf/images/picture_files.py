@@ -145,7 +145,8 @@ def _decode_deep_tiff(path: Path, as_labels: bool) -> np.ndarray:
         series = tiff.series[0]
         if series.axes not in ("YX", "YXS", "SYX"):
             raise volume_error(path, f"shape {series.shape}")
-        check_shape((series.sizes["height"], series.sizes["width"], series.sizes.get("sample", 1)), path)
+        sizes = dict(zip(series.axes, series.shape, strict=True))
+        check_shape((sizes["Y"], sizes["X"], sizes.get("S", 1)), path)
         stored = np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
         photometric = series.keyframe.photometric
         if photometric > _PALETTE:
