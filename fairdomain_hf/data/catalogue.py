@@ -159,5 +159,5 @@ def check_task(options: LoadOptions, masks: bool, labels: bool, volumes: bool, s
             f"{source} has no {task.label_column}s for {task}. A table gives them in `{task.table_column}`, or in the "
             f"column that --columns {task.table_column}=NAME names."
         )
-    if volumes and not options.reads_masks:
+    if volumes and not task.takes_volumes:
         raise InputError(f"{source} holds volumes, which can be segmented slice by slice, but not classified.")

@@ -24,7 +24,7 @@ def as_png(array: np.ndarray) -> bytes:
 
 def encoded_mask(mask: np.ndarray) -> bytes:
     """For a PNG, Pillow tries five filters on every row. That takes several times as long, and gains little here."""
-    return _encoded(mask, "TIFF", compression="packbits") if mask.size > _WORTH_PACKING else as_bitmap(mask)
+    return _encoded(mask, "TIFF", compression="packbits") if mask.size > _WORTH_PACKING else _encoded(mask, "PPM")
 
 
 def as_bitmap(array: np.ndarray) -> bytes:

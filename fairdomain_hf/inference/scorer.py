@@ -16,7 +16,7 @@ from fairdomain_hf.data.facts import SLICE_COLUMNS
 from fairdomain_hf.inference.answers import Answer, Mask
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.labels import LABELS
-from fairdomain_hf.inference.prediction.columns import result_columns
+from fairdomain_hf.inference.prediction.saving import result_columns
 from fairdomain_hf.inference.predictor import Context, Predictor, PreparedCase, reading_threads
 from fairdomain_hf.models import FairModel, FairOutput, FairProcessor
 from fairdomain_hf.scoring.cases.masks import score_masks

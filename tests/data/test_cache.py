@@ -21,8 +21,8 @@ def fingerprint(path, **options):
 
 
 def fail_at_picture(patch, number, fail):
-    as_png, calls = builder.mask_as_png, iter(range(1000))
-    patch.setattr(builder, "mask_as_png", lambda array: fail() if next(calls) == number else as_png(array))
+    as_png, calls = builder.encoded_mask, iter(range(1000))
+    patch.setattr(builder, "encoded_mask", lambda array: fail() if next(calls) == number else as_png(array))
 
 
 def test_a_second_load_decodes_nothing(tmp_path, monkeypatch):

@@ -140,7 +140,8 @@ def test_a_png_with_no_text_is_cached_as_it_is_and_one_with_text_is_not(tmp_path
 @pytest.mark.parametrize("side", [16, 200])
 def test_small_and_large_masks_keep_their_indices_in_rows_and_in_an_export(tmp_path, side):
     mask = disc((side, side))
-    save(tmp_path / "a.png", picture(0, mask.shape)), save(tmp_path / "m.png", mask)
+    save(tmp_path / "a.png", picture(0, mask.shape))
+    save(tmp_path / "m.png", mask)
     data = load_dataset(
         write_csv(tmp_path / "t.csv", [{"file_name": "a.png", "mask_file_name": "m.png", "split": "test"}])
     )

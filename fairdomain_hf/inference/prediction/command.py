@@ -57,11 +57,11 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     refuse_model_folder(folder, model)
     check_folder(folder)
     predictor = Predictor.load(model, settings.device, processor, settings.window)
-    if settings.outlines and not _draws_masks(predictor):
+    if settings.outlines and predictor.model.task.answer != "mask":
         raise InputError("--outlines is for a model that draws masks. Leave it out.")
     # A classifier, and a model from before volumes were read, take each DICOM slice as an image.
     scaling = predictor.processor.grey_scaling
-    series = _draws_masks(predictor) and scaling != FORMAT_1_SCALING
+    series = predictor.model.task.takes_volumes and scaling != FORMAT_1_SCALING
     given = Inputs(scaling, series, settings.columns, settings.split).gather(inputs)
     volumes = [case.is_volume for case in given.cases]
     rows = _filled(given.rows, settings, predictor)
@@ -90,10 +90,6 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
             print(printable(problem), file=sys.stderr)
         print(f"{counted(len(problems), 'file')} could not be read: {folder / UNREADABLE_FILE}", file=sys.stderr)
     return Predictions(table, failures)
-
-
-def _draws_masks(predictor: Predictor) -> bool:
-    return predictor.model.task.answer == "mask"
 
 
 def _filled(rows: pd.DataFrame, settings: PredictionSettings, predictor: Predictor) -> pd.DataFrame:
@@ -127,7 +123,7 @@ def _results(
     def read(row: int) -> PreparedCase | None:
         try:
             _check_name(files[row])
-            if volumes[row] and not _draws_masks(predictor):
+            if volumes[row] and not predictor.model.task.takes_volumes:
                 raise InputError(
                     f"{files[row]} is a volume, which can be segmented slice by slice, but not classified."
                 )

@@ -1,1 +1,0 @@
-from fairdomain_hf.inference.prediction.saving import result_columns  # noqa: F401
