@@ -91,7 +91,7 @@ class PairedScorer:
         return count_patients(self.domain.patients, rows & self.domain.labelled)
 
     def measures(self, predictions: pd.DataFrame | None = None) -> list[Measure]:
-        """The metric of each class, for the table's own model or for another.
+        """The measures of the metric, for the table's own model or for another.
 
         Args:
             predictions: the other model's columns, such as `dice:cup` or `score`, under the table's index.
@@ -107,12 +107,12 @@ class PairedScorer:
         return [replace(theirs, sample=ours.sample) for ours, theirs in zip(own, other, strict=True)]
 
     def score(self, measures: list[Measure], rows: np.ndarray) -> float:
-        return float(_mean_over_classes(np.array([measure.value(rows) for measure in measures])))
+        return float(_mean_over_classes(np.array([measure.value(rows) for measure in self._averaged(measures, rows)])))
 
     def resampled(self, measures: list[Measure], rows: np.ndarray, left_out: bool = False) -> np.ndarray:
         """The score as observed, then on the patients whom each resample drew, or on those whom it `left_out`."""
         resampler = self._left_out if left_out else self._drawn
-        estimators = (measure.on(rows, self.domain.patients) for measure in measures)
+        estimators = (measure.on(rows, self.domain.patients) for measure in self._averaged(measures, rows))
         scores = [resampler.score(each).values for each in estimators if not isinstance(each, str)]
         return _mean_over_classes(np.reshape(scores, (-1, 1 + self.settings.resamples)))
 
@@ -129,9 +129,14 @@ class PairedScorer:
         return float(student.ppf(confidence, count - 1) * np.sqrt(count / (count - 1)) * spread)
 
     def _of_metric(self, measures: list[Measure]) -> list[Measure]:
-        """Without the mean over classes that some metrics have, since it is undefined if one class is missing."""
-        measures = [each for each in measures if each.metric == self.metric]
-        return [each for each in measures if each.class_name] or measures
+        return [each for each in measures if each.metric == self.metric]
+
+    def _averaged(self, measures: list[Measure], rows: np.ndarray) -> list[Measure]:
+        """A classifier's measure of all its classes where the rows have them all, and else that of each class."""
+        of_all = [each for each in measures if not each.class_name]
+        if self.classification and of_all and not of_all[0].why_undefined(rows):
+            return of_all
+        return [each for each in measures if each.class_name] or of_all
 
     @cached_property
     def _scored_groups(self) -> list[Group]:

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn.metrics import recall_score, roc_auc_score
 
+import fairdomain_hf
 from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.group_scores import PairedScorer
 
@@ -59,3 +61,18 @@ def test_any_metric_of_the_audit_and_no_group_of_too_few_patients(rng):
     scores = scorer.by_group(scorer.measures())
     assert scores.overall[0] == pytest.approx(recall_score(cases["label"], cases["score"] >= 0.5))
     assert list(scores.groups) == [("sex", "f")]
+
+
+def test_several_classes_get_the_audits_score_and_a_group_that_lacks_one_is_scored_on_the_rest(rng):
+    labels, drawn = rng.integers(3, size=400), rng.random(400) < 0.3
+    scores = softmax(np.eye(3)[labels] + rng.normal(size=(400, 3)), axis=1)
+    lacking = (labels < 2) & (np.arange(400) < 150)
+    cases = pd.DataFrame(scores, columns=["score:a", "score:b", "score:c"]).assign(
+        label=np.where(drawn, np.array(list("abc"))[labels], ""), sex=np.where(lacking, "m", "f"), label_chance=0.3
+    )
+    results = fairdomain_hf.audit(cases, "sex", resamples=100).to_dict(withhold=False)["results"]
+    audited = {each["class_name"]: each["groups"] for each in results if each["metric"] == "auc"}
+    scorer = PairedScorer(cases, SETTINGS)
+    found = scorer.by_group(scorer.measures()).groups
+    assert found["sex", "f"][0] == pytest.approx(audited[None]["f"]["value"])
+    assert found["sex", "m"][0] == pytest.approx(np.mean([audited[name]["m"]["value"] for name in "ab"]))
