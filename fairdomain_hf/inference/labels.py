@@ -60,6 +60,11 @@ class ClassLabels:
         labels = np.array(metadata(rows)["label"].tolist())
         return self._places(rows, model, np.unique(labels).astype(int))[labels.astype(int)]
 
+    def absent_classes(self, rows: Dataset, model: Names) -> list[str]:
+        """The model's classes that no label has, and that training on these rows would teach it to give up."""
+        found = set(np.asarray(self.targets(rows, model)))
+        return [name for index, name in enumerate(model) if index not in found]
+
     def _places(self, rows: Dataset, model: Names, found: Any) -> np.ndarray:
         """The model's index of each of the data's classes. It must know those that are `found`."""
         facts = describe(rows)
@@ -94,6 +99,10 @@ class FindingLabels(ClassLabels):
         findings[:, places] = np.nan_to_num(np.array(metadata(rows)["label"].tolist(), float), nan=IGNORE)
         return findings
 
+    def absent_classes(self, rows: Dataset, model: Names) -> list[str]:
+        """Findings do not compete, and a rare one is absent from most samples."""
+        return []
+
 
 class MaskLabels(ClassLabels):
     task = SEGMENTATION
@@ -122,6 +131,11 @@ class MaskLabels(ClassLabels):
         pairs = zip(facts.mask_classes[1:], model[1:], strict=False)
         if facts.classes_declared and any(label_name(theirs) != label_name(own) for theirs, own in pairs):
             raise other_masks(facts.mask_classes, model)
+
+    def absent_classes(self, rows: Dataset, model: Names) -> list[str]:
+        cases = Cases(rows)
+        found = {index for case in range(len(cases)) for index in np.unique(np.asarray(cases.mask(case)))}
+        return [name for index, name in enumerate(model) if index not in found]
 
 
 LABELS = {each.task: each for each in (ClassLabels(), FindingLabels(), MaskLabels())}

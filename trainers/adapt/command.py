@@ -15,6 +15,7 @@ from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.files import check_folder, json_text, write_file, write_folder
 from fairdomain_hf.inference.evaluation.command import rows_for_model
+from fairdomain_hf.inference.labels import LABELS
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.scorer import score_cases
 from fairdomain_hf.inference.seen import record_seen, run_of
@@ -26,7 +27,7 @@ from fairdomain_hf.models.parts.lora import has_lora, merged
 from fairdomain_hf.reports.adapt.terminal import print_adaptation
 from fairdomain_hf.scoring.stats.group_scores import PairedScorer, ResampledScores, by_attribute
 from fairdomain_hf.settings import settings_from
-from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION, Task
+from fairdomain_hf.tasks import Task
 from fairdomain_hf.trainers.adapt.candidates import (
     MIN_UNLABELLED,
     BaseModel,
@@ -47,11 +48,6 @@ RECORD_FILE, FORMAT_VERSION = "adaptation.json", 1
 ADAPTED, KEPT, UNCHECKED = "adapted", "kept", "unchecked"
 MIN_LABELS = 8
 _ENOUGH_LABELS = {"dice": "10 to 40 patients", "auc": "100 patients, with 20 in each class,"}  # by the task's metric
-# The classes that occur in a pool, for the tasks whose classes compete.
-_CLASSES_FOUND = {
-    SEGMENTATION: lambda pool: {index for mask in pool.masks() for index in np.unique(mask)},
-    CLASSIFICATION: lambda pool: set(np.asarray(pool.labels)),
-}
 
 Record = dict[str, Any]
 
@@ -143,20 +139,15 @@ def _base_model(given: Predictor, data: AdaptationData, settings: AdaptSettings,
     for cases in filter(None, (data.labelled, data.old)):
         pool = inputs.labelled_pool(cases.rows, model, processor)
         inputs.refuse_further_classes(pool, model.config.class_names)
-        if cases is data.labelled and model.task in _CLASSES_FOUND:
-            _refuse_absent_classes(_CLASSES_FOUND[model.task](pool), model.config.class_names)
-    base = BaseModel(model, processor, settings, scratch)
-    model.to(base.training_arguments().device)
-    return base
-
-
-def _refuse_absent_classes(found: set[int], classes: list[str]) -> None:
-    """Training would teach the model to give up such a class, and no held-out score would show it."""
-    if absent := [name for index, name in enumerate(classes) if index not in found]:
+    # No held-out score would show the loss of a class that no label has.
+    if data.labelled and (absent := LABELS[model.task].absent_classes(data.labelled.rows, model.config.class_names)):
         raise InputError(
             f"No labelled case has the model's class {listed(absent)}, so adapting would unlearn it. Label a few that "
             "do, or check --mask-values."
         )
+    base = BaseModel(model, processor, settings, scratch)
+    model.to(base.training_arguments().device)
+    return base
 
 
 def _cross_validation(data: AdaptationData, given: Predictor, settings: AdaptSettings) -> CrossValidation:
