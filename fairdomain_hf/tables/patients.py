@@ -106,16 +106,7 @@ def read_patients(frame: pd.DataFrame, ids_within: str | None = None) -> pd.Seri
     ids = per_value(keys, spelling.get)
     notes = [] if column == "patient_id" else [f"There is no patient_id, so rows with one {column} are one patient."]
     if ids_within is None:
-        for site_column in (name for name in frame.columns if _SITE.fullmatch(_letters(name))):
-            sites = read_domains(frame, site_column)
-            if prefixes := _separate_numberings(frame, ids, sites):
-                pairs = zip(sites, ids, strict=True)
-                named = [f"{prefixes[site]}/{each}" if each and site in prefixes else each for site, each in pairs]
-                ids = pd.Series(named, index=frame.index, dtype=object)
-                notes.append(
-                    f"Patients of {', '.join(prefixes)} differ in sex, age or race from those with the same {column} "
-                    "elsewhere, so they count as other people."
-                )
+        _refuse_contradictions(frame, ids)
     elif (site_column := header_name(ids_within)) != WHOLE_TABLE:
         ids = _numbered_by_site(frame, ids, site_column)
         notes.append(f"Each {site_column} numbers its own patients, so equal ids elsewhere count as other people.")
@@ -215,54 +206,3 @@ def _differs(trait: str, here: pd.Series, there: pd.Series) -> pd.Series:
         return here != there
     comparable = _PLAIN_TRAITS | (set(here) & set(there))  # A value that only one site uses may be its own code.
     return (here != there) & here.isin(comparable) & there.isin(comparable)
-
-
-_MOST_SITES, _NUMBERINGS_TRIED = 500, 5
-
-
-def _separate_numberings(frame: pd.DataFrame, ids: pd.Series, sites: pd.Series) -> dict[str, str]:
-    """For each site whose ids do not mean the first site's patients, the first site with the same numbering."""
-    columns = [column for column in frame.columns if _TRAITS.fullmatch(_letters(column))]
-    if not columns or not 2 <= sites.nunique() <= _MOST_SITES:
-        return {}
-    seen = pd.DataFrame({"site": sites.to_numpy(), "id": ids.to_numpy(), "row": frame.index})
-    first = (seen["id"].notna() & ~seen.duplicated(["site", "id"])).to_numpy()
-    shared = first.copy()
-    shared[first] = seen["id"][first].duplicated(keep=False)
-    traits = {column: _trait(frame[column][shared]).to_numpy() for column in columns}
-    numberings: dict[str, pd.DataFrame] = {}  # under its first site, the people whom its ids mean
-    prefixes = {}
-    for site, rows in seen[shared].assign(**traits).set_index("id").groupby("site"):
-        tried = list(numberings)[:_NUMBERINGS_TRIED]
-        owner = next((name for name in tried if not _other_people(frame, numberings[name], rows)), str(site))
-        numberings[owner] = rows if owner not in numberings else numberings[owner].combine_first(rows)
-        if owner != next(iter(numberings)):
-            prefixes[str(site)] = owner
-    return prefixes
-
-
-def _other_people(frame: pd.DataFrame, one: pd.DataFrame, other: pd.DataFrame) -> bool:
-    """Whether the ids that two sites share mean other people. A few mismatches among many are slips of the pen."""
-    one, other = one.align(other, join="inner", axis=0)
-    for column in one.columns.drop(["site", "row"]):
-        mine, theirs = one[column].dropna().align(other[column].dropna(), join="inner")
-        if mine.empty:
-            continue
-        if _letters(column).endswith("age"):  # The same patients may all be years older on the new scanner.
-            older = mine - theirs
-            differs = (older - np.clip(older.median(), -_LONGEST_WAIT, _LONGEST_WAIT)).abs() > _YEARS_APART
-        elif pd.api.types.is_float_dtype(mine):
-            differs = mine != theirs
-        else:  # A value that only one site uses may be its own code for another.
-            comparable = _PLAIN_TRAITS | (set(mine) & set(theirs))
-            differs = (mine != theirs) & mine.isin(comparable) & theirs.isin(comparable)
-        if differs.mean() >= _CHANCE_MISMATCH and differs.sum() >= FEWEST_MISMATCHES:
-            return True
-        if differs.mean() >= _CHANCE_MISMATCH and _letters(column).endswith(("sex", "gender")):
-            here, there = one.loc[differs.idxmax()], other.loc[differs.idxmax()]
-            raise InputError(
-                f"{locate(frame, here['row'])}: patient {here.name} is {here[column]} at {here['site']}, but "
-                f"{there[column]} at {there['site']} (row {there['row']}). Correct the {column} or, if each site "
-                "numbers its own patients, put the site's name into the patient_id."
-            )
-    return False

@@ -9,8 +9,8 @@ from fairdomain_hf.tables.patients import patient_column, patient_key, read_pati
 OTHER_NAMES = ("usubjid", "empi_anon", "patientname", "anon_id", "patient_hash", "bcr_patient_barcode")
 
 
-def people(**columns):
-    return pd.factorize(read_patients(pd.DataFrame(columns)))[0].tolist()
+def people(ids_within=None, **columns):
+    return pd.factorize(read_patients(pd.DataFrame(columns), ids_within))[0].tolist()
 
 
 def test_spellings_of_one_patient():
@@ -71,7 +71,23 @@ def sites(seed, column, trait, values, same):
 )
 def test_ids_that_another_site_uses_for_other_people(seed, column, trait, values):
     assert people(**sites(seed, column, trait, values, same=True)) == [*range(60)] * 3
-    assert people(**sites(seed, column, trait, values, same=False)) == [*range(60), *range(120)]
+    unlike = sites(seed, column, trait, values, same=False)
+    with pytest.raises(InputError, match=f"at a, but .* at c .* give --ids-within {column}"):
+        people(**unlike)
+    assert people("table", **unlike) == [*range(60)] * 3
+    assert people(column, **unlike) == [*range(180)]
+    assert people("Registry", registry=["x"] * 120 + ["y"] * 60, **unlike) == [*range(60), *range(120)]
+
+
+def test_ids_within_a_site_keep_the_names_by_which_stored_runs_drew_their_splits():
+    frame = pd.DataFrame({"patient_id": [1, 2, 1, 9, 5, None], "domain": list("bbaacb")}, dtype=object)
+    ids = read_patients(frame, "domain")
+    assert list(ids) == ["b/1", "b/2", "1", "9", "5", None]
+    assert list(read_patients(frame.assign(patient_id=ids), "domain")) == list(ids)
+    with pytest.raises(InputError, match=r"--ids-within domian: .* Did you mean domain"):
+        read_patients(frame, "domian")
+    with pytest.raises(InputError, match="row 1: domain is empty"):
+        read_patients(frame.assign(domain=["b", "", *"aacb"]), "domain")
 
 
 @pytest.mark.parametrize(
@@ -84,7 +100,8 @@ def test_ids_that_another_site_uses_for_other_people(seed, column, trait, values
     ],
 )
 def test_sites_whose_people_are_all_unlike(trait):
-    assert people(patient_id=[*range(9)] * 2, domain=["a"] * 9 + ["b"] * 9, **trait) == [*range(18)]
+    with pytest.raises(InputError, match=f"row 0: patient 0 has the {next(iter(trait))} .* --ids-within domain"):
+        people(patient_id=[*range(9)] * 2, domain=["a"] * 9 + ["b"] * 9, **trait)
 
 
 def test_slips_other_codes_and_passing_years_divide_nobody():
@@ -100,7 +117,7 @@ def test_slips_other_codes_and_passing_years_divide_nobody():
 
 
 def test_one_id_with_two_sexes_and_no_other_evidence_is_refused():
-    with pytest.raises(InputError, match=r"row 0: patient 1 is female at a, but male at b \(row 1\)"):
+    with pytest.raises(InputError, match=r"row 0: patient 1 has the sex F at a, but M at b \(row 1\)"):
         people(patient_id=[1, 1, 2], domain=list("abb"), sex=list("FMM"))
 
 

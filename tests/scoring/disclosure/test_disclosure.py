@@ -102,7 +102,7 @@ def test_the_saved_means_of_random_tables_determine_no_few_patients():
     rng, unprotected, shown = np.random.default_rng(0), 0, []
     for _ in range(6):
         frame = pd.concat([signed(rng).assign(domain=name) for name in ("new", "old")], ignore_index=True)
-        audit = fairdomain_hf.audit(frame, ATTRIBUTES, resamples=100)
+        audit = fairdomain_hf.audit(frame, ATTRIBUTES, resamples=100, ids_within="domain")
         saved, true = json.loads(json.dumps(audit.to_dict())), audit.to_dict(withhold=False)
         assert not leaks(saved, frame)
         unprotected += leaks(true, frame)
