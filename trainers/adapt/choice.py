@@ -32,14 +32,19 @@ class Comparison:
         """The allowed candidate whose worst group does best."""
         return max(allowed, key=lambda name: self.scores[name].worst[0], default=UNTOUCHED)
 
-    def expected_gains(self) -> tuple[np.ndarray, dict[Group, np.ndarray]]:
+    def expected_gains(self, allowed: Sequence[str]) -> tuple[np.ndarray, dict[Group, np.ndarray]]:
         """What choosing gains overall and for each group, in each resample (Tsamardinos et al., 2018).
 
         The winner's own score holds the luck that made it win. So each resample chooses on the patients that it drew,
-        and its choice is scored on those that it left out.
+        with every objection, and its choice is scored on those that it left out. It chooses among the `allowed`
+        candidates, since a refused one is not the model whose gain is asked for.
         """
-        names = list(self.scores)
-        winners = np.nan_to_num([self.scores[name].worst for name in names], nan=-1).argmax(0)
+        names = [UNTOUCHED, *allowed]
+        merits = [self.scores[UNTOUCHED].worst]
+        for name in allowed:
+            refused = np.any([holds for _, holds in self._objections(name)], axis=0)
+            merits.append(np.where(refused, np.nan, self.scores[name].worst))
+        winners = np.nan_to_num(merits, nan=-np.inf).argmax(0)
         left_out = [self.scorer.by_group(self.measures[name], left_out=True) for name in names]
 
         def gain(scores: list[np.ndarray]) -> np.ndarray:

@@ -170,7 +170,8 @@ def _checked(base: BaseModel, data: AdaptationData, given: Predictor) -> tuple[C
         for candidate in candidates_for(base, data.unlabelled, validation.divided_attributes, validation.helps):
             validation.add(candidate)
     objections = {name: validation.objection(name) for name in validation.candidates}
-    best = validation.comparison.best([name for name, reason in objections.items() if reason is None])
+    allowed = [name for name, reason in objections.items() if reason is None]
+    best = validation.comparison.best(allowed)
     tried = [
         {"name": name, **_observed(scores), "objection": objections.get(name)}
         for name, scores in validation.scores.items()
@@ -181,7 +182,7 @@ def _checked(base: BaseModel, data: AdaptationData, given: Predictor) -> tuple[C
                 "The labels are not shown to fit their images. Check that each stands in its image's row, or add more."
             )
         return None, _outcome(KEPT, best, fault or "No candidate is shown to do better without harm.", tried)
-    overall, groups = validation.comparison.expected_gains()
+    overall, groups = validation.comparison.expected_gains(allowed)
     gain = {"overall": _gain(overall), "groups": by_attribute({group: _gain(each) for group, each in groups.items()})}
     reason = "Of the candidates that do no harm, it is the best for the worst group."
     return validation.candidates[best], _outcome(ADAPTED, best, reason, tried, gain)

@@ -48,11 +48,18 @@ def test_the_gain_is_not_flattered_by_the_choice():
     for seed in range(40):
         values = {name: dice(0.5, 0.5, 0.1, [seed, place]) for place, name in enumerate("abcdef")}
         naive.append(max(each.mean() for each in values.values()) - 0.5)
-        estimated.append(compared(np.full(40, 0.5), [], **values).expected_gains()[0].mean())
+        estimated.append(compared(np.full(40, 0.5), [], **values).expected_gains(list(values))[0].mean())
     assert np.mean(naive) == pytest.approx(0.02, abs=0.005)
     assert np.mean(estimated) == pytest.approx(0, abs=0.005)
-    overall, groups = compared(dice(0.7, 0.9), better=dice(0.8, 0.9, seed=1)).expected_gains()
+    overall, groups = compared(dice(0.7, 0.9), better=dice(0.8, 0.9, seed=1)).expected_gains(["better"])
     assert [each.mean() for each in (overall, *groups.values())] == pytest.approx([0.025, 0.1, 0], abs=0.006)
+
+
+def test_the_gain_is_never_that_of_a_refused_candidate():
+    comparison = compared(dice(0.5, 0.9), modest=dice(0.52, 0.92, seed=1), harmful=dice(0.8, 0.85, seed=2))
+    assert comparison.objection("harmful") and not comparison.objection("modest")
+    for allowed in (["modest"], ["modest", "harmful"]):  # each resample would refuse it too
+        assert comparison.expected_gains(allowed)[1]["stage", "old"].mean() == pytest.approx(0.02, abs=0.005)
 
 
 def test_folds_keep_patients_whole_and_deal_groups_evenly():
