@@ -1,6 +1,7 @@
 """Which candidate to keep, from its scores on held-out patients, and how much it gains."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,19 @@ class Comparison:
         groups = {group: gain([each.groups[group] for each in left_out]) for group in left_out[0].groups}
         return gain([each.overall for each in left_out]), {group: each for group, each in groups.items() if each.size}
 
+    @cached_property
+    def _unscored_groups(self) -> dict[Group, np.ndarray]:
+        """Small groups, and the patients in none. They take no part in the ranking, but may not clearly lose.
+
+        Two patients' Dice can show a loss. Their AUC is 0 or 1 in every resample, and would seem sure.
+        """
+        scorer = self.scorer
+        groups = {group: rows for group, rows in scorer.all_groups.items() if group not in scorer.groups}
+        for attribute in scorer.settings.attributes:
+            groups[attribute, "unknown"] = ~np.any([~scorer.everyone, *scorer.domain.groups(attribute).values()], 0)
+        fewest = scorer.min_patients if scorer.classification else 2
+        return {group: rows for group, rows in groups.items() if scorer.n_patients(rows) >= fewest}
+
     def _objections(self, name: str) -> Iterator[tuple[str, np.ndarray]]:
         """Each objection, and whether it holds: first as observed, then in each resample."""
         scorer, before, after = self.scorer, self.scores[UNTOUCHED], self.scores[name]
@@ -61,6 +75,10 @@ class Comparison:
             change = after.groups[group] - before.groups[group]
             at_best = change + scorer.margin_of_error(change, scorer.groups[group], CONFIDENCE)
             yield f"the group {group[0]} = {group[1]} is shown to lose", at_best < 0
+        for (attribute, value), rows in self._unscored_groups.items():
+            change = scorer.resampled(self.measures[name], rows) - scorer.resampled(self.measures[UNTOUCHED], rows)
+            at_best = change + scorer.margin_of_error(change, rows, CONFIDENCE)
+            yield f"the group {attribute} = {value} is shown to lose", at_best < -HARMLESS_LOSS
         gain = after.overall - before.overall
         yield "it does no better overall", ~(gain > 0)
         yield "it does no better for the worst group", ~(after.worst > before.worst)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from datasets import concatenate_datasets
 
-from fairdomain_hf.data import describe
 from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.files import check_folder, json_text, write_file, write_folder
@@ -86,10 +85,9 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
     given = Predictor.load(model, device, processor, settings.window)
     settings.bins = given.processor.bins | (settings.bins or {})
     rows = rows_for_model(data, settings, given, split="train")
-    if settings.attributes is None:
-        settings.attributes = [name for name in given.processor.attribute_groups if name in describe(rows).attributes]
     where = str(data) if isinstance(data, str | Path) else "The data"
     selected = select_data(rows, settings, given.model.task.label_column, run_of(model), where)
+    settings.attributes = selected.attributes
     _refuse_too_few_labels(selected, given.model.task, settings)
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -40,9 +40,9 @@ class CrossValidation:
 
     @property
     def divided_attributes(self) -> list[str]:
-        """Those with several groups that are large enough to score."""
+        """Those with several groups that are large enough to score. Training draws by attributes, not by domains."""
         counts = Counter(attribute for attribute, _ in self.scorer.groups)
-        return [attribute for attribute, count in counts.items() if count > 1]
+        return [attribute for attribute, count in counts.items() if count > 1 and attribute != "domain"]
 
     @cached_property
     def folds(self) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """The cases that `adapt` may use. Of the target, those are only its training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from fairdomain_hf.inference.seen import unseen_cases
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN
 from fairdomain_hf.scoring.cases.table import check_attributes
 from fairdomain_hf.tables.cells import plain_text
+from fairdomain_hf.trainers.adapt.protected_groups import attributes_in, small_group_notes
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from fairdomain_hf.trainers.runs.folder import RECIPE_FILE
 
@@ -33,6 +34,7 @@ class AdaptationData:
 
     facts: DatasetFacts
     domains: list[str]
+    attributes: list[str]
     labelled: Cases | None
     unlabelled: Cases | None
     undrawn: Cases | None
@@ -58,7 +60,6 @@ def select_data(data: DatasetDict, settings: AdaptSettings, label: str, run: Pat
     if not usable.any():
         raise InputError(f"{where} has no row of {', '.join(targets)} whose split is train. Only those are used.")
     chosen = usable & has_label
-    check_attributes(_named(frame[usable & has_label], where), settings.for_scoring())
     if settings.labels is not None:
         chosen &= frame["patient_id"].isin(_drawn(frame["patient_id"][chosen], settings))
     others = usable & ~frame["patient_id"].isin(frame["patient_id"][chosen]).to_numpy()
@@ -67,6 +68,13 @@ def select_data(data: DatasetDict, settings: AdaptSettings, label: str, run: Pat
     notes = ["The images are simulated."] if facts.simulated else []
     if CHOSEN in frame and (skipped := (frame[CHOSEN].map(plain_text) == "true") & usable & ~has_label).any():
         notes.append(f"The plan chose {skipped.sum()} cases that have no label. If they are the hard ones, add them.")
+    attributes, bins = settings.attributes, settings.bins or {}
+    if attributes is None:
+        attributes, unprotected = attributes_in(frame[usable], [*facts.attributes, "domain"], bins)
+        notes += unprotected
+    check_attributes(_named(frame[chosen | undrawn], where), replace(settings, attributes=attributes).for_scoring())
+    if chosen.any():
+        notes += small_group_notes(frame[usable], chosen[usable], attributes, bins)
     if not settings.source:  # a third site is not the old scanner
         sources = sorted(set(sources) & set(_trained_on(run))) or sources
     old = frame["domain"].isin(sources).to_numpy() & has_label
@@ -78,7 +86,7 @@ def select_data(data: DatasetDict, settings: AdaptSettings, label: str, run: Pat
     if old.any() and not old_cases:
         notes.append("The model trained on every labelled source patient, so what the old scanner loses is unknown.")
     labelled, unlabelled = _some(cases, chosen), _some(cases, others)
-    return AdaptationData(facts, targets, labelled, unlabelled, _some(cases, undrawn), old_cases, notes)
+    return AdaptationData(facts, targets, attributes, labelled, unlabelled, _some(cases, undrawn), old_cases, notes)
 
 
 def _named(frame: pd.DataFrame, where: str) -> pd.DataFrame:

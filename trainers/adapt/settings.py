@@ -12,7 +12,9 @@ from fairdomain_hf.tables.flags import parse_bins, parse_names
 class AdaptSettings(LoaderOptions):
     target: list[str] | None = setting(None, "the new scanner's domain, if the data has several")
     source: list[str] | None = setting(None, "the old scanner's domains; by default the run's own, else the rest")
-    attributes: list[str] | None = setting(None, "the groups to protect, such as sex,age", read=parse_names)
+    attributes: list[str] | None = setting(
+        None, "the groups to protect, such as sex,age; by default all that the data has", read=parse_names
+    )
     bins: dict[str, list[float]] | None = setting(
         None, "where to cut numbers into groups, such as age=40,60,80;weight=70", read=parse_bins
     )

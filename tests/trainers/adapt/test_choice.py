@@ -37,6 +37,17 @@ def test_a_candidate_must_help_the_worst_group_and_harm_no_one():
     assert "cannot rule out" in why_not(dice(0.71, 0.905, seed=1) + np.tile([0.1, -0.1], 20))
 
 
+@pytest.mark.parametrize(("name", "shown"), [("dark", "dark"), ("", "unknown")])
+def test_a_small_or_unknown_group_may_not_be_ruined_either(name, shown):
+    few = np.arange(40) < 3
+    cases = pd.DataFrame({"skin": np.where(few, name, "light"), "dice": np.where(few, 0.95, dice(0.5, 0.5))})
+    comparison = Comparison(PairedScorer(cases, AuditSettings(attributes=["skin"])))
+    for level in (0.3, 0.945):
+        comparison.add(str(level), pd.DataFrame({"dice": np.where(few, level, 0.9)}))
+    assert f"skin = {shown} is shown to lose" in comparison.objection("0.3")
+    assert comparison.objection("0.945") is None
+
+
 def test_the_best_is_the_best_for_the_worst_group_and_not_overall():
     comparison = compared(dice(0.7, 0.9), even=dice(0.85, 0.9), high=dice(0.8, 0.98))
     assert (comparison.best(["high", "even"]), comparison.best([])) == ("even", UNTOUCHED)

@@ -232,3 +232,23 @@ def test_a_stored_record_still_prints(capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert record["reason"] in printed
     assert all(f"{each['overall']:.3f}" in printed for each in record["candidates"]) and record["candidates"]
+
+
+@pytest.mark.parametrize("column", ["skin", "domain"])
+def test_the_datas_groups_are_protected_without_being_named(column, tmp_path, monkeypatch):
+    """A lower threshold finds the faint lesions of most patients, and floods the bright skin of a few."""
+    masks, bright = blobs(0, 30), np.arange(30) < 6
+    images = pictures(masks, 100)
+    images[bright] = pictures(masks, 110)[bright] + 70
+    rows = {"image": list(map(Image.fromarray, images)), "mask": list(map(Image.fromarray, masks))}
+    data = Dataset.from_dict(rows | {column: np.where(bright, "b", "a").tolist()})
+    lowered = network()
+    lowered[0].bias.data *= 0.75
+    monkeypatch.setattr(FineTuned, "trained", lambda *_: wrapped(lowered).state_dict())
+    flags = {"target": "a,b"} if column == "domain" else {}
+    record = fairdomain_hf.adapt(wrapped(network()), data, tmp_path / "default", **flags).record
+    assert (record["decision"], record["attributes"]) == ("kept", [column])
+    assert record["candidates"][1]["objection"] == f"the group {column} = b is shown to lose"
+    assert (
+        fairdomain_hf.adapt(wrapped(network()), data, tmp_path / "none", attributes=[], **flags).decision == "adapted"
+    )
