@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.files import json_text, read_stored, write_file
+from fairdomain_hf.files import json_text, read_stored, read_yaml, write_file
 from fairdomain_hf.inference.familiarity import thumbnail
 from fairdomain_hf.models.loading import model_of
 from fairdomain_hf.scoring.disclosure import count_text
@@ -44,12 +44,12 @@ def record_seen(folder: Path, trained: Rows, selected: Rows = (), earlier: Any =
     """
     parts = [_record_of(run_of(earlier))]
     for use, datasets in zip(_USES, (held_out, selected, trained), strict=True):
-        parts += [_signed(Cases(rows)).assign(use=use) for rows in datasets if rows is not None]
+        for cases in (Cases(rows) for rows in datasets if rows is not None):
+            parts.append(_signed(cases).assign(use=use, labelled=cases.have("mask") | cases.have("label")))
     if all(part is None for part in parts):
         return
-    cases = pd.concat([part for part in parts if part is not None]).fillna("").drop_duplicates()
-    cases = cases.sort_values("use", key=lambda uses: uses.map(_USES.index), kind="stable")
-    record = {"format_version": FORMAT_VERSION, "cases": cases.to_dict("list")}
+    table = pd.concat([part for part in parts if part is not None]).fillna("").drop_duplicates()
+    record = {"format_version": FORMAT_VERSION, "cases": _in_order_of_use(table).to_dict("list")}
     write_file(Path(folder) / SEEN_FILE, json_text(record), private=True)
 
 
@@ -63,6 +63,29 @@ def run_of(model: Any) -> Path | None:
     return next(runs, None)
 
 
+def run_domains(run: Path | None, role: str) -> list[str]:
+    """The `source` or `target` domains in a run's recipe."""
+    if run is None or not (run / "recipe.yaml").is_file():
+        return []
+    names = read_yaml(run / "recipe.yaml").get(role) or []
+    return names.split(",") if isinstance(names, str) else names
+
+
+def learned_labels(
+    run: Path | None, cases: Cases, splits: Mapping[str, Dataset], same_patients: bool | None
+) -> np.ndarray | None:
+    """The cases whose labels the run's model learned, or whose patients' labels on that scanner. None if unrecorded.
+
+    An image that it saw without its label does not count, and nor does a patient's image from another scanner.
+    """
+    if (record := _record_of(run)) is None:
+        return None
+    record = _in_order_of_use(record.assign(use=record["use"].where(record["labelled"].astype(bool), _USES[0])))
+    if ONE_DOMAIN not in (domains := set(cases.frame["domain"].map(domain_key))):
+        record["patient_id"] = record["patient_id"].where(record["domain"].isin([*domains, ONE_DOMAIN]), "")
+    return _seen(cases, splits, record, (record["use"] == _USES[2]).to_numpy(), same_patients)[0]
+
+
 def unseen_cases(
     run: Path | None, cases: Cases, splits: Mapping[str, Dataset], split: str, same_patients: bool | None
 ) -> tuple[np.ndarray, list[str]]:
@@ -72,6 +95,20 @@ def unseen_cases(
     if (record := _record_of(run)) is None:
         return _by_its_audit(run, cases.frame, splits, same_patients)
     learned = record["use"].isin(_USES[2:] if split == "validation" else _USES[1:]).to_numpy()
+    seen, copied = _seen(cases, splits, record, learned, same_patients)
+    if not seen.any():
+        return ~seen, []
+    note = (
+        f"Of the cases, {count_text(int(seen.sum()))} are left out, since the run learned from those images or from "
+        "their patients."
+    )
+    return ~seen, [f"{note} {_OTHERS}" if not copied.any() else note]
+
+
+def _seen(
+    cases: Cases, splits: Mapping[str, Dataset], record: pd.DataFrame, learned: np.ndarray, same_patients: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cases whose patient is in the `learned` rows of the record, and those whose very image is."""
     signed = _signed(cases)
     copy_of, ids = _copies(signed, record), signed["patient_id"]
     copied, named = (copy_of >= 0) & learned[copy_of], (ids != "") & ids.isin(record["patient_id"][learned])
@@ -86,13 +123,11 @@ def unseen_cases(
                 f"If they are the same people, leave them out of the test with --same-patients true. {_OTHERS}"
             )
         seen[part.index] = bool(same)
-    if not seen.any():
-        return ~seen, []
-    note = (
-        f"Of the cases, {count_text(int(seen.sum()))} are left out, since the run learned from those images or from "
-        "their patients."
-    )
-    return ~seen, [f"{note} {_OTHERS}" if not copied.any() else note]
+    return seen, copied
+
+
+def _in_order_of_use(record: pd.DataFrame) -> pd.DataFrame:
+    return record.sort_values("use", key=lambda uses: uses.map(_USES.index), kind="stable", ignore_index=True)
 
 
 def _record_of(run: Path | None) -> pd.DataFrame | None:
@@ -101,7 +136,9 @@ def _record_of(run: Path | None) -> pd.DataFrame | None:
     try:
         record = pd.DataFrame(read_stored(path, FORMAT_VERSION)["cases"])
         if len(record) and record["thumbnail"].str.fullmatch(f"[0-9a-f]{{{2 * _SIDE**2}}}").all():
-            return record[["patient_id", "domain", *_TRAITS, "digest", "thumbnail", "use"]]
+            if "labelled" not in record:  # An earlier release's. Only a run's target had no labels.
+                record["labelled"] = ~record["domain"].isin(map(domain_key, run_domains(run, "target")))
+            return record[["patient_id", "domain", *_TRAITS, "digest", "thumbnail", "use", "labelled"]]
     except InputError:
         raise
     except (KeyError, ValueError, AttributeError):

@@ -86,7 +86,8 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
     settings.bins = given.processor.bins | (settings.bins or {})
     rows = rows_for_model(data, settings, given, split="train")
     where = str(data) if isinstance(data, str | Path) else "The data"
-    selected = select_data(rows, settings, given.model.task.label_column, run_of(model), where)
+    was_trained_here = bool(given.model.config.training_images)
+    selected = select_data(rows, settings, given.model.task.label_column, run_of(model), where, was_trained_here)
     settings.attributes = selected.attributes
     _refuse_too_few_labels(selected, given.model.task, settings)
 
@@ -113,7 +114,7 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
         else:
             given.model.save_with_card(stage / "model")
             given.processor.save_pretrained(stage / "model")
-        record_seen(stage, [selected.labelled.rows] if chosen and selected.labelled else [], earlier=model)
+        record_seen(stage, [selected.every_label.rows] if chosen and selected.every_label else [], earlier=model)
         write_file(stage / RECORD_FILE, json_text(record), private=True)
     print_adaptation(record, folder)
     return Adaptation(folder, record)
@@ -121,11 +122,13 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
 
 def _refuse_too_few_labels(data: AdaptationData, task: Task, settings: AdaptSettings) -> None:
     if data.n_patients < MIN_LABELS and not settings.unchecked:
-        raise InputError(
-            f"{data.n_patients or 'No'} patients of the new scanner have a {task.label_column}, and with fewer than "
-            f"{MIN_LABELS} no change can be checked. About {_ENOUGH_LABELS[task.metric]} would do, as `fairdomain "
-            "plan` chooses them. To change the model without a check, which can make it worse, add --unchecked."
+        refusal = (
+            f"{data.n_patients or 'No'} patients of the new scanner have a {task.label_column} that can score the "
+            f"model, and with fewer than {MIN_LABELS} no change can be checked. About {_ENOUGH_LABELS[task.metric]} "
+            "would do, as `fairdomain plan` chooses them. To change the model without a check, which can make it "
+            "worse, add --unchecked."
         )
+        raise InputError(" ".join([refusal, *data.notes]))
 
 
 def _base_model(given: Predictor, data: AdaptationData, settings: AdaptSettings, scratch: Path) -> BaseModel:
@@ -134,11 +137,12 @@ def _base_model(given: Predictor, data: AdaptationData, settings: AdaptSettings,
     model, processor = present(model.float(), given.processor, training=True)
     model.requires_grad_(True).freeze()
     model.config.pretrained_backbone = True
-    for cases in filter(None, (data.labelled, data.old)):
+    for cases in filter(None, (data.every_label, data.old)):
         pool = inputs.labelled_pool(cases.rows, model, processor)
         inputs.refuse_further_classes(pool, model.config.class_names)
     # No held-out score would show the loss of a class that no label has.
-    if data.labelled and (absent := LABELS[model.task].absent_classes(data.labelled.rows, model.config.class_names)):
+    labels, classes = LABELS[model.task], model.config.class_names
+    if data.every_label and (absent := labels.absent_classes(data.every_label.rows, classes)):
         raise InputError(
             f"No labelled case has the model's class {listed(absent)}, so adapting would unlearn it. Label a few that "
             "do, or check --mask-values."
@@ -155,7 +159,7 @@ def _cross_validation(data: AdaptationData, given: Predictor, settings: AdaptSet
     if data.undrawn:
         parts.append(score_and_sketch(given.model, given.processor, Cases(inputs.without_labels(data.undrawn.rows))))
     scorer = PairedScorer(pd.concat(parts, ignore_index=True), settings.for_scoring())
-    return CrossValidation(data.labelled, untouched, scorer, label_fit_of(untouched, scorer, given.model))
+    return CrossValidation(data.labelled, data.learned, untouched, scorer, label_fit_of(untouched, scorer, given.model))
 
 
 def _checked(base: BaseModel, data: AdaptationData, given: Predictor) -> tuple[Candidate | None, Record]:
@@ -188,13 +192,13 @@ def _checked(base: BaseModel, data: AdaptationData, given: Predictor) -> tuple[C
 
 def _unchecked(base: BaseModel, data: AdaptationData) -> tuple[Candidate, Record]:
     """The half steps, which did least harm where they could be checked."""
-    whole_step = FineTuned(base) if data.labelled else Renormalised.if_possible(base, data.unlabelled)
+    whole_step = FineTuned(base) if data.every_label else Renormalised.if_possible(base, data.unlabelled)
     if whole_step is None:
         raise InputError(
             f"Without labels only batch norm can be adapted, from at least {MIN_UNLABELLED} images, and this model or "
             "data offers none. Label some cases, or train on the old scanner's labels with --method robust."
         )
-    whole_step.fit([data.labelled] if data.labelled else [])
+    whole_step.fit([data.every_label] if data.every_label else [])
     chosen = Halfway(whole_step)
     reason = "Nothing shows that this helps, and it may harm. Label some cases before you use it."
     return chosen, _outcome(UNCHECKED, chosen.name, reason, [])
@@ -224,15 +228,16 @@ def _gain(resampled: np.ndarray) -> Record:
 
 def _save(chosen: Candidate, data: AdaptationData, folder: Path) -> None:
     """With a new card, as the old one's scores no longer hold."""
-    images = concatenate_datasets([cases.rows for cases in (data.labelled, data.unlabelled) if cases])
+    images = concatenate_datasets([cases.rows for cases in (data.every_label, data.unlabelled) if cases])
     model = chosen.save(folder, images)
     facts, earlier = data.facts, model.card_for(folder, None).data
+    n_patients = data.every_label.frame["patient_id"].nunique() if data.every_label else 0
     training = Training(
         method="adapt",
         simulated=facts.simulated or "simulated-data" in (earlier.get("tags") or ()),
         data_licence=facts.licence,
-        n_images=len(data.labelled or ()),
-        n_patients=data.n_patients if facts.has_patient_ids else None,
+        n_images=len(data.every_label or ()),
+        n_patients=n_patients if facts.has_patient_ids else None,
         domains=data.domains,
     )
     card = model_card(model, training, chosen.base.processor)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from datasets import concatenate_datasets
 from sklearn.model_selection import StratifiedKFold
 
 from fairdomain_hf.data.case_rows import Cases
@@ -22,14 +23,17 @@ class CrossValidation:
     """The candidates that were tried, with their predictions for the patients whom each fold left out.
 
     Args:
-        labelled: the cases to fit on.
-        untouched: the given model's predictions for them.
+        labelled: the cases to fit on and to hold out.
+        learned: further cases, on which every fold is fitted.
+        untouched: the given model's predictions for the `labelled` ones.
         scorer: of a table that begins with those predictions.
         label_fit: of their labels.
     """
 
-    def __init__(self, labelled: Cases, untouched: pd.DataFrame, scorer: PairedScorer, label_fit: LabelFit) -> None:
-        self.labelled, self.scorer = labelled, scorer
+    def __init__(
+        self, labelled: Cases, learned: Cases | None, untouched: pd.DataFrame, scorer: PairedScorer, label_fit: LabelFit
+    ) -> None:
+        self.labelled, self.learned, self.scorer = labelled, learned, scorer
         self.label_fit, self.comparison = label_fit, Comparison(scorer)
         self.candidates: dict[str, Candidate] = {}
         self.predictions = {UNTOUCHED: untouched}
@@ -51,8 +55,13 @@ class CrossValidation:
         kinds = np.column_stack([self.label_fit.strata, groups.to_numpy(float)])
         return held_out_folds(self.labelled.frame["patient_id"].to_numpy(), kinds, self.scorer.settings.seed)
 
+    @cached_property
+    def training_sets(self) -> list[Cases]:
+        sets = [self.labelled.select(~held_out) for held_out in self.folds]
+        return [Cases(concatenate_datasets([each.rows, self.learned.rows])) for each in sets] if self.learned else sets
+
     def add(self, candidate: Candidate) -> None:
-        candidate.fit([self.labelled.select(~held_out) for held_out in self.folds])
+        candidate.fit(self.training_sets)
         parts = (
             candidate.predict(self.labelled.select(held_out), fold).set_axis(np.flatnonzero(held_out))
             for fold, held_out in enumerate(self.folds)

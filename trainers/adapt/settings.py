@@ -18,6 +18,7 @@ class AdaptSettings(LoaderOptions):
     bins: dict[str, list[float]] | None = setting(
         None, "where to cut numbers into groups, such as age=40,60,80;weight=70", read=parse_bins
     )
+    same_patients: bool | None = setting(None, "whether an id that the model trained on means the same person here")
     unchecked: bool = setting(False, "with too few labels to check a change, make one all the same")
     labels: int | None = setting(None, "for a study, use the labels of only so many training patients, drawn by chance")
     max_steps: int | None = setting(None, "the steps of each fine-tuning; by default they follow the labels", low=1)

@@ -252,3 +252,35 @@ def test_the_datas_groups_are_protected_without_being_named(column, tmp_path, mo
     assert (
         fairdomain_hf.adapt(wrapped(network()), data, tmp_path / "none", attributes=[], **flags).decision == "adapted"
     )
+
+
+def test_a_second_round_trains_on_the_first_labels_and_scores_only_new_ones(tmp_path, monkeypatch):
+    data, sizes, tune = cohort(count=32), [], FineTuned.trained
+    assert fairdomain_hf.adapt(wrapped(network()), data.take(20), tmp_path / "first", **QUICK).decision == "adapted"
+    first = present(tmp_path / "first", module=network())[0]
+    with pytest.raises(fairdomain_hf.InputError, match=r"^No patients .* learned from 20 labelled patients already"):
+        fairdomain_hf.adapt(first, data.take(20), tmp_path / "again")
+    monkeypatch.setattr(FineTuned, "trained", lambda *given: sizes.append(len(given[1])) or tune(*given))
+    record = fairdomain_hf.adapt(first, data.shuffle(seed=0), tmp_path / "second", max_steps=1).record
+    assert record["n_labelled_patients"] == 12 and set(sizes) == {20 + 8}
+
+    (tmp_path / "first/seen.json").unlink()
+    moved = fairdomain_hf.adapt(present(tmp_path / "first", module=network())[0], data, tmp_path / "moved", max_steps=1)
+    assert "not known whether it has learned" in " ".join(moved.record["notes"])
+
+
+def test_labels_that_the_plan_did_not_ask_for_are_trained_on_but_not_scored(tmp_path, monkeypatch):
+    sizes, asked = [], np.arange(30) < 12
+    monkeypatch.setattr(
+        FineTuned, "trained", lambda self, cases, _: sizes.append(len(cases)) or self.base.copy().state_dict()
+    )
+    monkeypatch.chdir(tmp_path)
+    write_scans(30)
+    table = pd.read_csv("new.csv").assign(label_chance=0.4, to_label=asked)
+    table.assign(mask_file_name=table["file_name"].str.replace("new/", "masks/")[1:18]).to_csv("done.csv", index=False)
+    record = fairdomain_hf.adapt(wrapped(network()), "done.csv", "out", attributes=[]).record
+    assert record["n_labelled_patients"] == 11 and sum(sizes) == 2 * 17
+    assert [note.partition(".")[0] for note in record["notes"]] == [
+        "The plan chose 1 case without a label",
+        "The plan did not choose 6 labelled cases",
+    ]
