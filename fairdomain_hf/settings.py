@@ -4,9 +4,10 @@ import argparse
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from enum import Enum
+from itertools import pairwise
 from math import inf
 from numbers import Real
 from types import UnionType
@@ -204,6 +205,18 @@ def add_settings(parser: Any, settings_class: Any) -> None:
         flag = entry.metadata.get("flag")
         name = flag.removeprefix("--") if isinstance(flag, str) else entry.name
         add_flag(parser, name, kind_of(entry), meaning.replace("%", "%%"), dest=entry.name, **options)
+
+
+class CommandParser(argparse.ArgumentParser):
+    """For a command with switches and positional arguments: in `--full MODEL`, the model is not the switch's value."""
+
+    def parse_flags(self, words: Sequence[str]) -> dict[str, Any]:
+        switches = {flag for action in self._actions if action.nargs == "?" for flag in action.option_strings}
+        closed = [
+            f"{word}=true" if word in switches and following.lower() not in SWITCH_WORDS else word
+            for word, following in pairwise([*words, ""])
+        ]
+        return vars(self.parse_intermixed_args(closed))
 
 
 class _Typing(argparse.Action):

@@ -7,7 +7,16 @@ import pytest
 import yaml
 
 from fairdomain_hf import InputError
-from fairdomain_hf.settings import AsWritten, Checked, add_settings, setting, settings_from
+from fairdomain_hf.settings import (
+    AsWritten,
+    Checked,
+    CommandParser,
+    add_flag,
+    add_settings,
+    setting,
+    settings_from,
+    typed,
+)
 
 
 @dataclass
@@ -51,3 +60,15 @@ def test_flags_yaml_and_python_give_the_same_settings():
 def test_a_value_that_does_not_fit_is_refused_by_its_flags_name(name, value, words):
     with pytest.raises(InputError, match=f"--{name}.*{words}"):
         settings_from(Example, {name: value})
+
+
+@pytest.mark.parametrize(
+    ("words", "switch"),
+    [("--full scan", True), ("scan --full", True), ("--full no scan", False), ("--full=1 scan", True)],
+)
+def test_a_switch_does_not_take_the_argument_after_it(words, switch):
+    parser = CommandParser()
+    parser.add_argument("model")
+    add_flag(parser, "full", bool, "")
+    flags = parser.parse_flags(words.split())
+    assert (flags["model"], typed("full", bool, flags["full"])) == ("scan", switch)

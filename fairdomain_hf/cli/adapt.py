@@ -1,13 +1,12 @@
 """`fairdomain adapt`."""
 
-import argparse
-
 from fairdomain_hf.cli.startup import run_on_data
+from fairdomain_hf.settings import CommandParser
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = CommandParser(
         prog="fairdomain adapt",
         usage="%(prog)s MODEL --data PATH [options]",
         description="Mend a model from a few labels of a new scanner, or keep it if nothing does better.",

@@ -1,16 +1,14 @@
 """`fairdomain audit`: audit any model's predictions."""
 
-import argparse
-from itertools import pairwise
 from pathlib import Path
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.scoring.settings import AuditSettings
-from fairdomain_hf.settings import SWITCH_WORDS, add_settings
+from fairdomain_hf.settings import CommandParser, add_settings
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = CommandParser(
         prog="fairdomain audit",
         usage="%(prog)s TABLE [options]",
         description="Audit a table with a row per case: label and score (or score:CLASS for each class), "
@@ -22,12 +20,7 @@ def main(argv: list[str]) -> None:
     add("--output-dir", type=Path, help="where to save the report; without it, the audit is only printed")
     add("--full", action="store_true", help="print every table")
     add_settings(parser, AuditSettings)
-    # Just before TABLE, the bare switch would take the table for its value.
-    words = [
-        f"{word}=true" if word == "--skip-missing" and following.lower() not in SWITCH_WORDS else word
-        for word, following in pairwise([*argv, ""])
-    ]
-    options = vars(parser.parse_args(words))
+    options = parser.parse_flags(argv)
 
     from fairdomain_hf.files import check_folder
     from fairdomain_hf.reports import AUDIT_FILES, WorstCases, print_audit, save_audit

@@ -1,13 +1,12 @@
 """`fairdomain evaluate`."""
 
-import argparse
-
 from fairdomain_hf.cli.startup import run_on_data
 from fairdomain_hf.inference.settings import EvaluationSettings
+from fairdomain_hf.settings import CommandParser
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = CommandParser(
         prog="fairdomain evaluate",
         usage="%(prog)s MODEL --data PATH --output-dir DIR [options]",
         description="Predict a split and audit it, then see how much the model leans on what it is told.",

@@ -1,14 +1,12 @@
 """`fairdomain predict`. It exits with status 1 if some files could not be read."""
 
-import argparse
-
 from fairdomain_hf.cli.startup import loaded
 from fairdomain_hf.inference.settings import MODEL_HELP, PredictionSettings
-from fairdomain_hf.settings import add_settings
+from fairdomain_hf.settings import CommandParser, add_settings
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = CommandParser(
         prog="fairdomain predict",
         usage="%(prog)s MODEL INPUT... --output-dir DIR [options]",
         description="Write predictions.csv, with each case's confidence, and the masks that it names. "
@@ -20,6 +18,6 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--output-dir", required=True, help="a new folder")
     add_settings(parser, PredictionSettings)
-    options = vars(parser.parse_intermixed_args(argv))
+    options = parser.parse_flags(argv)
     if len(loaded("predict")(**options).unreadable):
         raise SystemExit(1)

@@ -1,12 +1,11 @@
 """Start a command that needs torch."""
 
 import gc
-from argparse import ArgumentParser
 from typing import Any
 
 import fairdomain_hf
 from fairdomain_hf.inference.settings import MODEL_HELP
-from fairdomain_hf.settings import add_settings, settings_from
+from fairdomain_hf.settings import CommandParser, add_settings, settings_from
 
 
 def loaded(name: str) -> Any:
@@ -23,11 +22,11 @@ def loaded(name: str) -> Any:
         gc.enable()
 
 
-def run_on_data(function: str, parser: ArgumentParser, settings_class: type, argv: list[str]) -> None:
+def run_on_data(function: str, parser: CommandParser, settings_class: type, argv: list[str]) -> None:
     """Call a public function with MODEL, the parser's --data and --output-dir, and the flags of a settings class."""
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_settings(parser, settings_class)
-    flags = vars(parser.parse_args(argv))
+    flags = parser.parse_flags(argv)
     places = [flags.pop(name) for name in ("model", "data", "output_dir")]
     settings_from(settings_class, flags)  # flags that do not go together are refused before torch is loaded
     loaded(function)(*places, **flags)
