@@ -1,9 +1,9 @@
 """What the manual states without running it: its commands for real data, its grids, recipes and results."""
 
 import re
-import runpy
 from contextlib import suppress
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -84,10 +84,11 @@ def test_a_recipe_is_accepted(recipe, tmp_path):
     assert run.trainer.network.prompted or not (run.trainer.source.has_masks and run.resolved.get("soft_dice_weight"))
 
 
-def test_the_results_page_shows_the_committed_scores():
-    page = text_of("docs/reference/results.md")
-    assert "| `erm` |" in page
-    assert runpy.run_path(ROOT / "benchmarks" / "results_page.py")["with_tables"](page) == page
+def test_the_tables_show_the_committed_scores(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    with_tables = import_module("page_tables").with_tables
+    assert "| `erm` |" in with_tables("<!-- table: shifts.scores skin -->\n")
+    assert [page for page in PAGES if with_tables(text_of(page)) != text_of(page)] == []
 
 
 @pytest.mark.parametrize(
