@@ -1,7 +1,8 @@
 """ROC curves, reliability curves and the spread of scores, drawn so that no point stands for a few patients.
 
 A full ROC curve steps once for each case, and a quantile or an outlier is one patient's score. Here the sorted cases
-are cut into slices, and a point is a slice's rounded mean.
+are cut into slices, and a point is a slice's rounded mean. Two sets of slices of the same patients can be subtracted
+from each other, so only one is saved.
 """
 
 import math
@@ -21,24 +22,30 @@ from fairdomain_hf.scoring.stats.power import MIN_PATIENTS_TESTED
 
 MAX_GROUPS_DRAWN = 6
 _ROC_STEPS, _ROC_STEP_PATIENTS = 24, 2 * MIN_PATIENTS
-_BINS = _DOTS = 10
+_DOTS = 10
 
 
-def curves_of(domain: str, safe: SafeDomain, values: list[str]) -> Iterator[Record]:
-    """For each class and attribute, the curves of the largest groups. Where there are none, those of all cases."""
-    everyone = {"Everyone": np.ones(len(safe.scored.cases), dtype=bool)}
-    for measure in (each.tested for each in safe.scored.measures if _is_drawn(each, values)):
-        subject: Record = {"domain": domain, "metric": measure.metric, "class_name": measure.class_name}
-        order = np.argsort(measure.inputs[-1].ravel())
-        records = [
-            subject | {"attribute": attribute, "groups": _groups(safe, measure, order, _largest(shown))}
-            for (attribute, *_), shown in safe.shown.items()
-            if shown.measure is measure and attribute is not None
-        ]
-        records = [record for record in records if record["groups"]]
-        if not records and (groups := _groups(safe, measure, order, everyone)):
-            records = [subject | {"attribute": None, "groups": groups}]
-        yield from records
+def curves_of(saved: Record, domains: dict[str, SafeDomain]) -> Iterator[Record]:
+    """For each domain and class, the curves of the largest groups of the attribute with the surest gap."""
+    results = sorted(saved["results"], key=lambda each: 1 if each["p_value"] is None else each["p_value"])
+    true = {each["name"]: domains[each["name"]].true for each in saved["domains"]}
+    later = {name: set(domain.ids[domain.labelled].dropna()) for name, domain in true.items()}
+    for name in true:
+        safe, ids = domains[name], later.pop(name)
+        repeats_labels = any(ids & others for others in later.values())
+        # The labels of one of several exclusive classes are the rest of the others'.
+        sizes = {of.measure.class_name: of.family.strata[0].sum() for of in safe.shown.values() if of.family.together}
+        implied = sorted(sizes, key=sizes.__getitem__)[-1:]
+        for measure in (each.tested for each in safe.scored.measures if _is_drawn(each, saved["settings"]["values"])):
+            if measure.estimator is Auc and (repeats_labels or measure.class_name in implied):
+                continue
+            subject: Record = {"domain": name, "metric": measure.metric, "class_name": measure.class_name}
+            own = (each["non_empty"] or each for each in results if subject.items() <= each.items())
+            choices = {each["attribute"]: _largest(safe.of(each)) for each in own}
+            for attribute, rows in (choices | {None: {"Everyone": measure.counted}}).items():
+                if groups := _groups(safe, measure, rows):
+                    yield subject | {"attribute": attribute, "groups": groups}
+                    break
 
 
 def _is_drawn(measure: Measure, values: list[str]) -> bool:
@@ -53,8 +60,8 @@ def _largest(shown: Shown) -> Groups:
     return {saved_name(shown, name): rows for name, rows in shown.groups.items() if name in largest}
 
 
-def _groups(safe: SafeDomain, measure: Measure, order: np.ndarray, groups: Groups) -> dict[str, Record]:
-    found = {}
+def _groups(safe: SafeDomain, measure: Measure, groups: Groups) -> dict[str, Record]:
+    found, order = {}, np.argsort(measure.inputs[-1].ravel())
     for name, rows in groups.items():
         n_patients = count_patients(safe.scored.patients, rows & measure.counted)
         if n_patients < MIN_PATIENTS_TESTED or measure.why_undefined(rows):
@@ -83,9 +90,7 @@ def _classifier(
     wanted = np.searchsorted(-ranks, -ranks[wanted - 1], side="right")  # equal scores stay together
     ends = sorted({0, threshold or 0, len(cases)})
     steps = sorted({cut for span in pairwise(ends) for cut in _cuts(wanted, patients, _ROC_STEP_PATIENTS, *span)})
-    # The bins are about equally wide, and end where the ROC curve's steps do.
-    bands = np.digitize(scores[steps[:-1]], np.linspace(scores[-1], scores[0], _BINS + 1)[1:-1])
-    bins = _cuts(np.array(steps[1:-1], dtype=int)[np.diff(bands) != 0], patients, MIN_PATIENTS_TESTED)
+    bins = _cuts(np.array(steps[2:-1:2], dtype=int), patients, MIN_PATIENTS_TESTED)  # they end where steps do
     reliability = np.column_stack([_means(each, weights, bins) for each in (scores, truth)])[::-1]
     classes = {"positive": truth, "negative": ~truth}
     return {

@@ -5,12 +5,12 @@ from decimal import ROUND_UP, Context
 import numpy as np
 
 from fairdomain_hf.scoring.disclosure.grouping import WITHHELD, SafeDomain, Shown, is_broad, saved_name
-from fairdomain_hf.scoring.disclosure.saved_sums import SavedSums, has_few, is_few
-from fairdomain_hf.scoring.stats.adjusting import make_alike
+from fairdomain_hf.scoring.disclosure.saved_sums import has_few, is_few
 from fairdomain_hf.scoring.stats.domains import group_codes
 from fairdomain_hf.scoring.stats.estimates import Record
-from fairdomain_hf.scoring.stats.estimators import Mean
+from fairdomain_hf.scoring.stats.estimators import Auc
 from fairdomain_hf.scoring.stats.intervals import ALPHA
+from fairdomain_hf.scoring.stats.measures import Measure
 
 _COUNTS = ("n", "n_patients", "n_scored_patients", "n_labelled", "n_labelled_patients", "n_chosen", "n_paired")
 _SAME_FINDING = ("kind", "domain", "metric", "class_name", "attribute", "group")
@@ -25,10 +25,9 @@ def hide_counts(record: Record) -> Record:
     return record
 
 
-def edit_result(result: Record, true: Record, safe: SafeDomain, adjusted: dict[object, SavedSums]) -> None:
-    """`adjusted` gathers, for each measure, the sums that adjusted gaps add."""
+def edit_result(result: Record, true: Record, safe: SafeDomain) -> None:
     if inner := result["non_empty"]:
-        edit_result(inner, true["non_empty"], safe, adjusted)
+        edit_result(inner, true["non_empty"], safe)
     shown = safe.of(result)
     if inner:
         result |= {key: inner[key] for key in ("adjusted", "explanations", "worst_group", "best_group", "surest_pair")}
@@ -37,7 +36,7 @@ def edit_result(result: Record, true: Record, safe: SafeDomain, adjusted: dict[o
         if result["adjusted"] and true["adjusted"]:
             _keep_verdict(result["adjusted"], true["adjusted"])
         for record in filter(None, [result["adjusted"], *result["explanations"]]):
-            _edit_adjusted(record, shown, safe, adjusted)
+            _edit_adjusted(record, result, shown, safe)
     _keep_verdict(result, true)
     if shown.measure.if_none_counted == WITHHELD:
         result |= {"reason": WITHHELD if true["verdict"] else true["reason"], "patients_needed": None}
@@ -102,7 +101,7 @@ def _p_value(rescored: float | None, true: float | None) -> float | None:
     """The true groups' p-value would give their gap away, so it is rounded up to one digit, on its side of 0.05."""
     if true is None or true == rescored:
         return true
-    rounded = float(Context(prec=1, rounding=ROUND_UP).create_decimal(repr(float(true))))
+    rounded = _up_to_one_digit(true)
     return 0.999 * ALPHA if true < ALPHA <= rounded else rounded
 
 
@@ -163,22 +162,26 @@ def _is_unknown(shown: Shown, safe: SafeDomain, attribute: str) -> bool:
     return np.array_equal(rest, unknown) and is_broad(safe.true, shown.measure, rest)
 
 
-def _edit_adjusted(record: Record, shown: Shown, safe: SafeDomain, adjusted: dict[object, SavedSums]) -> None:
-    """An adjusted mean is one more sum, with other weights: beside the raw one it can give a rare kind of case back."""
-    measure = shown.measure
-    if record["groups"] and measure.estimator is Mean:
-        alike = make_alike(
-            safe.scored, measure, {name: shown.groups[name] for name in record["groups"]}, record["covariates"]
-        )
-        sums = adjusted.get(measure) or safe.saved_sums(measure)
-        for each in (alike or {}).values():
-            sums = sums.with_sum(each.weights.round(10))
-        if sums.exposed:
-            record |= {key: None for key in ("gap", "gap_interval", "share") if key in record}
-            record |= {"groups": {}, "reason": WITHHELD} | {
-                key: _p_value(None, record[key]) for key in ("p_value", "p_adjusted")
-            }
-        else:
-            adjusted[measure] = sums
+def _edit_adjusted(record: Record, result: Record, shown: Shown, safe: SafeDomain) -> None:
+    """Beside a raw score, an adjusted one can give a rare kind of case back, so only the rounded gap is saved."""
+    if names := list(record["groups"]):
+        step = _up_to_one_digit(2 * max(_sway(shown.measure, shown.groups[name], safe) for name in names))
+        gap, *ends = (round(step * round(each / step), 12) for each in (record["gap"], *record["gap_interval"]))
+        if "share" in record:  # as the rounded gap gives it
+            raw = np.ptp([result["groups"][name]["value"] for name in names])
+            record["share"] = float(1 - np.sign(1 - record["share"]) * gap / raw)
+        record |= {"gap": gap, "gap_interval": ends, "groups": {}}
+    record |= {key: _p_value(None, record[key]) for key in ("p_value", "p_adjusted")} | {"overlap": None}
     _rename(record, shown)
-    record["groups"] = {saved_name(shown, name): value for name, value in record["groups"].items()}
+
+
+def _sway(measure: Measure, rows: np.ndarray, safe: SafeDomain) -> float:
+    """How far one patient can move a group's score."""
+    values, weights = measure.inputs[0], measure.case_weights(rows)
+    parts = [weights * kind for kind in (*values.T, *~values.T)] if measure.estimator is Auc else [weights]
+    span = np.ptp(values[measure.counted].astype(float)) or 1
+    return span * max(np.bincount(safe.scored.patients, each).max() / each.sum() for each in parts)
+
+
+def _up_to_one_digit(number: float) -> float:
+    return float(Context(prec=1, rounding=ROUND_UP).create_decimal(repr(float(number))))

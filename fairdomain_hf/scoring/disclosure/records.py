@@ -41,19 +41,16 @@ def disclose_audit(audit: Audited) -> Record:
     settings, safe = audit.settings, _safe_domains(audit)
     true, saved = audit.record(), audit.record({name: each.scored for name, each in safe.items()})
     for kind in ("results", "signals"):
-        adjusted: dict[object, SavedSums] = {}
         rescored = {_subject(result): result for result in saved[kind]}
         saved[kind] = [rescored[_subject(real)] for real in true[kind]]  # worst first is the true groups' order
         for result, real in zip(saved[kind], true[kind], strict=True):
-            edit_result(result, real, safe[result["domain"]], adjusted)
+            edit_result(result, real, safe[result["domain"]])
     for change, real in zip(saved["changes"], true["changes"], strict=True):
         edit_change(change, real, safe[change["source"]], safe[change["target"]])
     saved["headline"] = edit_findings(saved["headline"], true["headline"], safe)
     saved["summaries"] = summarise(saved["results"], settings.scaling)
     saved["domains"] = [hide_counts(domain) for domain in true["domains"]]
-    saved["curves"] = [
-        curve for each in saved["domains"] for curve in curves_of(each["name"], safe[each["name"]], settings.values)
-    ]
+    saved["curves"] = list(curves_of(saved, safe))
     return saved | {"disclosure": {"min_patients": MIN_PATIENTS}}
 
 

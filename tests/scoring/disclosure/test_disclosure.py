@@ -283,13 +283,49 @@ def test_a_domain_of_three_patients_shows_nothing(label, tmp_path):
     assert "tiny: fewer than 5 patients" in saved_text(audit, tmp_path)
 
 
-def test_an_adjusted_gap_that_leaves_out_two_patients_does_not_give_them_back():
-    frame = measured({"a": 0.8, "b": 0.7}).assign(kind="usual")
-    frame.loc[:1, "kind"] = "odd"
+@pytest.mark.parametrize("metric", ["dice", "auc"])
+def test_raw_and_adjusted_gaps_do_not_give_back_a_patient_of_a_rare_kind(metric):
+    frame = measured({"a": 0.8, "b": 0.7}) if metric == "dice" else classified(200, 0, (0.5, 0.5, 0), (0.3, 2, 0))
+    own = frame[(frame["race"] == frame["race"].min()) & (frame.get("label", 1) == 1)]
+    frame["kind"] = np.where(frame.index == own.index[0], "rare", "usual")
     audit = fairdomain_hf.audit(frame, "race", adjust_for="kind", resamples=100)
     true, saved = (audit.to_dict(withhold)["results"][0]["adjusted"] for withhold in (False, True))
-    assert true["groups"]["a"] == pytest.approx(frame["dice"][2:100].mean())
-    assert (saved["groups"], saved["gap"], saved["verdict"]) == ({}, None, true["verdict"])
+    assert (saved["groups"], saved["overlap"], saved["verdict"]) == ({}, None, true["verdict"])
+    # Twice the range over the fewest patients, rounded up to one digit.
+    if metric == "dice":
+        step = np.ceil(1000 * 2 * np.ptp(frame["dice"]) / 100) / 1000
+    else:
+        step = np.ceil(100 * 2 / frame.groupby(["race", "label"]).size().min()) / 100
+    expected = [step * round(each / step) for each in (true["gap"], *true["gap_interval"])]
+    assert [saved["gap"], *saved["gap_interval"]] == pytest.approx(expected)
+
+
+def test_an_explanations_share_says_no_more_than_its_rounded_gap():
+    frame = measured({"a": 0.8, "b": 0.75}, n=200).assign(kind=np.repeat(["hard", "easy"] * 2, [40, 160, 160, 40]))
+    frame["dice"] -= 0.1 * (frame["kind"] == "hard")
+    result = fairdomain_hf.audit(frame, "race", resamples=100).to_dict()["results"][0]
+    (cause,) = result["explanations"]
+    assert (result["gap"], cause["gap"]) == (pytest.approx(0.11), pytest.approx(0.05, abs=0.006))
+    assert cause["share"] == pytest.approx(1 - cause["gap"] / 0.11) and cause["gap"] == round(cause["gap"], 3)
+
+
+def test_a_patients_label_enters_one_curve_only():
+    def drawn(frame, **options):
+        curves = fairdomain_hf.audit(frame, ["sex", "race"], resamples=100, **options).to_dict()["curves"]
+        return [(each["domain"], each["class_name"], each["attribute"]) for each in curves]
+
+    frame = classified(400, separation=(0, 2, 2)).assign(sex=["f", "m"] * 200, domain="old")
+    ((_, positive, attribute),) = drawn(frame)
+    assert attribute == "race"
+    again = frame.assign(domain="new", score=frame["score"] ** 2)
+    assert drawn(pd.concat([frame, again]), source="old") == [("new", positive, "race")]
+    assert drawn(pd.concat([frame, again.assign(label=None)])) == [("old", positive, "race")]
+    assert len(drawn(pd.concat([frame, again.assign(patient_id=range(400))]))) == 2
+
+    scores = np.random.default_rng(0).dirichlet([1, 1, 1], 400)
+    three = frame.drop(columns="score").assign(label=np.resize(["a", "b", "c", "b", "b"], 400))
+    three[["score:a", "score:b", "score:c"]] = scores
+    assert [name for _, name, _ in drawn(three)] == ["a", "c"]
 
 
 def test_no_point_of_a_curve_is_a_few_patients():
