@@ -13,5 +13,6 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--output-dir", default="onnx", help="a new folder (default: onnx)")
+    parser.add_argument("--window", help="for CT and a model trained elsewhere, the centre and width, as for predict")
     options = vars(parser.parse_args(argv))
     loaded("export_model")(**options)

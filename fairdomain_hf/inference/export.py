@@ -20,6 +20,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_folder, write_folder
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.settings import refuse_model_folder
+from fairdomain_hf.tables.flags import parse_window
 
 ONNX_FILE, FORMAT_VERSION, OPSET = "model.onnx", 1, 18
 MAX_BYTES = 2**31 - 2**26  # what one ONNX file can hold, less room for the graph
@@ -41,13 +42,14 @@ class Deployed(nn.Module):
         return logits, F.interpolate(logits, image.shape[2:], mode="bilinear").argmax(1).to(torch.uint8)
 
 
-def export_model(model: Any, output_dir: str | Path, processor: Any = None) -> Path:
+def export_model(model: Any, output_dir: str | Path, processor: Any = None, *, window: Any = None) -> Path:
     """Write `model.onnx`, once ONNX Runtime is seen to give torch's outputs from it. Returns the file.
 
     Args:
         model: a run's folder, a model's folder, a Hub id, a model object, or a module from `wrap`.
         output_dir: a new folder.
         processor: the image processor of a model object that was not loaded from a folder that holds one.
+        window: for CT and a model trained elsewhere, the centre and width that `predict` was given.
 
     Example:
         >>> export_model("runs/first", "onnx")
@@ -57,7 +59,8 @@ def export_model(model: Any, output_dir: str | Path, processor: Any = None) -> P
         raise InputError(f"Exporting needs the [onnx] extra. Run: pip install {' '.join(lacking)}")
     refuse_model_folder(folder, model)
     check_folder(folder)
-    predictor = _exportable(Predictor.load(model, "cpu" if isinstance(model, str | Path) else None, processor))
+    device = "cpu" if isinstance(model, str | Path) else None
+    predictor = _exportable(Predictor.load(model, device, processor, None if window is None else parse_window(window)))
     deployed = Deployed(predictor).eval()
     content = _converted(deployed, predictor)
     difference = _checked(content, deployed, predictor)

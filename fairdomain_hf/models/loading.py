@@ -210,10 +210,13 @@ def _fitted(processor: Any, model: FairModel, training: bool, image_size: int | 
     processor = getattr(processor, "image_processor", processor)
     if not isinstance(processor, BaseImageProcessor):
         raise InputError(f"A {type(processor).__name__} is no image processor.")
-    if not isinstance(processor, FairProcessor):
-        processor = StockProcessor(processor)
-    if isinstance(processor, StockProcessor):
-        processor = processor.for_masks() if model.task.logit_axes else processor
+    # What we stored learned its masks through this very processor, and goes on predicting what it did.
+    is_settled = model.card_source and (isinstance(processor, FairProcessor) or hasattr(processor, OUR_KEY))
+    if isinstance(processor, StockProcessor) or not isinstance(processor, FairProcessor):
+        if model.task.logit_axes and (training or not is_settled):
+            processor = StockProcessor.for_masks(processor)
+        elif not isinstance(processor, StockProcessor):
+            processor = StockProcessor(processor)
         processor = processor.for_training() if training else processor
     if image_size and image_size != processor.image_size:
         processor = processor.replace(image_size=image_size)

@@ -4,7 +4,6 @@ import importlib
 import inspect
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel, after
+from fairdomain_hf.models.foreign.probabilities import gives_probabilities
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.tasks import Task, task_named
@@ -25,7 +25,6 @@ from fairdomain_hf.tasks import Task, task_named
 MONAI = "monai.networks.nets"
 # A config may have these built, and nothing else: they take only sizes and names of layers, and read no file.
 REBUILT = ("UNet", "AttentionUnet", "DynUNet", "SegResNet")
-RESHAPING = ("View", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Upsample", "Clone", "ToCopy", "Alias")
 HUB_OPTIONS = ("cache_dir", "revision", "subfolder", "token", "local_files_only", "force_download")
 
 
@@ -171,23 +170,15 @@ def wrap(
         if shape[1:2] != (len(names),) or len(shape) != 2 + len(kind.logit_axes):
             wanted = f"({', '.join(['1', str(len(names)), *kind.logit_axes])})"
             raise InputError(f"For one image the module returns {tuple(own)}. This {kind} needs {wanted}.")
-        _refuse_probabilities(model, blank)
+        if gives_probabilities(model.logits_of, blank):
+            raise InputError(
+                f"{model.display_name} gives values from 0 to 1, as after a sigmoid or softmax. Leave that step out, "
+                "to give logits."
+            )
         config.module_arguments = _arguments_of(module, own[1], blank[:, : config.channels])
     if features is not None and not model.has_features:
         raise InputError(f"The submodule {features!r} gives no features: maps (B, C, H, W), or vectors (B, C).")
     return model
-
-
-@torch.enable_grad()
-def _refuse_probabilities(model: WrappedModel, blank: torch.Tensor) -> None:
-    """Taken for logits, a sigmoid's outputs would all be positive: every pixel a structure, every patient sick."""
-    last: Any = None
-    with suppress(RuntimeError):  # a module that allows no gradient can still predict
-        last = model.logits_of(blank.detach().requires_grad_().clone()).grad_fn
-    while last is not None and type(last).__name__.startswith(RESHAPING):
-        last = last.next_functions[0][0]
-    if type(last).__name__.startswith(("Sigmoid", "Softmax")):
-        raise InputError(f"{model.display_name} ends in a sigmoid or softmax. Leave that out, to give logits.")
 
 
 def _built(name: str, arguments: dict[str, Any] | None) -> nn.Module:

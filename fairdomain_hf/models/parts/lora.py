@@ -2,9 +2,13 @@
 
 import copy
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from fairdomain_hf.errors import InputError
 
@@ -37,7 +41,8 @@ def add_peft(model: Any, peft_config: Any) -> None:
     tied = _tied_layers(root)
     head = [weights for weights in model.head_parameters() if weights.requires_grad]
     try:
-        inject_adapter_in_model(config, root)
+        with _as_plain_convolutions(root):
+            inject_adapter_in_model(config, root)
     except ValueError as error:
         raise InputError(f"peft cannot adapt this {model.display_name}: {error}") from None
     layers = [part for part in root.modules() if isinstance(part, BaseTunerLayer)]
@@ -48,6 +53,15 @@ def add_peft(model: Any, peft_config: Any) -> None:
     for layer in layers:  # MobileNet reads these off its convolutions
         for name in {"stride", "kernel_size", "dilation"} & vars(layer.get_base_layer()).keys():
             vars(layer).setdefault(name, getattr(layer.get_base_layer(), name))
+    for layer in (layer for layer in layers if _computes_otherwise(layer.get_base_layer())):
+        if not hasattr(layer, "get_delta_weight") or any(getattr(layer, "use_dora", {}).values()):
+            raise InputError(f"A {type(layer.get_base_layer()).__name__} cannot take these adapters. Use plain LoRA.")
+        layer.forward = partial(_with_updated_weights, layer)
+    for part in root.modules():  # else some of timm's attentions read the weights of `qkv`, and pass its adapter by
+        if hasattr(part, "qkv_bias_separate"):
+            part.qkv_bias_separate = True
+    if hasattr(root, "save_pretrained"):  # the caller holds it, and its own way would write names that nothing loads
+        root.save_pretrained = partial(_save_merged, root)
     adapted = set(root.parameters())
     for weights in set(model.encoder.parameters()) - adapted:
         weights.requires_grad_(False)
@@ -56,6 +70,33 @@ def add_peft(model: Any, peft_config: Any) -> None:
     for name, part in root.named_modules():
         if f".{name}".endswith(tuple(f".{suffix}" for suffix in whole)):
             part.requires_grad_(True)
+
+
+def _computes_otherwise(layer: nn.Module) -> bool:
+    """Whether it is a convolution that does more than convolve. BiT's standardise their weights, and pad."""
+    return isinstance(layer, nn.Conv2d) and type(layer).forward is not nn.Conv2d.forward
+
+
+@contextmanager
+def _as_plain_convolutions(root: nn.Module) -> Iterator[None]:
+    """peft builds an adapter from its layer's own class, and these classes take other arguments."""
+    classes = {layer: type(layer) for layer in root.modules() if _computes_otherwise(layer)}
+    for layer in classes:
+        layer.__class__ = nn.Conv2d
+    try:
+        yield
+    finally:
+        for layer, own in classes.items():
+            layer.__class__ = own
+
+
+def _with_updated_weights(layer: Any, inputs: Tensor) -> Tensor:
+    """What the layer will compute once it is merged. peft would add a plain convolution's output to its own."""
+    base = layer.get_base_layer()
+    if layer.merged or layer.disable_adapters:
+        return base(inputs)
+    weight = base.weight + sum(layer.get_delta_weight(adapter) for adapter in layer.active_adapters)
+    return functional_call(base, {"weight": weight}, (inputs,))
 
 
 def _targets(root: nn.Module, encoder: nn.Module, wanted: Any) -> Any:
@@ -91,17 +132,26 @@ def has_lora(model: nn.Module) -> bool:
 
 def merged(model: Any, weights: dict[str, Tensor] | None = None) -> Any:
     """A copy of the model that predicts the same without adapters. `weights` take the place of its own."""
-    model = copy.deepcopy(model)
-    if weights is not None:
-        model.load_state_dict(weights)
-    _merge_inside(model)
+    model = _merged_copy(model, weights)
     model.encoder.requires_grad_(True)
     model.lora_rank = None
     return model
 
 
+def _save_merged(network: nn.Module, *args: Any, state_dict: dict[str, Tensor] | None = None, **kwargs: Any) -> Any:
+    return _merged_copy(network, state_dict).save_pretrained(*args, **kwargs)
+
+
+def _merged_copy(module: nn.Module, weights: dict[str, Tensor] | None) -> Any:
+    module = copy.deepcopy(module)
+    if weights is not None:
+        module.load_state_dict(weights)
+    _merge_inside(module)
+    return module
+
+
 def _merge_inside(parent: nn.Module) -> None:
-    for mark in ("peft_config", "_hf_peft_config_loaded"):
+    for mark in ("peft_config", "_hf_peft_config_loaded", "save_pretrained"):
         vars(parent).pop(mark, None)
     part: Any
     for name, part in list(parent.named_children()):

@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -23,6 +24,8 @@ from fairdomain_hf.models.processing.processor import FairProcessor, Size
 SCALING_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
 FOLLOWS_FROM_STOCK = ("image_size", "image_mean", "image_std", "pad")
 USUAL_SIDE = 512
+MARKED_SIZES = ((307, 499), (499, 307), (53, 53))  # multiples of nothing, so that any padding shows
+MARK_TOLERANCE = 8  # grey levels, or a shift by a thousandth of the image. Libraries resize a little differently.
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +64,7 @@ class StockProcessor(FairProcessor):
         super().__init__(pad=False, **settings)
         try:
             self._measure()
-        except (ValueError, TypeError, KeyError, IndexError, RuntimeError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
             raise InputError(
                 f"{type(self.stock).__name__} does more than resize and scale an image ({error})"
             ) from None
@@ -72,7 +75,6 @@ class StockProcessor(FairProcessor):
         wide[4:-4, 10:-10], tall[12:-12, 4:-4] = 0, 0
         framed = [self.shrink(wide), self.shrink(tall)]
         self._shape = framed[0].shape[1:] if framed[0].shape == framed[1].shape else None
-        self._keeps_all = all(_shows_its_frame(planes[0]) for planes in framed)
         sides = [side for side in dict(getattr(self.stock, "size", None) or {}).values() if side]
         self.image_size = max(self._shape or sides or [USUAL_SIDE])
 
@@ -85,6 +87,18 @@ class StockProcessor(FairProcessor):
                 if torch.allclose(self.normalise(plain[None])[0].double(), scaled, atol=1e-4, rtol=1e-4):
                     return
         raise ValueError("its pixels cannot be reproduced")
+
+    def _only_resizes(self, tolerance: int = MARK_TOLERANCE) -> bool:
+        """Whether marked images come out as Pillow would stretch them: neither cropped nor padded, by even a pixel."""
+        for image in map(_marked, MARKED_SIZES):
+            found = self.shrink(image)[0].astype(int)
+            stretched = Image.fromarray(image).resize(found.shape[::-1], self._resample())
+            if np.abs(found - np.asarray(stretched)).max() > tolerance:
+                return False
+        return True
+
+    def _resample(self) -> Image.Resampling:
+        return Image.Resampling(getattr(self.stock, "resample", Image.Resampling.BILINEAR))
 
     def _centre(self, image: np.ndarray) -> np.ndarray:
         planes = self._through(self.stock, image).double().numpy()
@@ -115,8 +129,10 @@ class StockProcessor(FairProcessor):
 
     def geometry(self) -> dict[str, Any]:
         steps = ("do_resize", "size", "resample", "crop_pct", "do_center_crop", "crop_size", "image_processor_type")
-        own = self._stock_settings()
-        return {"shape": self._shape, "fit": "stock", "stock": {step: own[step] for step in steps if step in own}}
+        own, fit = self._stock_settings(), {"fit": "stock"}
+        if self._mode == "RGB" and self._only_resizes(tolerance=0):
+            fit = {"fit": "stretch", "resample": self._resample().name.lower()}
+        return {"shape": self._shape, "stock": {step: own[step] for step in steps if step in own}} | fit
 
     def pixel_settings(self) -> dict[str, Any]:
         return {"stock": self._stock_settings(), "grey_scaling": self.grey_scaling}
@@ -130,15 +146,25 @@ class StockProcessor(FairProcessor):
             own |= self._at_side(side)
         return super().replace(**changes | {"stock": self._stock_settings() | own if own else self.stock})
 
-    def for_masks(self) -> Self:
-        """One that stretches where this one would crop or pad, since a mask must cover its image and nothing else."""
-        if self._keeps_all:
-            return self
-        changed = self._stretching()
-        if not changed._keeps_all:
-            raise InputError(f"{type(self.stock).__name__} crops the image, so its masks would not fit. Use another.")
-        logger.warning("This segmenter's processor would crop or pad. Images are stretched, so that masks fit them.")
-        return changed
+    @classmethod
+    def for_masks(cls, stock: BaseImageProcessor) -> "StockProcessor":
+        """One that stretches where `stock` would crop or pad, since a mask must cover its image and nothing else."""
+        try:
+            given = stock if isinstance(stock, StockProcessor) else cls(stock)
+        except InputError:
+            if not getattr(stock, "do_pad", False):
+                raise
+            # It pads after scaling, which bytes cannot hold. The network still gets the size that it was padded to.
+            padded = stock(Image.new("RGB", (USUAL_SIDE, USUAL_SIDE)), return_tensors="pt")["pixel_values"]
+            given = cls(stock.to_dict() | _stretch_settings(stock, *padded.shape[2:]))
+        else:
+            if given._only_resizes():
+                return given
+        with suppress(InputError):
+            if (changed := given._stretching())._only_resizes():
+                logger.warning("This segmenter's processor would crop or pad. Images are stretched, so that masks fit.")
+                return changed
+        raise InputError(f"{type(given.stock).__name__} crops the image, so its masks would not fit. Use another.")
 
     def for_training(self) -> Self:
         """One with a fixed shape, under which a mask's values are the classes' indices, as in our training."""
@@ -146,9 +172,7 @@ class StockProcessor(FairProcessor):
         return fixed._with(do_reduce_labels=False) if getattr(fixed.stock, "do_reduce_labels", False) else fixed
 
     def _stretching(self) -> Self:
-        height, width = self._shape or (self.image_size,) * 2
-        off = {step: False for step in ("do_center_crop", "do_pad", "keep_aspect_ratio") if hasattr(self.stock, step)}
-        return self._with(do_resize=True, size={"height": height, "width": width}, **off)
+        return self._with(**_stretch_settings(self.stock, *self._shape or (self.image_size,) * 2))
 
     def _with(self, **own: Any) -> Self:
         return super().replace(stock=self._stock_settings() | own)
@@ -179,6 +203,12 @@ class StockProcessor(FairProcessor):
         return stock.save_pretrained(folder, **kwargs)
 
 
-def _shows_its_frame(plane: np.ndarray) -> bool:
-    height, width = plane.shape
-    return bool(min(*plane[[0, -1], width // 2], *plane[height // 2, [0, -1]]) > 127)
+def _stretch_settings(stock: BaseImageProcessor, height: int, width: int) -> dict[str, Any]:
+    off = {step: False for step in ("do_center_crop", "do_pad", "keep_aspect_ratio") if hasattr(stock, step)}
+    return {"do_resize": True, "size": {"height": height, "width": width}, **off}
+
+
+def _marked(size: Size) -> np.ndarray:
+    """A soft grid, whose white lines also frame it."""
+    down, across = (np.cos(2 * np.pi * 8 * (np.arange(side) + 0.5) / side) for side in size)
+    return (127.5 * (1 + np.maximum(down[:, None], across))).round().astype(np.uint8)

@@ -231,3 +231,79 @@ def test_a_backbones_trained_head_is_dropped_aloud(tmp_path, caplog):
     assert not caplog.text
     FPN.from_backbone(str(saved_stock(tmp_path / "whole", "resnet")))
     assert "head is dropped" in caplog.text
+
+
+def square(side):
+    return {"height": side, "width": side}
+
+
+MISPLACING = {
+    "crops 3%": ("Beit", {"size": square(528), "crop_size": square(512), "do_center_crop": True}),
+    "crops 1%": ("Beit", {"size": square(518), "crop_size": square(512), "do_center_crop": True}),
+    "crops the longer side": ("MobileNetV2", {"size": {"shortest_edge": 513}, "crop_size": square(513)}),
+    "pads to a multiple": ("DPT", {"size": square(500), "do_pad": True, "size_divisor": 32}),
+    "only pads": ("DPT", {"do_resize": False, "do_pad": True, "size_divisor": 32}),
+}
+
+
+@pytest.mark.parametrize("case", MISPLACING)
+def test_a_mask_lies_on_its_image_however_little_the_processor_crops_or_pads(case):
+    processor = present(stock_model("segformer"), stock_processor(MISPLACING[case][0], **MISPLACING[case][1]))[1]
+    image = np.zeros((500, 620), np.uint8)
+    image[20:470, 30:600] = 255
+    drawn = processor.restore(torch.from_numpy(processor.shrink(image)[:1]).float(), image.shape)[0] > 127
+    rows, columns = np.nonzero(drawn.numpy())
+    assert [rows.min(), rows.max(), columns.min(), columns.max()] == [20, 469, 30, 599]
+
+
+def test_a_processor_that_only_resizes_is_left_alone(caplog):
+    stock = stock_processor("DPT", size=square(64), keep_aspect_ratio=True, ensure_multiple_of=16)
+    processor = present(stock_model("segformer"), stock)[1]
+    assert processor.shape is None and not caplog.text
+
+
+def test_a_segmenter_that_was_stored_with_a_slight_crop_keeps_it(tmp_path):
+    cropping = StockProcessor(stock_processor("Beit", size=square(66), crop_size=square(64), do_center_crop=True))
+    present(stock_model("segformer"), cropping)[0].save_pretrained(tmp_path)
+    cropping.save_pretrained(tmp_path)
+    assert np.array_equal(present(*present(tmp_path))[1].shrink(IMAGE), cropping.shrink(IMAGE))
+    assert not np.array_equal(present(tmp_path, training=True)[1].shrink(IMAGE), cropping.shrink(IMAGE))
+
+
+def test_the_callers_own_model_saves_its_adapters_merged(tmp_path):
+    network = stock_model("vit")
+    add_peft(present(network, stock_processor())[0], LoraConfig(r=2))
+    for name, each in {"given": network, "copy": shaken(copy.deepcopy(network))}.items():
+        expected = shaken(each.eval())(PIXELS).logits
+        each.save_pretrained(tmp_path / name)
+        found = AutoModelForImageClassification.from_pretrained(tmp_path / name)(PIXELS).logits
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        assert has_lora(each)
+
+
+def bit(**settings):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(
+        "bit", embedding_size=8, hidden_sizes=[32, 32], depths=[1, 1], num_groups=2, **settings
+    )
+    return AutoModelForImageClassification.from_config(config).eval()
+
+
+@pytest.mark.parametrize("padding", [None, "same"])
+def test_lora_on_standardised_convolutions_is_merged_as_it_was_trained(padding, tmp_path):
+    start = bit(global_padding=padding, embedding_dynamic_padding=bool(padding))
+    model, _ = present(copy.deepcopy(start), stock_processor())
+    add_lora(model, 2)
+    torch.testing.assert_close(model.eval()(PIXELS).logits, start(PIXELS).logits)
+    expected = shaken(model)(PIXELS).logits
+    expected.square().sum().backward()
+    assert all(weights.grad.any() for name, weights in model.named_parameters() if "lora_" in name)
+    model.save_pretrained(tmp_path / "model")
+    save_adapter(model, tmp_path, {})
+    for loaded in (type(start).from_pretrained(tmp_path / "model"), load_adapter(tmp_path, model=start)):
+        torch.testing.assert_close(loaded(PIXELS).logits, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_adapters_that_would_change_on_merging_are_refused_before_training():
+    with pytest.raises(InputError, match="plain LoRA"):
+        add_peft(present(bit(), stock_processor())[0], LoraConfig(r=2, use_dora=True))

@@ -99,3 +99,62 @@ def test_a_module_that_does_not_fit_is_refused_at_once(module, options, words):
 def test_it_is_not_trained_on_classes_in_another_order():
     with pytest.raises(InputError, match="in that order"):
         present(wrap(Net(), "segmentation", CLASSES, 16), training=True, classes=["background", "cup", "rim"])
+
+
+class Ending(nn.Module):
+    def __init__(self, last, logits=2):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer, self.last = nn.Conv2d(3, logits, 3, padding=1), last
+
+    def forward(self, images):
+        return self.last(self.layer(images))
+
+
+PROBABILITIES = {
+    "clamp": lambda logits: logits.sigmoid().clamp(1e-6, 1 - 1e-6),
+    "crop": lambda logits: logits.softmax(1)[..., 2:-2, 2:-2],
+    "pad": lambda logits: nn.functional.pad(logits.sigmoid(), (1, 1, 1, 1)),
+    "bicubic": lambda logits: nn.functional.interpolate(logits.sigmoid(), scale_factor=2, mode="bicubic"),
+    "mean of two views": lambda logits: (logits.sigmoid() + logits.flip(3).sigmoid()) / 2,
+    "both sides": lambda logits: torch.cat([1 - logits[:, :1].sigmoid(), logits[:, :1].sigmoid()], 1),
+    "written out": lambda logits: logits.exp() / logits.exp().sum(1, keepdim=True),
+    "from logarithms": lambda logits: logits.log_softmax(1).exp(),
+    "detached": lambda logits: logits.sigmoid().detach().double(),
+    "decided": lambda logits: (logits.sigmoid() > 0.5).float(),
+    "pooled": lambda logits: logits.mean((2, 3), keepdim=True).softmax(1).clamp(min=1e-6),
+}
+LOGITS = {
+    "gated": lambda logits: logits * logits.sigmoid().flip(1),
+    "silu": nn.functional.silu,
+    "relu": torch.relu,
+    "logarithms": lambda logits: logits.log_softmax(1),
+    "and back": lambda logits: logits.sigmoid().logit(1e-6),
+    "small": lambda logits: 0.5 + logits / 100,
+    "normalised": nn.functional.instance_norm,
+    "pooled": lambda logits: logits.mean((2, 3), keepdim=True),
+    "constant": lambda logits: 0 * logits,
+}
+
+
+@pytest.mark.parametrize("ending", PROBABILITIES)
+def test_probabilities_are_refused_whatever_follows_them(ending):
+    with pytest.raises(InputError, match="sigmoid or softmax"):
+        wrap(Ending(PROBABILITIES[ending]), "segmentation", CLASSES[:2], 16)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_probabilities_are_noticed_in_torchscript_and_in_inference_mode():
+    network = Ending(PROBABILITIES["clamp"], logits=1)
+    with pytest.raises(InputError, match="sigmoid"):
+        wrap(torch.jit.trace(network, PIXELS), "segmentation", CLASSES[:2], 16)
+    with pytest.raises(InputError, match="sigmoid"), torch.inference_mode():
+        wrap(network, "segmentation", CLASSES[:2], 16)
+
+
+@pytest.mark.parametrize("ending", LOGITS)
+def test_logits_are_not_taken_for_probabilities(ending):
+    network, state = Ending(LOGITS[ending]), torch.get_rng_state()
+    model = wrap(network, "segmentation", CLASSES[:2], 16)
+    assert torch.equal(model(PIXELS, full_size=False).logits, network(PIXELS))
+    assert torch.equal(torch.get_rng_state(), state)
