@@ -1,7 +1,7 @@
 """Where a file's pixels lie. Images and masks share this one notion, by which a mask is laid on its image."""
 
-from dataclasses import dataclass
-from itertools import product
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +15,8 @@ MAX_VOXELS = 500_000_000
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 # An axis is the slices' when its step is this many times any other's.
 _THICKER = 1.25
-# In voxels. Writers round their headers, and some put the origin at a voxel's corner.
-_SLACK = 0.51
-_PARALLEL = 0.9995
+# Steps that differ by less than this share were only rounded.
+_ROUNDING = 0.01
 
 
 class Reorientation(NamedTuple):
@@ -25,6 +24,19 @@ class Reorientation(NamedTuple):
 
     axes: tuple[int, ...]
     signs: tuple[int, ...] = (1, 1, 1)
+
+    @classmethod
+    def parse(cls, text: str) -> "Reorientation":
+        """Read `zyx`, or `x-yz` where the second axis is reversed. A picture needs no `z`."""
+        spelled = re.sub(r"[\s,]", "", text.lower())
+        letters = re.findall("-?.", spelled if "z" in spelled else f"{spelled}z")
+        if sorted(letter[-1] for letter in letters) != ["x", "y", "z"]:
+            raise InputError(
+                f"--mask-axes is {text!r}. Give x, y and z once each, with a minus before one that is reversed, "
+                "as in xyz, zyx or x-yz."
+            )
+        signs = (-1 if letter.startswith("-") else 1 for letter in letters)
+        return cls(tuple("xyz".index(letter[-1]) for letter in letters), tuple(signs))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         return values.transpose(*self.axes, *range(3, values.ndim))[self._steps]
@@ -51,6 +63,8 @@ class Geometry:
         affine: From stored indices to millimetres right, forward and up, if the file gives that.
         view: From the stored axes to slices, rows and columns.
         has_voxels: Whether it is NIfTI or NRRD, whose stored axes may come in any order.
+        is_cropped: Whether the file says that it is a box cut from its image's grid, with nothing outside it.
+        rival: The same grid by the other half of a header that disagrees with itself.
 
     Example:
         `read_mask("mask.nii.gz", onto=read_geometry("slice.dcm"))` has the shape `read_geometry("slice.dcm").shape`.
@@ -62,6 +76,8 @@ class Geometry:
     affine: np.ndarray | None = None
     view: Reorientation = AS_PICTURE
     has_voxels: bool = False
+    is_cropped: bool = False
+    rival: "Geometry | None" = None
 
     @property
     def is_volume(self) -> bool:
@@ -74,8 +90,22 @@ class Geometry:
 
     @property
     def spacing(self) -> tuple[float, ...] | None:
-        """Millimetres along the axes of `shape`."""
-        return None if self.steps is None else tuple(self.steps[axis] for axis in self._shown_axes)
+        """Millimetres along the axes of `shape`. Slices are measured square to their plane, also under a tilt."""
+        if self.steps is None:
+            return None
+        steps = [self.steps[axis] for axis in self._shown_axes]
+        if self.is_volume and self.affine is not None:
+            upright = float(abs(np.linalg.det(self.affine[:3, :3])) / lengths(self.affine).prod())
+            steps[0] *= upright if upright < 1 - 1e-5 else 1
+        return tuple(steps)
+
+    @property
+    def rival_spacing(self) -> tuple[float, ...] | None:
+        """A second spacing that the header gives, if it differs from `spacing`."""
+        if self.rival is None or self.rival.steps is None or self.steps is None:
+            return None
+        rival, slanted = (tuple(steps[axis] for axis in self._shown_axes) for steps in (self.rival.steps, self.steps))
+        return None if _agree(rival, slanted) or _agree(rival, self.spacing or slanted) else rival
 
     @property
     def is_placed(self) -> bool:
@@ -101,13 +131,53 @@ def is_placeholder(affine: np.ndarray) -> bool:
 
 def spacing_of(*geometries: Geometry | None) -> tuple[float, ...] | None:
     """The first spacing among files on one grid, passing over steps of exactly 1, which writers store by default."""
-    spacings = [each.spacing for each in geometries if each is not None and each.spacing]
-    return next((spacing for spacing in spacings if set(spacing) != {1}), spacings[0] if spacings else None)
+    source = _spacing_source(*geometries)
+    return source.spacing if source else None
+
+
+def scoring_spacing(
+    grid: Geometry, *masks: Geometry, stated: tuple[float, ...] | None = None
+) -> tuple[float, ...] | None:
+    """The spacing at which masks on a grid are scored: the `stated` one, else the grid's, else a mask's.
+
+    A volume's `stated` spacing may lack the step between slices. A header that gives two spacings is refused.
+    """
+    if stated is not None and len(stated) >= len(grid.shape):
+        return stated
+    found = [grid]
+    for mask in masks:
+        if mask.has_voxels and grid.has_voxels and not grid.is_placed and mask.sides == grid.sides:
+            found.append(replace(mask, view=grid.view))  # It was laid voxel for voxel.
+        elif mask.shape == grid.shape:
+            found.append(mask)
+    if (source := _spacing_source(*found)) is None or (spacing := source.spacing) is None:
+        return stated and (stated[0], *stated)
+    if rival := source.rival_spacing:
+        fitting = [each for each in (spacing, rival) if stated and _agree(each[1:], stated)]
+        if len(fitting) == 1:
+            spacing = fitting[0]
+        elif not (stated and _agree(spacing[:1], rival[:1])):
+            first, second = (",".join(f"{step:.4g}" for step in each) for each in (spacing, rival))
+            raise InputError(
+                f"The header of {source.path} gives two spacings: {first} by its affine, and {second} by its pixdim "
+                "or spacings. Correct it, or state the right one with audit's --spacing or a table's spacing column."
+            )
+    return spacing if stated is None else (spacing[0], *stated)
+
+
+def _spacing_source(*geometries: Geometry | None) -> Geometry | None:
+    known = [each for each in geometries if each is not None and each.spacing]
+    told = (each for each in known if set(each.spacing or ()) != {1} or each.rival_spacing)
+    return next(told, known[0] if known else None)
+
+
+def _agree(steps: tuple[float, ...], others: tuple[float, ...]) -> bool:
+    return np.allclose(steps, others, rtol=_ROUNDING, atol=0)
 
 
 def check_voxels(sides: tuple[int, ...], where: object) -> None:
     if np.prod(sides, dtype=float) > MAX_VOXELS:
-        raise InputError(f"{where} is {_size(sides)}, past the limit of {MAX_VOXELS:,} voxels. Crop or reduce it.")
+        raise InputError(f"{where} is {size_text(sides)}, past the limit of {MAX_VOXELS:,} voxels. Crop or reduce it.")
 
 
 def radiological_view(
@@ -130,116 +200,9 @@ def radiological_view(
     return Reorientation((across, *in_plane), (signs[across], *(-signs[axis] for axis in in_plane)))
 
 
-def lay(stored: np.ndarray, own: Geometry, onto: Geometry) -> np.ndarray:
-    """A mask's stored grid, turned so that it lies on `onto` as that is shown. Nothing is resampled."""
-    if own is onto:
-        return own.shown(stored)
-    readings = [reading for reading in _readings(stored, own, onto) if reading.shape == onto.shape]
-    if not readings:
-        cure = "Save the mask at that size, on the same grid."
-        if own.shape[::-1] == onto.shape and not own.has_voxels:
-            cure += " A mask belongs to the upright image."
-        raise InputError(
-            f"{own.path} is {_size(own.shape[::-1])}, but {onto.path} is {_size(onto.shape[::-1])}. {cure}"
-        )
-    if any(not np.array_equal(readings[0], other) for other in readings[1:]):
-        unplaced = next((each for each in (own, onto) if each.has_voxels and not each.is_placed), None)
-        cause = f"{unplaced.path} has only a placeholder affine" if unplaced else "an affine lacks its origin"
-        raise InputError(
-            f"{own.path} can lie on {onto.path} in more than one orientation, because {cause}. "
-            "Save both with the scan's own affine, or in one format."
-        )
-    return readings[0]
-
-
-def _readings(stored: np.ndarray, own: Geometry, onto: Geometry) -> list[np.ndarray]:
-    """Each way in which the mask may have been meant."""
-    if sorted(own.sides) != sorted(onto.sides):
-        return []
-    turn = _turn_by_direction(own, onto)
-    if turn is not None and _distance(own, onto, turn) <= _SLACK:
-        return [onto.shown(turn.apply(stored))]
-    same_order = [side for side in own.sides if side > 1] == [side for side in onto.sides if side > 1]
-    by_index = [onto.shown(stored.reshape(onto.sides))] if same_order else []
-    if own.is_placed and onto.is_placed:
-        if turn is None or not _differ_only_by_defaults(own, onto, turn):
-            raise InputError(
-                f"{own.path} does not lie on {onto.path}: their geometry differs ({_place(own)}, against "
-                f"{_place(onto)}). Check that they are one case's, and save the mask with its image's affine."
-            )
-        return [onto.shown(turn.apply(stored)), *by_index]
-    if own.has_voxels == onto.has_voxels:
-        return by_index
-    voxels = own if own.has_voxels else onto
-    if voxels.is_volume:  # The slices of a DICOM series have no stored order to follow.
-        return [*by_index, *(reading[::-1] for reading in by_index)]
-    if not _is_bare(voxels) or (voxels is onto and onto.is_placed):
-        return [own.shown(stored)]
-    # Such an affine comes with arrays whose first axis runs across, as NIfTI means it, and with plain NumPy ones.
-    planes = [stored.squeeze(), stored.squeeze().T]
-    if voxels is own:
-        return [*planes, own.shown(stored)] if own.is_placed else planes
-    fitting = [plane for plane in planes if plane.shape == tuple(side for side in onto.sides if side > 1)]
-    return [own.shown(stored), *(onto.shown(plane.reshape(onto.sides)) for plane in fitting)]
-
-
-def _is_bare(geometry: Geometry) -> bool:
-    """Whether the affine holds the steps and nothing else, as one that is typed for nibabel does."""
-    return geometry.affine is not None and np.allclose(geometry.affine, np.diag([*lengths(geometry.affine), 1]))
-
-
-def _turn_by_direction(own: Geometry, onto: Geometry) -> Reorientation | None:
-    """From one stored grid to the other, if their axes are parallel and equally long."""
-    if own.affine is None or onto.affine is None:
-        return None
-    cosines = _directions(onto.affine).T @ _directions(own.affine)
-    axes = [int(row.argmax()) for row in np.abs(cosines)]
-    if sorted(axes) != [0, 1, 2] or tuple(own.sides[axis] for axis in axes) != onto.sides:
-        return None
-    if any(abs(cosines[to, axis]) < _PARALLEL for to, axis in enumerate(axes) if onto.sides[to] > 1):
-        return None
-    return Reorientation(tuple(axes), tuple(int(np.sign(cosines[to, axis])) for to, axis in enumerate(axes)))
-
-
-def _distance(own: Geometry, onto: Geometry, turn: Reorientation) -> float:
-    """How far apart the two grids' corners are, at most, in voxels."""
-    assert own.affine is not None and onto.affine is not None
-    ends = np.array(list(product((0, 1), repeat=3)))
-    own_ends = np.where(np.array(turn.signs) > 0, ends, 1 - ends)[:, np.argsort(turn.axes)]
-    between = np.linalg.solve(onto.affine, own.affine)
-    found = (own_ends * (np.array(own.sides) - 1)) @ between[:3, :3].T + between[:3, 3]
-    return float(np.abs(found - ends * (np.array(onto.sides) - 1)).max())
-
-
-def _differ_only_by_defaults(own: Geometry, onto: Geometry, turn: Reorientation) -> bool:
-    """Whether a mask on a parallel grid merely lacks its origin, which is then 0, or its steps, which are then 1."""
-    assert own.affine is not None and onto.affine is not None
-    origin, wanted = own.affine[:3, 3], onto.affine[:3, 3]
-    # ITK keeps only the first two coordinates of a single slice.
-    origins = [wanted, 0 * wanted] if own.is_volume else [wanted, 0 * wanted, wanted * [1, 1, 0]]
-    long = np.array(onto.sides) > 1
-    steps = lengths(own.affine)[list(turn.axes)][long]
-    return any(np.allclose(origin, each, atol=1e-3) for each in origins) and (
-        np.allclose(steps, lengths(onto.affine)[long], rtol=1e-3) or np.allclose(steps, 1)
-    )
-
-
 def lengths(affine: np.ndarray) -> np.ndarray:
     return np.linalg.norm(affine[:3, :3], axis=0)
 
 
-def _directions(affine: np.ndarray) -> np.ndarray:
-    return affine[:3, :3] / lengths(affine)
-
-
-def _place(geometry: Geometry) -> str:
-    assert geometry.affine is not None
-    axes = "".join(optional_module("nibabel", geometry.path).aff2axcodes(geometry.affine))
-    steps, origin = (
-        ", ".join(f"{number:.4g}" for number in each) for each in (lengths(geometry.affine), geometry.affine[:3, 3] + 0)
-    )
-    return f"axes {axes} with steps {steps} from {origin}"
-
-
-def _size(sides: tuple[int, ...]) -> str:
+def size_text(sides: tuple[int, ...]) -> str:
     return " x ".join(map(str, sides))

@@ -10,7 +10,8 @@ from fairdomain_hf.files import AnyPath
 from fairdomain_hf.images.coding import COLOUR
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.formats import open_file
-from fairdomain_hf.images.geometry import Geometry, lay
+from fairdomain_hf.images.geometry import Geometry
+from fairdomain_hf.images.placement import lay
 from fairdomain_hf.images.runs import Runs, values_in
 
 _FLOAT_ERROR = 1e-3
@@ -26,16 +27,17 @@ class StoredMask:
     geometry: Geometry
     palette: list[int] | None = None
 
-    def laid(self, onto: Geometry | None) -> np.ndarray:
-        return np.ascontiguousarray(lay(self.values, self.geometry, onto or self.geometry))
+    def laid(self, onto: Geometry | None, axes: str | None = None) -> np.ndarray:
+        return np.ascontiguousarray(lay(self.values, self.geometry, onto or self.geometry, axes))
 
 
-def read_mask(path: AnyPath, onto: Geometry | None = None) -> np.ndarray:
+def read_mask(path: AnyPath, onto: Geometry | None = None, axes: str | None = None) -> np.ndarray:
     """A mask's stored values as whole numbers: a palette's indices, or the level of grey saved as RGB.
 
-    The mask is turned to lie on the image whose geometry is `onto`. Without one it is shown as an image would be.
+    The mask is turned to lie on the image whose geometry is `onto`, and padded with 0 if it was cropped. Without
+    `onto` it is shown as an image would be. `axes` is as in `--mask-axes`, for files whose headers do not decide.
     """
-    return open_mask(Path(path)).laid(onto)
+    return open_mask(Path(path)).laid(onto, axes)
 
 
 def open_mask(path: Path) -> StoredMask:
@@ -64,8 +66,8 @@ class PaletteWatch:
     def __init__(self) -> None:
         self._first_use: dict[tuple[int, ...], tuple[int, Path]] = {}
 
-    def read_mask(self, path: Path, onto: Geometry | None = None) -> np.ndarray:
-        return self.open_mask(path).laid(onto)
+    def read_mask(self, path: Path, onto: Geometry | None = None, axes: str | None = None) -> np.ndarray:
+        return self.open_mask(path).laid(onto, axes)
 
     def open_mask(self, path: Path) -> StoredMask:
         mask = open_mask(path)

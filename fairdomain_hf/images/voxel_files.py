@@ -1,5 +1,7 @@
 """NIfTI and NRRD files, with one slice or many, through nibabel and pynrrd."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ _NRRD_SPACES = {
     "las": np.diag([-1.0, 1.0, 1.0, 1.0]),
 }
 _NRRD_PLACE = ("space", "space dimension", "space directions", "space origin", "space units", "spacings", "units")
+_SLICER_OFFSET = "Segmentation_ReferenceImageExtentOffset"
 _NRRD_SPATIAL = ("domain", "space", "???", "none")
 
 
@@ -40,7 +43,10 @@ class NiftiFile(ImageFile):
         unit = header.get_xyzt_units()[0] if header["xyzt_units"] % 8 < 4 else "unknown"
         affine = image.affine if header["sform_code"] or header["qform_code"] else None
         steps = [*map(float, header.get_zooms()), 1.0][:3]
-        self.geometry = _geometry(path, image.shape, steps, affine, unit)
+        qform = None
+        with suppress(ValueError):  # A quaternion that is no rotation places nothing.
+            qform = header.get_qform() if header["sform_code"] and header["qform_code"] else None
+        self.geometry = _geometry(path, _sides(path, image.shape), steps, affine, unit, qform)
         # Labels that were stored as scaled integers come back up to half a step off.
         self.rounding = abs(float(image.dataobj.slope)) / 2 if image.get_data_dtype().kind in "iu" else 0.0
 
@@ -85,7 +91,9 @@ class NrrdFile(ImageFile):
             affine[:size, : len(axes)] = directions[axes, :size].T
             affine[:size, 3] = np.nan_to_num(header.get("space origin", np.zeros(3))[:size])
             affine = _NRRD_SPACES.get(header.get("space", "").lower(), LPS_TO_RAS) @ affine
-        self.geometry = _geometry(path, [sides[axis] for axis in axes], [*steps.tolist(), 1.0][:3], affine, unit)
+        is_cropped = _SLICER_OFFSET in header
+        grid = _sides(path, [sides[axis] for axis in axes], is_cropped)
+        self.geometry = replace(_geometry(path, grid, [*steps.tolist(), 1.0][:3], affine, unit), is_cropped=is_cropped)
 
     def values(self) -> np.ndarray:
         return _checked(self._nrrd.read(str(self.path))[0].reshape(self.geometry.sides), self.geometry)
@@ -95,15 +103,42 @@ class NrrdFile(ImageFile):
         self._nrrd.write(str(path), stored.reshape(self._header["sizes"]), header, compression_level=1)
 
 
-def _geometry(path: Path, shape: Any, steps: list[float], affine: np.ndarray | None, unit: str) -> Geometry:
+def _sides(path: Path, shape: Any, is_cropped: bool = False) -> tuple[int, ...]:
     sides = (*map(int, shape), 1, 1)[:3]
     if any(side != 1 for side in shape[3:]):
         raise InputError(f"{path} is a volume with several channels or times (shape {tuple(shape)}). Save each apart.")
-    if min(sides) > 1:
+    if min(sides) > 1 or is_cropped:
         check_voxels(sides, path)
     else:
         check_shape(sides[::-1], path)
-    affine = None if affine is None else _completed(affine)
+    return sides
+
+
+def _geometry(
+    path: Path,
+    sides: tuple[int, ...],
+    steps: list[float],
+    affine: np.ndarray | None,
+    unit: str,
+    qform: np.ndarray | None = None,
+) -> Geometry:
+    """By `affine`, with a rival if the header's `steps` or its `qform` say something else."""
+    affine, qform = (None if each is None else _completed(each) for each in (affine, qform))
+    geometry = _grid(path, sides, steps, affine, unit)
+    if qform is not None and not is_placeholder(qform):
+        rival = replace(_grid(path, sides, steps, qform, unit), view=geometry.view)
+        if affine is None or is_placeholder(affine):
+            return rival
+        return geometry if np.allclose(qform, affine, atol=1e-4) else replace(geometry, rival=rival)
+    given = np.where(np.array(sides) > 1, steps, 1)
+    if affine is None or not geometry.is_placed or set(given) == {1} or not np.all((given > 0) & (given < np.inf)):
+        return geometry
+    stretch = np.where(np.array(sides) > 1, given / lengths(affine), 1)
+    rival = replace(_grid(path, sides, steps, affine * [*stretch, 1], unit), view=geometry.view)
+    return geometry if np.allclose(stretch, 1, atol=1e-4) else replace(geometry, rival=rival)
+
+
+def _grid(path: Path, sides: tuple[int, ...], steps: list[float], affine: np.ndarray | None, unit: str) -> Geometry:
     placed, scale = affine is not None and not is_placeholder(affine), _MILLIMETRES.get(unit, 1.0)
     if affine is not None and placed:
         if not np.allclose(steps, lengths(affine), rtol=1e-4):

@@ -50,7 +50,7 @@ def test_a_volume_reads_alike_however_it_is_stored(tmp_path, name, affine):
         geometry = read_geometry(image)
         assert is_volume(image) and geometry.shape == SHOWN.shape
         assert geometry.spacing == pytest.approx((3, 0.75, 0.5), abs=1e-4)
-        assert np.array_equal(read_volume(image), np.array([0, 128, 255])[SHOWN])
+        assert np.array_equal(read_volume(image, "window:-500,1000"), np.array([0, 128, 255])[SHOWN])
         assert np.array_equal(read_mask(mask, onto=geometry), SHOWN)
 
 
@@ -59,7 +59,7 @@ def test_a_volume_reads_alike_however_it_is_stored(tmp_path, name, affine):
 def test_a_label_map_lies_where_its_image_does(tmp_path, name, orientation):
     image = WRITERS[name](tmp_path / name, *reoriented(IMAGE, OBLIQUE, orientation))
     path = tmp_path / f"labels{label_map_suffix(image)}"
-    write_label_map(read_volume(image) // 127, path, like=image)
+    write_label_map(read_volume(image, "window:-500,1000") // 127, path, like=image)
     if name.endswith("nrrd"):
         values, header = nrrd.read(str(path))
         affine = TO_LPS @ nibabel.affines.from_matvec(header["space directions"].T, header["space origin"])
@@ -120,8 +120,8 @@ def test_a_placeholder_affine_is_not_believed(tmp_path, placeholder, plane):
     stored, affine = reoriented(MASK, AFFINE, ORIENTATIONS[4])
     real = nifti(tmp_path / "real.nii", stored[..., plane], affine)
     bare = nifti(tmp_path / "bare.nii", stored[..., plane], placeholder, "mm")
-    assert np.array_equal(read_mask(bare, onto=read_geometry(real)), read_mask(real))
-    assert np.array_equal(read_mask(real, onto=read_geometry(bare)), read_mask(bare))
+    assert np.array_equal(read_mask(bare, onto=read_geometry(real), axes="xyz"), read_mask(real))
+    assert np.array_equal(read_mask(real, onto=read_geometry(bare), axes="xyz"), read_mask(bare))
     assert spacing_of(read_geometry(bare), read_geometry(real))[-2:] == (0.75, 0.5)
 
 
@@ -183,7 +183,7 @@ def test_a_folder_that_is_no_whole_series_is_refused(tmp_path, fault, message):
     folder = series(tmp_path / "a.b", IMAGE, AFFINE)
     (folder / "notes.txt").write_text("not a slice")
     assert case_name("a.b.seg.nrrd") == "a.b"
-    assert case_name(folder) == "a.b" and read_volume(folder).shape == SHOWN.shape
+    assert case_name(folder) == "a.b" and read_volume(folder, "window:-500,1000").shape == SHOWN.shape
     file = pydicom.dcmread(folder / "IM1")
     if fault == "gap":
         (folder / "IM1").unlink()

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import IGNORE, Geometry, MaskCoding, MaskSurvey, PaletteWatch, read_geometry, spacing_of
+from fairdomain_hf.images import IGNORE, Geometry, MaskCoding, MaskSurvey, PaletteWatch, read_geometry
 from fairdomain_hf.images.formats import has_voxels
-from fairdomain_hf.images.geometry import lay
+from fairdomain_hf.images.geometry import Reorientation, scoring_spacing, spacing_of
 from fairdomain_hf.images.masks import StoredMask
+from fairdomain_hf.images.placement import box_in, lay, shared_grid
 from fairdomain_hf.images.runs import Runs
 from fairdomain_hf.scoring.cases.mask_codings import Codings
 from fairdomain_hf.scoring.cases.masks import Spacing, check_tolerance, score_masks
@@ -79,12 +80,15 @@ def score_mask_files(
     spacing: Spacing | float = None,
     on_case: OnCase | None = None,
     *,
+    mask_axes: str | None = None,
     nsd_tolerance: float | None = None,
     attributes: Sequence[str] = (),
     bins: Bins | None = None,
 ) -> pd.DataFrame:
     """The table with the columns of `score_masks` added. A row that lacks either file gets no scores."""
     check_tolerance(nsd_tolerance)
+    if mask_axes:
+        Reorientation.parse(mask_axes)
     spacings = read_spacings(frame) if spacing is None else [read_spacing(spacing)] * len(frame)
     images = _paths(frame, IMAGE_COLUMN if IMAGE_COLUMN in frame.columns else "file_name", folder)
     truths, guesses = (_paths(frame, column, folder) for column in MASK_COLUMNS)
@@ -93,7 +97,7 @@ def score_mask_files(
     _refuse_two_references(frame, images, truths, guesses)
     references = _References()
     codings = Codings.decide(frame, mask_values, prediction_values, lambda: references.coding(frame, truths))
-    scorer = _PairScorer(references, codings, nsd_tolerance, ours="prediction_values" in frame.columns)
+    scorer = _PairScorer(references, codings, mask_axes, nsd_tolerance, ours="prediction_values" in frame.columns)
     groups = case_groups(frame, attributes, bins) if on_case else []
     rows: list[Mapping[str, float]] = []
     for place, (row, image, truth, guess) in enumerate(zip(frame.index, images, truths, guesses, strict=True)):
@@ -148,41 +152,40 @@ class _References:
 class _PairScorer:
     references: _References
     codings: Codings
+    axes: str | None
     nsd_tolerance: float | None
     ours: bool  # `predict` wrote the predictions, so pictures among them lie on the image as it is shown
     _palettes: PaletteWatch = field(default_factory=PaletteWatch)
 
-    def score(self, image: Path | None, truth: Path, guess: Path, stated: Spacing) -> ScoredPair:
+    def score(self, image: Path | None, truth: Path, guess: Path, stated: tuple[float, ...] | None) -> ScoredPair:
         readers = (lambda: self._reference(truth), lambda: self._prediction(guess))
         reference, prediction = in_threads(operator.call, readers, 2 if has_voxels(truth) else 1)
         name, grid = (image or truth).name, None
         with suppress(InputError):  # An audit needs no image, and tables often name images that are elsewhere.
             grid = read_geometry(image) if image else None
-        if grid is None or sorted(grid.sides) != sorted(reference.geometry.sides):
+        own, other = reference.geometry, prediction.geometry
+        if grid is None or (sorted(grid.sides) != sorted(own.sides) and box_in(own, grid) is None):
             # A picture of another size can still stand behind the outlines, but its spacing is not the masks'.
-            image = image if grid and not grid.is_volume and not reference.geometry.is_volume else None
+            image = image if grid and not grid.is_volume and not own.is_volume else None
             grid = None
+        scored_on = grid or shared_grid(own, other)
         try:
-            truths, guesses = self._laid(reference, prediction, grid or reference.geometry)
-            spacing = _spacing_on(grid or reference.geometry, reference.geometry, prediction.geometry)
+            truths, guesses = self._laid(reference, prediction, scored_on)
         except InputError:
             # Two masks that fit each other can be scored without knowing which way round they lie on the image.
-            own, other = reference.geometry, prediction.geometry
             if (
                 grid is None
                 or own.has_voxels != other.has_voxels
                 or (grid.is_placed and other.is_placed > own.is_placed)
             ):
                 raise
-            spacing = _spacing_on(own, other)
-            if grid.spacing and (spacing is None or set(spacing) == {1}) and stated is None:
-                if len(set(grid.spacing)) > 1:
+            image, scored_on = None, shared_grid(own, other)
+            truths, guesses = self._laid(reference, prediction, scored_on)
+            if grid.steps and stated is None and set(spacing_of(own, other) or [1]) == {1}:
+                if (steps := _steps_in_any_order(grid, scored_on.sides)) is None:
                     raise
-                spacing = grid.spacing
-            image, (truths, guesses) = None, self._laid(reference, prediction, reference.geometry)
-        if truths.ndim == 3 and stated is not None and len(stated) == 2:
-            stated = (stated[0] if spacing is None else spacing[0], *stated)
-        return self._scored(name, image, truths, guesses, stated or spacing)
+                scored_on = replace(scored_on, steps=steps, rival=None)
+        return self._scored(name, image, truths, guesses, scoring_spacing(scored_on, own, other, stated=stated))
 
     def _reference(self, path: Path) -> StoredMask:
         mask, runs = self.references.open(path)
@@ -194,13 +197,19 @@ class _PairScorer:
 
     def _laid(self, reference: StoredMask, prediction: StoredMask, grid: Geometry) -> tuple[np.ndarray, np.ndarray]:
         own, other = reference.geometry, prediction.geometry
-        if own.has_voxels and other.has_voxels and (not grid.is_placed or (own.is_placed and not other.is_placed)):
-            guess = lay(own.stored(lay(prediction.values, other, own)), own, grid)
+        if own.has_voxels and other.has_voxels and not grid.is_placed and grid.path not in (own.path, other.path):
+            # The masks lie on each other first, since the image says nothing of its place.
+            shared = shared_grid(own, other)
+            truth, guess = (shared.stored(each) for each in self._laid(reference, prediction, shared))
+            axes = None if grid.has_voxels else self.axes
+            return lay(truth, shared, grid, axes), lay(guess, shared, grid, axes)
+        if own.has_voxels and other.has_voxels and own.is_placed > other.is_placed and box_in(own, grid) is None:
+            guess = lay(own.stored(lay(prediction.values, other, own, self.axes)), own, grid, self.axes)
         elif self.ours and not other.has_voxels and other.shape == grid.shape:
             guess = other.shown(prediction.values)
         else:
-            guess = lay(prediction.values, other, grid)
-        return lay(reference.values, own, grid), guess
+            guess = lay(prediction.values, other, grid, self.axes)
+        return lay(reference.values, own, grid, self.axes), guess
 
     def _scored(
         self, name: str, image: Path | None, reference: np.ndarray, prediction: np.ndarray, spacing: Spacing
@@ -226,15 +235,15 @@ class _PairScorer:
         return ScoredPair(name, image, truth, guess, scores, [names[0], *regions])
 
 
-def _spacing_on(grid: Geometry, *masks: Geometry) -> Spacing:
-    """The grid's spacing or, where it has none or a placeholder, that of a mask on it."""
-    found = [grid]
-    for mask in masks:
-        if mask.has_voxels and grid.has_voxels and not grid.is_placed and mask.sides == grid.sides:
-            found.append(replace(grid, steps=mask.steps))  # It was laid voxel for voxel.
-        elif mask.shape == grid.shape:
-            found.append(mask)
-    return spacing_of(*found)
+def _steps_in_any_order(grid: Geometry, sides: tuple[int, ...]) -> tuple[float, ...] | None:
+    """The grid's steps along axes of these sides, if the sides alone tell them."""
+    if grid.steps is None or grid.rival_spacing or sorted(sides) != sorted(grid.sides):
+        return None
+    steps = dict(zip(grid.view.axes[-len(grid.shape) :], grid.spacing or (), strict=True))
+    by_side = {grid.sides[axis]: step for axis, step in steps.items()}
+    if not np.allclose([by_side[grid.sides[axis]] for axis in steps], list(steps.values()), rtol=1e-4):
+        return None
+    return tuple(by_side.get(side, 1.0) for side in sides)
 
 
 def _paths(frame: pd.DataFrame, column: str, folder: Path) -> list[Path | None]:

@@ -1,5 +1,6 @@
-"""Pair a folder of references and one of predictions, as nnU-Net leaves them, with a table's rows by case id."""
+"""Pair a folder of references and one of predictions, as nnU-Net or MONAI leave them, with a table's rows by id."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -10,7 +11,7 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError, did_you_mean, listed
 from fairdomain_hf.images import case_name
-from fairdomain_hf.images.folders import images_in
+from fairdomain_hf.images.folders import images_in, is_clutter
 from fairdomain_hf.images.formats import known_suffix, known_suffixes
 from fairdomain_hf.scoring.cases.mask_codings import DATASET_COLUMNS
 from fairdomain_hf.scoring.cases.mask_files import IMAGE_COLUMN
@@ -19,6 +20,8 @@ from fairdomain_hf.tables.flags import header_name
 from fairdomain_hf.tables.patients import patient_column, patient_key
 
 _NAMED = 20
+# Where a name may go on past its case's id: at nnU-Net's first channel, or at a word such as MONAI's _seg or _trans.
+_ENDING = re.compile(r"(?=((?:_0000)?(?:[_.-][^\W\d_].*)?)$)")
 
 
 def pair_masks(
@@ -39,8 +42,11 @@ def pair_masks(
     truths, guesses = _masks_in(references, "--references"), _masks_in(predictions, "--predictions")
     if references.samefile(predictions):
         raise InputError(f"--references and --predictions are both {references}. Name the model's own folder.")
+    candidates = [header_name(id)] if id is not None and header_name(id) in frame.columns else frame.columns
+    truths = _without_ending(truths, {cell_text(cell) for name in candidates for cell in frame[name]})
     column = _id_column(frame, id, truths)
     cells = [cell_text(cell) for cell in frame[column]]
+    guesses = _without_ending(guesses, [*truths, *cells])
     cases = pd.Series(_matches(cells, truths), index=frame.index, dtype=object)
     _refuse_repeats(frame, column, cases)
     predicted = dict(zip(truths, _matches(truths, guesses), strict=True))
@@ -95,6 +101,9 @@ def pair_masks(
 def _masks_in(folder: Path, flag: str) -> dict[str, Path]:
     try:
         paths = images_in(folder)
+        for case in sorted(folder.iterdir()):  # MONAI makes a folder for each case, and names the mask after it.
+            if case.is_dir() and not is_clutter(case.name):
+                paths += [path for path in images_in(case) if path.name.startswith(case.name)]
     except OSError as error:
         raise InputError(f"{flag} {folder} is no folder that can be read ({error.strerror}).") from None
     if not paths:
@@ -102,8 +111,24 @@ def _masks_in(folder: Path, flag: str) -> dict[str, Path]:
     masks: dict[str, Path] = {}
     for path in paths:
         if (first := masks.setdefault(case_name(path), path)) != path:
-            raise InputError(f"{folder} has two masks for one case: {first.name} and {path.name}. Remove one.")
+            raise InputError(f"There are two masks for one case: {first} and {path}. Remove one.")
     return masks
+
+
+def _without_ending(masks: Mapping[str, Path], ids: Iterable[str]) -> dict[str, Path]:
+    """The masks by their names less one ending: the one that leaves the most ids, which may be none."""
+    keys = {_key(each) for each in ids}
+    counts = Counter(
+        found[1] for name in masks for found in _ENDING.finditer(name, 1) if _key(name[: found.start()]) in keys
+    )
+    best = sorted(ending for ending, count in counts.items() if count == max(counts.values()))
+    if not best or "" in best:
+        return dict(masks)
+    fitting = [{name.removesuffix(end): path for name, path in masks.items() if name.endswith(end)} for end in best]
+    if rivals := [each for each in fitting if set(each.values()) != set(fitting[0].values())]:
+        first, second = (min(each.values()) for each in (fitting[0], rivals[0]))
+        raise InputError(f"Masks named like {first} and like {second} both fit the ids. Keep one kind in the folder.")
+    return {name: path for name, path in masks.items() if not name.endswith(best[0])} | fitting[0]
 
 
 def _images_beside(references: Path) -> dict[str, Path]:

@@ -30,7 +30,7 @@ def score_masks(
     """A case's columns for `cases.csv`, from two 2-D or 3-D arrays of class indices.
 
     Args:
-        reference: Its pixels of 255 are ignored in both masks.
+        reference: Its pixels of 255 are ignored in both masks, and their edge is no border.
         prediction: On the reference's grid.
         class_names: By index. The first is the background.
         spacing: Millimetres along each axis. Without it, distances are in pixels and volumes in voxels.
@@ -45,18 +45,20 @@ def score_masks(
     steps = (1.0,) * len(shape) if spacing is None else tuple(map(float, spacing))
     tolerance = DEFAULT_NSD_TOLERANCE if nsd_tolerance is None and is_volume else nsd_tolerance
     axes = memory_order(reference) if is_volume else (0, 1)
-    truth, guess, all_ignored = _cropped(reference.transpose(axes), prediction.transpose(axes), len(class_names))
+    truth, guess, ignored = _cropped(reference.transpose(axes), prediction.transpose(axes), len(class_names))
+    all_ignored = ignored is not None and ignored.size == reference.size and bool(ignored.all())
     counts = overlaps(truth, guess, len(class_names))
     map_steps, surfaces = tuple(steps[axis] for axis in axes), {}
     if distances and truth.size:
-        surfaces = surface_scores(truth, guess, len(class_names), map_steps, tolerance or 0.0)
+        surfaces = surface_scores(truth, guess, len(class_names), map_steps, tolerance or 0.0, ignored)
     diagonal = math.hypot(*np.multiply(steps, shape))
     voxel = 1.0 if spacing is None else math.prod(steps) / 1000
     metrics = {name: metric for name, metric in mask_metrics().items() if distances or metric.is_overlap}
     scores: dict[str, float] = {}
     for index, class_name in enumerate(class_names[1:], 1):
         pixels, predicted = int(counts[index].sum()), int(counts[:, index].sum())
-        hd95, surface_dice = surfaces.get(index, (diagonal, 0.0) if pixels or predicted else (0.0, 1.0))
+        agree = pixels == predicted == counts[index, index]
+        hd95, surface_dice = surfaces.get(index, (0.0, 1.0) if agree else (diagonal, 0.0))
         structure = Structure(
             index,
             label_maps=(truth, guess),
@@ -99,20 +101,21 @@ def _check(reference: np.ndarray, prediction: np.ndarray, spacing: Spacing, tole
     check_tolerance(tolerance)
 
 
-def _cropped(reference: np.ndarray, prediction: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Both masks within the box round their structures, cleared where ignored; and whether every pixel is."""
+def _cropped(
+    reference: np.ndarray, prediction: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Both masks within the box round their structures, cleared where ignored; and where that is, if anywhere."""
     masks = [_as_indices(mask, classes) for mask in (reference, prediction)]
     box = _box(*masks)
     truth, guess = (np.ascontiguousarray(mask[box]) for mask in masks)
-    all_ignored = False
+    ignored = None
     if classes <= IGNORE and truth.max(initial=0) >= IGNORE:
-        scored = truth != IGNORE
-        all_ignored = truth.size == reference.size and not scored.any()
-        truth, guess = truth * scored, guess * scored
+        ignored = truth == IGNORE
+        truth, guess = truth * ~ignored, guess * ~ignored
     for mask, whole in ((truth, reference), (guess, prediction)):
         if mask.max(initial=0) >= classes:
             raise _not_indices(whole, classes)
-    return truth, guess, all_ignored
+    return truth, guess, ignored
 
 
 def _as_indices(mask: np.ndarray, classes: int) -> np.ndarray:

@@ -26,26 +26,33 @@ _WORTH_BOUNDING = 1000
 
 @dataclass(frozen=True)
 class _Border:
-    """The pixels that share a face with another class or with the outside."""
+    """The pixels that share a face with another class or with the outside. An ignored pixel is neither."""
 
     grid: np.ndarray  # their classes, and 0 elsewhere
     points: np.ndarray  # flat indices into the grid, class after class
     starts: np.ndarray  # where each class begins in `points`
 
     @classmethod
-    def of(cls, mask: np.ndarray, margins: Sequence[int], classes: int) -> "_Border":
+    def of(cls, mask: np.ndarray, margins: Sequence[int], classes: int, ignored: np.ndarray | None = None) -> "_Border":
         grid = np.zeros([side + 2 * margin for side, margin in zip(mask.shape, margins, strict=True)], dtype=mask.dtype)
         grid[tuple(slice(margin, -margin) for margin in margins)] = mask
         flat, on_border = grid.ravel(), np.zeros(grid.size, dtype=bool)
         differs = np.empty(grid.size, dtype=bool)
+        known = None if ignored is None else ~np.pad(ignored, [(margin, margin) for margin in margins]).ravel()
         for step in _flat_steps(grid):
             np.not_equal(flat[step:], flat[:-step], out=differs[step:])
+            if known is not None:
+                differs[step:] &= known[step:] & known[:-step]
             on_border[step:] |= differs[step:]
             on_border[:-step] |= differs[step:]
         flat *= on_border.view(np.uint8)
         points = np.flatnonzero(np.not_equal(flat, 0, out=differs))
         points = points[np.argsort(flat[points], kind="stable")]
         return cls(grid, points, np.searchsorted(flat[points], np.arange(classes + 1)))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts)
 
     def part(self, index: int) -> slice:
         return slice(self.starts[index], self.starts[index + 1])
@@ -55,25 +62,40 @@ class _Border:
 
 
 def surface_scores(
-    reference: np.ndarray, prediction: np.ndarray, classes: int, spacing: tuple[float, ...], tolerance: float
+    reference: np.ndarray,
+    prediction: np.ndarray,
+    classes: int,
+    spacing: tuple[float, ...],
+    tolerance: float,
+    ignored: np.ndarray | None = None,
 ) -> dict[int, tuple[float, float]]:
-    """HD95 and surface Dice for each class that both masks hold.
+    """HD95 and surface Dice for each class that both masks hold, and that has a border in either.
 
     HD95 is the larger of the two directed 95th percentiles of the distance between border pixels' centres. Surface
     Dice is the share of both borders' pixels that lie within `tolerance` of the other border.
+    Both masks are 0 where they are `ignored`.
     """
     margins = np.abs(_nearest_offsets(spacing)[0]).max(axis=0).clip(1).tolist()
     threads = 2 if reference.size > _WORTH_A_THREAD else 1
-    one, other = in_threads(lambda mask: _Border.of(mask, margins, classes), (reference, prediction), threads)
-    shared = np.flatnonzero((np.diff(one.starts) > 0) & (np.diff(other.starts) > 0)).tolist()
+    masks = reference, prediction
+    one, other = in_threads(lambda mask: _Border.of(mask, margins, classes, ignored), masks, threads)
+    shared = np.flatnonzero((one.sizes > 0) & (other.sizes > 0)).tolist()
     there, back = in_threads(
         lambda way: _directed(*way, shared, spacing, tolerance), [(one, other), (other, one)], threads
     )
-    sizes = np.diff(one.starts) + np.diff(other.starts)
-    return {
+    sizes = one.sizes + other.sizes
+    scores = {
         index: (max(first[0], second[0]), (first[1] + second[1]) / int(sizes[index]))
         for index, first, second in zip(shared, there, back, strict=True)
     }
+    # Where ignored pixels hide one mask's whole border, as a band of them does, the other's is measured to their edge.
+    for start, end, mask in ((one, other, prediction), (other, one, reference)):
+        if ignored is not None and (lone := (start.sizes > 0) & (end.sizes == 0)).any():
+            edge = _Border.of(mask, margins, classes)
+            hidden = np.flatnonzero(lone & (edge.sizes > 0)).tolist()
+            for index, (hd95, within) in zip(hidden, _directed(start, edge, hidden, spacing, tolerance), strict=True):
+                scores[index] = hd95, within / int(sizes[index])
+    return scores
 
 
 def _directed(

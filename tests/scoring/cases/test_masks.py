@@ -165,7 +165,7 @@ def test_the_images_spacing_beats_a_placeholder(tmp_path, placeholder):
     assert scored(tmp_path, "r.nii", "p.nii", {"file_name": "a.dcm"})["hd95:class_1"] == 0.25
     assert scored(tmp_path, "r.nii", "p.nii", {"file_name": "a.dcm"}, spacing=2)["hd95:class_1"] == 2
     nifti(tmp_path / "p.nii", ONE_MOVED[:12].T, np.diag([0.5, 3, 1, 1]))
-    assert scored(tmp_path, "r.nii", "p.nii")["hd95:class_1"] == 3
+    assert scored(tmp_path, "r.nii", "p.nii", mask_axes="xy")["hd95:class_1"] == 3
 
 
 @pytest.mark.parametrize("placeholder", [np.eye(4), np.diag([0.5, 0.75, 3, 1])])
