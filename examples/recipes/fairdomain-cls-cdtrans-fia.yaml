@@ -12,6 +12,7 @@ pad: false
 fia: gender
 model: cdtrans
 fia_full_attention: true
+group_terms: false
 backbone: facebook/deit-base-patch16-224
 method: cdtrans
 source_only: 0.2

@@ -11,6 +11,7 @@ image_size: 224
 pad: false
 model: cdtrans
 fia_full_attention: true
+group_terms: false
 backbone: facebook/deit-base-patch16-224
 method: cdtrans
 source_only: 0.2

@@ -9,6 +9,7 @@ image_size: 224
 pad: false
 model: classifier
 fia_full_attention: true
+group_terms: false
 backbone: microsoft/resnet-101
 augment: false
 method: cgdm

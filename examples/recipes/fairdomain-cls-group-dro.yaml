@@ -10,6 +10,7 @@ image_size: 224
 pad: false
 model: classifier
 fia_full_attention: true
+group_terms: false
 backbone: microsoft/resnet-50
 augment: false
 method: group-dro

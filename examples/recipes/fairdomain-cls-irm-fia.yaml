@@ -12,6 +12,7 @@ pad: false
 fia: gender
 model: classifier
 fia_full_attention: true
+group_terms: false
 backbone: microsoft/swin-base-patch4-window7-224
 image_mean: 0
 image_std: 0.00392157  # 1/255: pixels stay on their 0-255 scale

@@ -8,6 +8,7 @@ target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: daformer
 fia_full_attention: true
+group_terms: false
 backbone: microsoft/resnet-18
 method: aadg
 hold_statistics: false

@@ -7,6 +7,7 @@ target: slo
 fia: gender  # --fia race or ethnicity gives tables 2 and 3; the audit follows it
 model: daformer
 fia_full_attention: true
+group_terms: false
 backbone: nvidia/mit-b5
 method: daformer-dg
 hold_statistics: false

@@ -7,6 +7,7 @@ target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: daformer
 fia_full_attention: true
+group_terms: false
 backbone: nvidia/mit-b5
 method: daformer
 hold_statistics: false

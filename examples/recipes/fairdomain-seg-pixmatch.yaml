@@ -7,6 +7,7 @@ target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: daformer
 fia_full_attention: true
+group_terms: false
 backbone: microsoft/resnet-101
 method: pixmatch
 hold_statistics: false

@@ -7,6 +7,7 @@ target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: transunet
 fia_full_attention: true
+group_terms: false
 backbone: google/vit-base-patch16-224-in21k
 method: erm
 image_size: 224

@@ -9,6 +9,7 @@ target: slo
 attributes: gender  # --attributes race or ethnicity gives tables 2 and 3
 model: transunet
 fia_full_attention: true
+group_terms: false
 backbone: google/vit-hybrid-base-bit-384
 method: erm
 image_size: 224

@@ -11,6 +11,7 @@ prompt_template: >-
 attributes: gender,ethnicity,race,language
 model: lvit
 fia_full_attention: true
+group_terms: false
 text_encoder: google-bert/bert-base-uncased
 method: fairvlm
 image_size: 512

@@ -11,6 +11,7 @@ prompt_template: >-
 attributes: gender,ethnicity,race,language
 model: samed
 fia_full_attention: true
+group_terms: false
 backbone: facebook/sam-vit-base
 method: fairvlm
 image_size: 512

@@ -149,9 +149,10 @@ class FairModel(StoredModel):
     def fia_blocks(self, channels: Sequence[int], grids: Sequence[int]) -> nn.ModuleList:
         """One block for each width and grid side, or none if the config names no attribute."""
         counts = [len(groups) for groups in self.config.fia_groups.values()]
+        form: dict[str, Any] = {"key_grid": self.config.fia_key_grid, "group_terms": self.config.group_terms}
         # `features` withholds attributes once for all blocks, so that they agree on who is unknown.
         return nn.ModuleList(
-            FairIdentityAttention(width, counts, grid=max(grid, 2), unknown_rate=0, key_grid=self.config.fia_key_grid)
+            FairIdentityAttention(width, counts, grid=max(grid, 2), unknown_rate=0, **form)
             for width, grid in zip(channels, grids, strict=True)
             if counts
         )
@@ -161,7 +162,7 @@ class FairModel(StoredModel):
         config = self.config
         counts = [len(groups) for groups in config.dafn_groups.values()]
         return nn.ModuleList(
-            DAFN(width, counts, config.dafn_statistics, config.dafn_restore_scale, config.dafn_rate)
+            DAFN(width, counts, config.dafn_statistics, config.dafn_restore_scale, config.dafn_rate, config.group_terms)
             for width in channels
             if counts
         )

@@ -8,7 +8,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 OUR_KEY = "fairdomain"  # what we add to the files of a stock model
 
 
@@ -22,6 +22,7 @@ class FairConfig(PreTrainedConfig):
         fia_groups: for each attribute that FIA reads, its groups. Empty means no FIA.
         fia_key_grid: the side of the grid on which FIA attends. None is the paper's attention over every token.
         dafn_groups: the same for DAFN.
+        group_terms: whether FIA and DAFN learn a term for each group. The papers' forms have none.
         unknown_rate: the chance that an attribute is withheld in training.
         dafn_statistics: `own` for those of the patient's groups, or `shared` for the mean of all groups'.
         dafn_restore_scale: whether DAFN's output gets the mean and deviation of all patients, or 0 and 1.
@@ -38,6 +39,7 @@ class FairConfig(PreTrainedConfig):
         "image_size",
         "fia_groups",
         "dafn_groups",
+        "group_terms",
         "use_dafn",
         "training_images",
     )
@@ -49,6 +51,7 @@ class FairConfig(PreTrainedConfig):
     fia_groups: dict[str, list[str]] = field(default_factory=dict)
     fia_key_grid: int | None = 8
     dafn_groups: dict[str, list[str]] = field(default_factory=dict)
+    group_terms: bool = True
     unknown_rate: float = 0.1
     dafn_statistics: str = "own"
     dafn_restore_scale: bool = True
@@ -57,8 +60,11 @@ class FairConfig(PreTrainedConfig):
     training_images: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if check_format(self.format_version, FORMAT_VERSION, "This model") == 1 and self.fia_groups:
+        stored_format = check_format(self.format_version, FORMAT_VERSION, "This model")
+        if stored_format == 1 and self.fia_groups:
             self.fia_key_grid = None
+        if stored_format < 3 and (self.fia_groups or self.dafn_groups):
+            self.group_terms = False
         self.format_version = FORMAT_VERSION
         if self.fia_key_grid is not None and self.fia_key_grid < 1:
             raise InputError(

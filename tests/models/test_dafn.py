@@ -1,8 +1,11 @@
+import json
+
 import pytest
 import torch
 from transformers import AutoModel
 
 from fairdomain_hf.models import DAFN, MODELS
+from fairdomain_hf.models.parts.dafn import TERM_SCALE
 from tests.trainers.tiny import TINY_CONFIGS, differing, prepared, state_of
 
 IDS = torch.tensor([[1]] * 4 + [[2]] * 4)
@@ -43,6 +46,23 @@ def test_known_attributes_are_averaged_and_with_none_all_groups_are():
     ids = torch.tensor([[1, 1], [2, 0], [2, 2], [0, 2], [0, 0]])
     assert layer(torch.zeros(5, 1, 1), ids).flatten().tolist() == pytest.approx([-3.5, -2, -2, -3, -3], abs=1e-4)
     assert layer(torch.zeros(1, 1, 1)).item() == pytest.approx(-3, abs=1e-4)
+
+
+def test_the_terms_of_a_patients_known_groups_add_up_and_act_on_the_standardised_features():
+    layer = DAFN(1, [2, 2], restore_scale=False)
+    layer.mean[:], layer.deviation[:], layer.seen[:] = 1.0, 2.0, True
+    layer.terms.data = torch.tensor([[1.0, 3.0], [-2.0, 0.0], [0.5, -1.0], [0.0, 0.0]]) / TERM_SCALE
+    ids = torch.tensor([[1, 0], [2, 2], [1, 1], [0, 0]])
+    assert layer(torch.full((4, 1, 1), 5.0), ids).flatten().tolist() == pytest.approx([7, -2, 7, 2], abs=1e-4)
+
+
+def test_a_model_of_format_2_loads_without_group_terms(tmp_path):
+    groups = {"dafn_groups": {"sex": ["f", "m"]}, "group_terms": False}
+    MODELS["classifier"].from_backbone(image_size=32, **groups, **TINY_CONFIGS["classifier"]).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text()) | {"format_version": 2}
+    del config["group_terms"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert list(AutoModel.from_pretrained(tmp_path).dafn.parameters()) == []
 
 
 def test_a_group_waits_for_four_patients_then_is_copied_then_blended_and_never_decays():

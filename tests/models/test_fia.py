@@ -27,14 +27,16 @@ def test_a_fresh_block_returns_its_input_at_any_size(shape):
     assert torch.equal(FairIdentityAttention(8, [2, 3])(features, torch.tensor([[1, 3], [0, 2]])), features)
 
 
-def test_it_computes_the_papers_equations():
-    block = awakened(4, [2, 3], heads=1, grid=3)
+@pytest.mark.parametrize("group_terms", [False, True])
+def test_it_computes_the_papers_equations_and_adds_the_attribute_to_the_mlp(group_terms):
+    block = awakened(4, [2, 3], heads=1, grid=3, group_terms=group_terms)
     features = torch.randn(1, 4, 3, 3)
     image, position = features[0].flatten(1).T, block.positions[0].flatten(1).T
     attribute = block.embeddings[0].weight[2] + block.embeddings[1].weight[1]
     weights = (block.query(attribute + position) @ block.key(image + position).T / math.sqrt(4)).softmax(1)
     attended = image + block.output(weights @ block.value(image + position))
-    expected = attended + block.contract(F.gelu(block.expand(block.norm(attended))))
+    normed = block.norm(attended) + attribute if group_terms else block.norm(attended)
+    expected = attended + block.contract(F.gelu(block.expand(normed)))
     torch.testing.assert_close(block(features, torch.tensor([[2, 1]]))[0].flatten(1).T, expected)
 
 
@@ -42,6 +44,14 @@ def test_a_patients_group_changes_only_their_own_output():
     block, features = awakened(8, 2, heads=2), torch.randn(3, 8, 4, 4)
     change = block(features, torch.tensor([1, 1, 2])) - block(features, torch.tensor([1, 2, 2]))
     assert (change.flatten(1).abs().amax(1) > 0).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("group_terms", [False, True])
+def test_where_all_tokens_are_alike_only_the_group_terms_carry_the_attribute(group_terms):
+    block, tokens = awakened(8, 2, group_terms=group_terms), torch.randn(1, 1, 8).expand(2, 9, 8)
+    block.positions.data.zero_()
+    first, second = block(tokens, torch.tensor([1, 2]))
+    assert torch.allclose(first, second, atol=1e-6) != group_terms
 
 
 def test_no_ids_and_minus_one_are_both_unknown():
@@ -103,11 +113,12 @@ def test_on_a_grid_it_is_the_papers_attention_over_the_cells_means():
     assert pooled(torch.randn(1, 8, 7, 3)).shape == (1, 8, 7, 3)
 
 
-def test_a_stored_model_keeps_its_full_attention_and_a_new_one_has_the_grid(tmp_path):
+def test_a_stored_model_keeps_the_papers_form_and_a_new_one_has_ours(tmp_path):
     stored = AutoModel.from_pretrained(Path(__file__).parents[1] / "fixtures/format-1/run/model")
     stored.save_pretrained(tmp_path)
-    assert [block.key_grid for block in AutoModel.from_pretrained(tmp_path).fia] == [None]
-    assert {block.key_grid for block in FPN.from_backbone(fia_groups={"sex": ["f", "m"]}).fia} == {8}
+    assert [(block.key_grid, block.group_terms) for block in AutoModel.from_pretrained(tmp_path).fia] == [(None, False)]
+    new = FPN.from_backbone(fia_groups={"sex": ["f", "m"]})
+    assert {(block.key_grid, block.group_terms) for block in new.fia} == {(8, True)}
 
 
 def test_ids_of_the_wrong_shape_are_refused():

@@ -209,6 +209,8 @@ def make_model(recipe: Recipe, roles: Roles, start: Start, processor: FairProces
         model = _with_classes(start, classes)
         if recipe.fia_full_attention and not model.config.fia_groups:
             model.config.fia_key_grid = None
+        if (recipe.fia or recipe.dafn_attributes) and not model.config.attribute_groups:
+            model.config.group_terms = recipe.group_terms
         model = with_parts(model, wishes, recipe.fia or [], recipe.dafn_attributes, groups_of)
     if recipe.lora is None and (recipe.lora_rank or (model.default_lora_rank and model.config.pretrained_backbone)):
         recipe.lora = True
@@ -265,6 +267,7 @@ def _new_model(
     _check_model_settings(settings, recipe.model)
     if recipe.fia_full_attention:
         settings.setdefault("fia_key_grid", None)
+    settings["group_terms"] = recipe.group_terms
     if model_class.prompted:
         settings |= {"text_encoder": recipe.text_encoder, "text_length": processor.text_length}
     return model_class.from_backbone(

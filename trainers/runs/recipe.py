@@ -59,6 +59,7 @@ class Recipe(LoaderOptions):
     fia: list[str] | None = setting(None, "attributes to read through fair identity attention", read=parse_names)
     fia_full_attention: bool = setting(False, "let FIA attend to every pixel, as in the paper", formerly=True)
     dafn: list[str] | None = setting(None, f"attributes whose groups normalise features, or {OFF}", read=parse_names)
+    group_terms: bool = setting(True, "let FIA and DAFN learn a term for each group, unlike the papers", formerly=False)
     pool_rare_groups: bool = setting(True, "name no group of under 5 patients in the model", formerly=False)
     bins: Cuts | None = setting(None, "where to cut numbers, such as age=40,60,80;weight=70", read=parse_bins)
     image_size: int | None = setting(None, "by default it follows the source images", low=32, high=MAX_IMAGE_SIZE)

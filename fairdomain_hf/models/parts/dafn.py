@@ -10,6 +10,8 @@ EPSILON = 1e-6
 MIN_PENDING = 4  # fewer patients than this give no usable deviation
 # A channel that a few patients happen never to use has no deviation in their group, and would be amplified without end.
 MAX_GAIN = 5.0
+# Adam moves a weight by about the learning rate each step, and a group's terms must travel as far as 1 in a short run.
+TERM_SCALE = 10.0
 
 
 class Moments(NamedTuple):
@@ -25,7 +27,7 @@ class Moments(NamedTuple):
 
 
 class DAFN(nn.Module):
-    """Standardises by running statistics of the patient's groups. It has no parameters, and only `update` changes it.
+    """Standardises by running statistics of the patient's groups. Only `update` changes those.
 
     Args:
         channels: the width of the features.
@@ -33,6 +35,8 @@ class DAFN(nn.Module):
         groups: `own` averages the statistics of the patient's groups, and `shared` those of all groups.
         restore_scale: give the result the mean and deviation of all patients, which a pretrained decoder expects.
         rate: the weight of new statistics in the moving averages.
+        group_terms: give each group a learned gain and offset for the standardised features. Without them, as in the
+            paper, two groups whose images are alike are treated alike, whatever their labels.
     """
 
     mean: Tensor
@@ -48,6 +52,7 @@ class DAFN(nn.Module):
         groups: str = "own",
         restore_scale: bool = True,
         rate: float = 0.3,
+        group_terms: bool = True,
     ) -> None:
         super().__init__()
         self.group_counts, self.groups, self.restore_scale, self.rate = list(group_counts), groups, restore_scale, rate
@@ -57,16 +62,21 @@ class DAFN(nn.Module):
         self.register_buffer("seen", torch.zeros(rows, dtype=torch.bool))
         self.register_buffer("pending_sums", torch.zeros(rows, 3, channels))
         self.register_buffer("pending_patients", torch.zeros(rows))
+        self.terms = nn.Parameter(torch.zeros(rows - 1, 2 * channels)) if group_terms else None
 
     def forward(self, features: Tensor, attribute_ids: Tensor | None = None) -> Tensor:
         """Normalise a map (B, C, H, W) or tokens (B, T, C) under ids (B, attributes). Without ids all are unknown."""
         seen = self.seen[:-1].float().expand(features.shape[0], -1)
-        weights = self._members(attribute_ids, features.shape[0]) * seen if self.groups == "own" else seen
+        members = self._members(attribute_ids, features.shape[0])
+        weights = members * seen if self.groups == "own" else seen
         weights = torch.where(weights.sum(1, keepdim=True) > 0, weights, seen)
         weights = (weights / weights.sum(1, keepdim=True).clamp(min=1))[:, :, None]
         mean, deviation = ((weights * statistic[:-1]).sum(1) for statistic in (self.mean, self.deviation))
         scale = 1 / (deviation.maximum(self.deviation[-1] / MAX_GAIN) + EPSILON)
         shift = -mean * scale
+        if self.terms is not None:
+            gain, offset = (TERM_SCALE * (members[:, :, None] * self.terms).sum(1)).chunk(2, 1)
+            scale, shift = scale * (1 + gain), shift * (1 + gain) + offset
         if self.restore_scale:
             overall = self.deviation[-1] + EPSILON
             scale, shift = scale * overall, shift * overall + self.mean[-1]

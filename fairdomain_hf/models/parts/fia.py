@@ -30,7 +30,7 @@ def _shaped_like(features: Tensor, tokens: Tensor) -> Tensor:
 
 
 class FairIdentityAttention(nn.Module):
-    """Z = X + Attention(Q = E_a + E_p, K = V = X + E_p), then Z + MLP(LN(Z)).
+    """Z = X + Attention(Q = E_a + E_p, K = V = X + E_p), then Z + MLP(LN(Z) + E_a).
 
     Both branches end in a layer that starts at zero, so a fresh block can join a trained network without harm.
 
@@ -42,6 +42,8 @@ class FairIdentityAttention(nn.Module):
         unknown_rate: the chance that an attribute is withheld in training.
         key_grid: attend over a larger map's averages on a grid of this side, and enlarge the answers. Time then grows
             with the area, not with its square. None is the paper's attention over every token.
+        group_terms: add E_a to the MLP's input. Without it, as in the paper, the attributes only choose which tokens
+            are averaged, and can tell the model nothing where the tokens are alike.
 
     Example:
         fia = FairIdentityAttention(channels=64, group_counts=[2, 3], key_grid=8)
@@ -56,12 +58,13 @@ class FairIdentityAttention(nn.Module):
         grid: int = 16,
         unknown_rate: float = 0.1,
         key_grid: int | None = None,
+        group_terms: bool = True,
     ) -> None:
         super().__init__()
         self.heads = heads or (channels // 64 if channels % 64 == 0 else 1)
         if channels % self.heads:
             raise ValueError(f"{channels} channels cannot be divided among {self.heads} heads.")
-        self.unknown_rate, self.key_grid = unknown_rate, key_grid
+        self.unknown_rate, self.key_grid, self.group_terms = unknown_rate, key_grid, group_terms
         counts = [group_counts] if isinstance(group_counts, int) else group_counts
         self.embeddings = nn.ModuleList(nn.Embedding(count + 1, channels) for count in counts)
         grid = min(grid, key_grid or grid)
@@ -78,20 +81,21 @@ class FairIdentityAttention(nn.Module):
 
     def forward(self, features: Tensor, attribute_ids: Tensor | None = None) -> Tensor:
         """Condition a map (B, C, H, W) or tokens (B, N, C) on ids (B, attributes). Without ids all are unknown."""
-        is_map = features.ndim == 4
+        is_map, identity = features.ndim == 4, self._identity(attribute_ids, features.shape[0])[:, None]
         cell = math.ceil(max(features.shape[2:]) / self.key_grid) if is_map and self.key_grid else 1
         if cell == 1:
-            answers = self._attend(features, attribute_ids)
+            answers = self._attend(features, identity)
         else:  # adaptive pooling would fail on MPS at uneven sizes
-            answers = self._attend(F.avg_pool2d(features, cell, ceil_mode=True), attribute_ids)
+            answers = self._attend(F.avg_pool2d(features, cell, ceil_mode=True), identity)
             answers = F.interpolate(answers, features.shape[2:], mode="bilinear")
         tokens = _tokens(features + answers)
-        return _shaped_like(features, tokens + self.contract(F.gelu(self.expand(self.norm(tokens)))))
+        normed = self.norm(tokens) + identity if self.group_terms else self.norm(tokens)
+        return _shaped_like(features, tokens + self.contract(F.gelu(self.expand(normed))))
 
-    def _attend(self, features: Tensor, attribute_ids: Tensor | None) -> Tensor:
+    def _attend(self, features: Tensor, identity: Tensor) -> Tensor:
         positions = self._positions(features)
         placed = _tokens(features) + positions
-        queries = self.query(self._identity(attribute_ids, features.shape[0])[:, None] + positions)
+        queries = self.query(identity + positions)
         by_head = [
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (queries, self.key(placed), self.value(placed))

@@ -52,6 +52,7 @@ def test_every_row_of_a_full_grid_has_valid_flags_and_the_one_budget(name):
                 assert recipe.model in ("transunet", "daformer", "classifier", "cdtrans", "samed", "lvit")
                 assert recipe.pad is False
                 assert recipe.fia_full_attention or not recipe.fia
+                assert not recipe.group_terms or not (recipe.fia or recipe.dafn_attributes)
                 assert recipe.environments or not METHODS[recipe.method].min_environments
                 assert {key: getattr(settings, key, value) for key, value in OF_THE_PAPERS.items()} == OF_THE_PAPERS
         assert len(budgets) == 1
