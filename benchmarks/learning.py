@@ -11,20 +11,17 @@ import json
 import time
 from pathlib import Path
 
-from reports import keep
+from reports import device_name, keep
 
 from fairdomain_hf import exit_on_bad_input
 from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.trainers import Run, read_flags
 
 RESULTS = Path(__file__).parent / "results" / "learning"
-NOTES = "--data DATA/chest_xray_lungs --attributes sex,age --bf16 false --rephrase false"
 TASKS = {
-    "chest-samed": f"{NOTES} --model samed --backbone facebook/sam-vit-base --image-size 224 "
-    "--per-device-train-batch-size 2 --max-steps 150",
-    "chest-lvit": f"{NOTES} --model lvit --image-size 112 --per-device-train-batch-size 4 --max-steps 250",
-    "disparity": "--data simulated:patients=4000,size=64 --model daformer --attributes race --max-steps 600 "
-    "--fia-full-attention --bf16 false",
+    "chest-lvit": "--data DATA/chest_xray_lungs --attributes sex,age --model lvit --image-size 112 "
+    "--per-device-train-batch-size 4 --max-steps 250",
+    "disparity": "--data simulated:patients=4000,size=64 --model fpn --attributes race --max-steps 600",
 }
 
 
@@ -65,7 +62,7 @@ def measure(task: str, method: str, seed: int, options: argparse.Namespace, extr
     print(name, json.dumps(scores))
     if options.split == "test":
         record = {"command": " ".join(["fairdomain train", *flags]), "seed": seed, "scores": scores}
-        keep(record, RESULTS / task / f"{name}.json")
+        keep(record | {"device": device_name(run.trainer.args)}, RESULTS / task / f"{name}.json")
 
 
 if __name__ == "__main__":

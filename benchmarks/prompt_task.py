@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from learning import RESULTS
 from PIL import Image
-from reports import keep
+from reports import device_name, keep
 
 from fairdomain_hf import exit_on_bad_input, load_dataset
 from fairdomain_hf.inference.evaluation.command import evaluate_model
@@ -78,7 +78,7 @@ def measure(options: argparse.Namespace, extra: list[str]) -> None:
     print(name, json.dumps(scores))
     if options.split == "test":
         record = {"command": " ".join(["fairdomain train --data TASK", *flags]), "seed": options.seed, "scores": scores}
-        keep(record, RESULTS / "prompt-task" / f"{name}.json")
+        keep(record | {"device": device_name(run.trainer.args)}, RESULTS / "prompt-task" / f"{name}.json")
 
 
 if __name__ == "__main__":
