@@ -1,15 +1,21 @@
 """False alarms, coverage and power of `fairdomain_hf.audit`, on simulated cohorts whose true scores are known.
 
-python benchmarks/audit_calibration.py [--cohorts 1000] [--only rare]
+python benchmarks/audit_calibration.py [gaps] [headlines] [--cohorts 1000] [--only rare]
+
+`gaps` measures the test between groups, and `headlines` the verdict `degraded`, the floors and the warnings.
 """
 
 import argparse
 import json
+import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from headline_cohorts import COHORTS, Cohort
 from reports import keep
 from scipy import special, stats
 
@@ -20,7 +26,8 @@ from fairdomain_hf.scoring.stats.domains import Domain
 from fairdomain_hf.scoring.stats.measures import Measure, measures_of
 from fairdomain_hf.scoring.stats.results import Result, Results
 
-OUTPUT = Path(__file__).parent / "results" / "audit_calibration.json"
+RESULTS = Path(__file__).parent / "results"
+HEADLINE_RESAMPLES = 200
 TRUE_SCORE = {"auc": 0.80, "dice": 0.85, "sensitivity": 0.85, "specificity": 0.95, "calibration_bias": 0.0}
 GROUPS = np.array(["smallest", "middle", "largest"])
 
@@ -138,21 +145,59 @@ def measure(metric: str, scenario: Scenario, cohorts: int) -> dict:
     return {"metric": metric, **described, **rates(rows)}
 
 
+def headline_outcome(headline: dict) -> dict[str, bool]:
+    """All that one audit said: its verdict, each kind of finding, and each floor's outcome."""
+    said = {each["kind"] for each in headline["degraded"] + headline["warnings"]}
+    said |= {each.removeprefix("possible_") + "_or_possible" for each in said}
+    said |= {each["outcome"] for each in headline["requirements"]}
+    verdicts = {
+        "degraded": headline["degraded"],
+        "disparity": headline["n_disparities"],
+        "warned": headline["warnings"],
+    }
+    said |= {name for name, found in verdicts.items() if found}
+    return dict.fromkeys(said, True) | {"accused": any(verdicts.values())}
+
+
+def measure_headlines(kind: str, cohort: Cohort, cohorts: int) -> dict:
+    rows, start = [], time.process_time()
+    for seed in range(cohorts):
+        frame = cohort.draw(np.random.default_rng([seed, *cohort.name.encode()]))
+        options = {"attributes": "group" if "group" in frame else None, **cohort.options}
+        found = fairdomain_hf.audit(frame, resamples=HEADLINE_RESAMPLES, seed=seed, **options)
+        rows.append(headline_outcome(found.to_dict(withhold=False)["headline"]))
+    shares = pd.DataFrame(rows, dtype=float).fillna(0).mean().round(4).sort_index().to_dict()
+    cost = {"resamples": HEADLINE_RESAMPLES, "cpu_seconds": round(time.process_time() - start, 1)}
+    return {"name": cohort.name, "kind": kind, "finding": cohort.finding, **cost, "rates": shares}
+
+
+def redo(
+    path: Path, rows: dict[tuple[str, str], Callable[[int], dict]], key: str, cohorts: int, only: list[str]
+) -> None:
+    """Measure the rows that `only` names, and keep the others if they had as many cohorts."""
+    kept = json.loads(path.read_text()) if path.exists() else {}
+    found = {(row["name"], row[key]): row for row in kept.get("scenarios", []) if kept["cohorts"] == cohorts}
+    for (name, kind), measured in rows.items():
+        if any(word in f"{kind} {name}" for word in only):
+            found[name, kind] = measured(cohorts)
+            print(json.dumps(found[name, kind]), flush=True)
+            keep({"cohorts": cohorts, "scenarios": [found[each] for each in rows if each in found]}, path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=1000)
+    parser.add_argument("parts", nargs="*", help="gaps, headlines, or by default both")
+    parser.add_argument("--cohorts", type=int, help="of each row (default: 1000 for gaps, and 300 for headlines)")
     parser.add_argument("--only", nargs="+", default=[""], help="redo only the rows whose metric or name holds a word")
     options = parser.parse_args()
-    kept = json.loads(OUTPUT.read_text()) if OUTPUT.exists() else {}
-    rows = {
-        (row["name"], row["metric"]): row for row in kept.get("scenarios", []) if kept["cohorts"] == options.cohorts
-    }
-    for scenario in SCENARIOS:
-        for metric in scenario.metrics:
-            if any(word in f"{metric} {scenario.name}" for word in options.only):
-                rows[scenario.name, metric] = measure(metric, scenario, options.cohorts)
-                print(json.dumps(rows[scenario.name, metric]), flush=True)
-                keep({"cohorts": options.cohorts, "scenarios": list(rows.values())}, OUTPUT)
+    if set(options.parts) - {"gaps", "headlines"}:
+        parser.error("the parts are gaps and headlines")
+    if "gaps" in options.parts or not options.parts:
+        rows = {(each.name, metric): partial(measure, metric, each) for each in SCENARIOS for metric in each.metrics}
+        redo(RESULTS / "audit_calibration.json", rows, "metric", options.cohorts or 1000, options.only)
+    if "headlines" in options.parts or not options.parts:
+        rows = {(each.name, kind): partial(measure_headlines, kind, each) for kind in COHORTS for each in COHORTS[kind]}
+        redo(RESULTS / "headline_rates.json", rows, "kind", options.cohorts or 300, options.only)
 
 
 if __name__ == "__main__":

@@ -131,6 +131,7 @@ def _signal(name: str, title: str, meaning: str, is_share: bool = True, higher: 
 
 _OUTLINES = "draws less accurate outlines"
 _PROBABILITIES = "gives less reliable probabilities"
+FALSE_OUTLINES = "false_outlines"
 FOLLOWS_PREVALENCE = "it follows prevalence, so a gap in it is no sign of unfairness"
 
 _ENTRIES = [
@@ -180,6 +181,14 @@ _ENTRIES = [
         _OUTLINES,
         MaskMetric(of_image=cup_to_disc_error),
         better="lower",
+    ),
+    Metric(
+        FALSE_OUTLINES,
+        "False outlines",
+        "Of the cases without the structure, the share in which the model drew one.",
+        "draws more often where there is nothing",
+        better="lower",
+        is_share=True,
     ),
     Metric(
         "auc",

@@ -37,12 +37,21 @@ def differences(found, expected, tolerance, place=""):
             yield f"{place}: {found} in place of {expected}"
 
 
+def allow_shorter_intervals(found, expected):
+    """A change in a gap is now bounded more closely. Of the stored comparisons, that moves these two."""
+    for key in ("all calibration_error a sex", "all specificity b sex"):
+        (low, high), old = found[key]["gap"]["interval"], expected[key]["gap"].pop("interval")
+        assert old[0] - TOLERANCE <= low < found[key]["gap"]["change"] < high <= old[1] + TOLERANCE
+
+
 @pytest.mark.parametrize("name", USES)
 def test_it_gives_what_it_gave(name, copy, monkeypatch):
     monkeypatch.chdir(copy)
     expected = json.loads((STORED / "gave" / f"{name}.json").read_text())
     found = json.loads(json.dumps(USES[name]()))
     tolerance = TRAINING_TOLERANCE if name.startswith(("resumed", "recipe")) else TOLERANCE
+    if name == "comparison-findings":
+        allow_shorter_intervals(found, expected)
     assert list(differences(found, expected, tolerance)) == []
 
 

@@ -19,7 +19,7 @@ from fairdomain_hf.reports.wording import (
     span,
     who,
 )
-from fairdomain_hf.scoring.audit.findings import basis
+from fairdomain_hf.scoring.audit.evidence import basis
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
 from fairdomain_hf.tasks import TASKS
@@ -45,6 +45,7 @@ def summary_of(report: Record, full: bool = False) -> Summary:
     found = report["headline"]
     kinds = [
         list(_flagged(found["degraded"])),
+        list(_requirements(found)),
         [_gap_finding(first, rest) for first, *rest in _gap_topics(report)],
         *(list(_flagged(members)) for _, members in group_by(found["warnings"], "kind")),
         list(_called_healthy(report)),
@@ -100,6 +101,10 @@ def _headline(report: Record) -> tuple[str, str]:
         return f"No labels{_on(unlabelled)}, so the model is neither cleared nor faulted.", caution
     if found["warnings"]:
         return "No fault was proven, but there are warning signs.", detail if found["n_tests"] else ""
+    if _not_shown(found):
+        return "This sample cannot show that the model meets every requirement.", detail if found["n_tests"] else ""
+    if found["gap_verdict"] is None and found.get("requirements"):
+        return "The model meets every requirement.", gaps
     return gaps, detail
 
 
@@ -154,6 +159,33 @@ def _flagged(findings: list[Record]) -> Iterator[str]:
         yield _sentence(first["domain"], _flag_text(first)) + also_seen(first, rest)
 
 
+def _not_shown(found: Record) -> list[Record]:
+    """Audits of earlier releases have no `requirements`."""
+    return [each for each in found.get("requirements", []) if each["outcome"] == "not_shown"]
+
+
+def _requirements(found: Record) -> Iterator[str]:
+    """Those that are missed are among the findings."""
+    for each in _not_shown(found):
+        write, whom = _writer(each), f" for {whose_score(each)}" if each["attribute"] else ""
+        figures = ""
+        if each["interval"]:
+            figures = f" It scores {write(each['value'])}, likely {' to '.join(map(write, each['interval']))}."
+        required = f"the required {metric_name(each)} of {write(each['floor'])}"
+        yield _sentence(each["domain"], f"{required} is not shown{whom}: {each['reason']}.{figures}")
+    met = [f"{each['name']}={each['floor']:g}" for each in found.get("requirements", []) if each["outcome"] == "met"]
+    if met:
+        yield f"Shown to be met throughout: {listed(met, len(met))}."
+
+
+def whose_score(requirement: Record) -> str:
+    if requirement["attribute"] is None:
+        return "everyone"
+    if requirement["group"] is None:
+        return f"a small group by {requirement['attribute']}"
+    return who(requirement["attribute"], requirement["group"])
+
+
 def _flag_text(finding: Record) -> str:
     kind, attribute, other = finding["kind"], finding["attribute"], finding["against"]
     if kind == "left_unlabelled":
@@ -174,6 +206,8 @@ def _flag_text(finding: Record) -> str:
         case "floor":
             required = "" if finding["reference"] is None else f" of {_writer(finding)(finding['reference'])}"
             return f"the model's {name}{whom}{value} {'may miss' if unsure else 'misses'} the requirement{required}."
+        case "threshold_shift":
+            return f"the model {worse} than on {other}: {figures}. It was not shown to rank cases worse there."
         case "unknown_worse":
             return f"the model {worse} for patients of unknown {attribute} than for “{other}”: {figures}."
         case "untested_gap":
@@ -226,6 +260,10 @@ def _explained(result: Record) -> str:
         return ""
     first = result["explanations"][0]
     share, rest = "much", ""
+    size = "" if first["gap"] is None else f", by {number(first['gap'])}"
+    if first.get("reverses"):
+        runs = "runs" if first["verdict"] == "disparity" else "may run"
+        return f" Among patients alike in {covariate_names(first)}, the gap {runs} the other way{size}."
     if first["gap"] is not None:
         share = "all" if first["share"] > 0.95 else f"about {first['share']:.0%}"
         rest = f": among like patients it is {number(first['gap'])}"
@@ -260,6 +298,8 @@ def _adjusted_findings(report: Record) -> Iterator[str]:
             text = f"{subject} cannot be adjusted for {covariate_names(adjusted)}: {adjusted['reason']}."
         else:
             meaning = {"disparity": "A gap remains.", "within_margin": "That is within the margin."}
+            if adjusted.get("reverses"):
+                meaning["disparity"] = "Among them, it runs the other way."
             text = (
                 f"{subject} is {number(result['gap'])}, and {number(adjusted['gap'])} "
                 f"({span(adjusted['gap_interval'])}) among patients alike in {covariate_names(adjusted)}. "
@@ -312,7 +352,12 @@ def _next_steps(report: Record) -> Iterator[str]:
         yield f"Find out who the patients of unknown {listed(unknown)} are, and audit again."
     if any(each["kind"] == "left_unlabelled" for each in found["warnings"]):
         yield "Have the rest of the chosen cases labelled."
-    if found["verdict"] == "inconclusive" and not unlabelled:
+    if any(each["kind"] == "threshold_shift" for each in found["warnings"]):
+        yield "Name the scanner or site that the threshold was set for, with --source, and audit again."
+    if groups := [whose_score(each) for each in _not_shown(found) if each["domain"] not in unlabelled]:
+        above_all = f", above all of {listed(groups, 3)}" if set(groups) != {"everyone"} else ""
+        yield f"Do not read a requirement that is not shown as met. Label more patients{above_all}, and audit again."
+    if found["verdict"] == "inconclusive" and not unlabelled and (found["gap_verdict"] == "inconclusive" or not groups):
         yield _more_patients(report)
     if not report["settings"]["attributes"]:
         yield "Name the patient groups to compare, with --attributes."

@@ -9,7 +9,7 @@ from fairdomain_hf.reports.audit.findings import explanation, summary_of
 from fairdomain_hf.reports.audit.ranking import worst_first
 from fairdomain_hf.reports.pages import Axis, render
 from fairdomain_hf.reports.wording import leading
-from fairdomain_hf.scoring.audit.findings import basis
+from fairdomain_hf.scoring.audit.evidence import basis
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
 from fairdomain_hf.tasks import TASKS

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fairdomain_hf.reports.wording import is_confirmed, metric_of
-from fairdomain_hf.scoring.audit.findings import basis
+from fairdomain_hf.scoring.audit.evidence import basis
 from fairdomain_hf.scoring.stats.results import Record
 
 _SERIOUSNESS = {"disparity": 0, "inconclusive": 1, "within_margin": 2, None: 3}

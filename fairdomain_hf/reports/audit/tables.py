@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fairdomain_hf.reports.audit.findings import covariate_names
+from fairdomain_hf.reports.audit.findings import covariate_names, whose_score
 from fairdomain_hf.reports.audit.ranking import ClassResults, worst_first
 from fairdomain_hf.reports.changes import change_tables
 from fairdomain_hf.reports.markup import Table
@@ -18,11 +18,12 @@ from fairdomain_hf.reports.wording import (
     metric_name,
     metric_of,
     number,
+    on_domain,
     percent,
     verdict_name,
     with_interval,
 )
-from fairdomain_hf.scoring.audit.findings import basis
+from fairdomain_hf.scoring.audit.evidence import basis
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
 from fairdomain_hf.tasks import CLASSIFICATION, MULTI_LABEL, TASKS
@@ -32,6 +33,10 @@ BRIEF_GROUPS, BRIEF_CLASSES = 8, 15
 LEGEND = "[ ]: 95% interval. ?: may be chance, given the number of tests."
 _CONFUSION = {"tp": "Found", "fn": "Missed", "fp": "False alarms", "tn": "Cleared"}
 POOLED = "Scored together with a few other patients, whose own scores could otherwise be worked out."
+_OUTCOMES = (
+    "Met: every group's interval clears the requirement. Missed: a group falls short by more than chance explains, "
+    "given the number of groups. Not shown: neither."
+)
 _SCALED = (
     "Equity-scaled: the overall score, lowered for the differences between groups. Chance alone lowers it too, so "
     "judge it against what a fair model would get on this sample, in brackets."
@@ -45,6 +50,7 @@ _DISPERSION = (
 def audit_tables(report: Record) -> list[Table]:
     """Every table, with the papers' measures last."""
     return [
+        *requirement_tables(report),
         *class_tables(report),
         *score_tables(report),
         *score_tables(report, "signals"),
@@ -64,6 +70,20 @@ def brief_tables(report: Record) -> Iterator[Table]:
     if any(domain["labels"] == "none" for domain in report["domains"]):
         signals = sorted(report["signals"], key=lambda each: each["class_name"] is not None)
         yield _brief_table("Signs that need no labels", report["domains"], signals)
+
+
+def requirement_tables(report: Record) -> Iterator[Table]:
+    rows = [
+        [
+            f"{each['name']}={each['floor']:g}",
+            whose_score(each) + on_domain(each["domain"]),
+            f"{metric_name(each)} {with_interval(each['value'], each['interval'])}",
+            each["outcome"].replace("_", " "),
+        ]
+        for each in report["headline"].get("requirements", [])
+    ]
+    if rows:
+        yield Table("Requirements", ["Required", "Weakest for", "Score", "Outcome"], [rows], [_OUTCOMES])
 
 
 def has_many_classes(report: Record) -> bool:
@@ -128,7 +148,7 @@ def adjusted_tables(report: Record) -> Iterator[Table]:
                 with_interval(result["gap"], result["gap_interval"]),
                 covariate_names(adjusted),
                 gap,
-                verdict_name(adjusted),
+                verdict_name(adjusted) + (", reversed" if adjusted.get("reverses") else ""),
             ]
             if row not in rows:
                 rows.append(row)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.scoring.audit.findings import conclude, floor_names
+from fairdomain_hf.scoring.audit.findings import conclude
+from fairdomain_hf.scoring.audit.requirements import check_scales, floor_names
 from fairdomain_hf.scoring.audit.stored import (
     FORMAT_VERSION,
     SAMPLED_FORMAT,
@@ -24,7 +25,7 @@ from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN
 from fairdomain_hf.scoring.cases.reading import Table, audited_rows, covariates_of, fit_thresholds, open_table
 from fairdomain_hf.scoring.cases.table import SIZE, check_attributes, columns_named, identified, prepare_cases
 from fairdomain_hf.scoring.disclosure import disclose_audit
-from fairdomain_hf.scoring.settings import MIN_RESAMPLES, AuditSettings, Names, registered_direction
+from fairdomain_hf.scoring.settings import MIN_RESAMPLES, AuditSettings, Names
 from fairdomain_hf.scoring.stats.changes import changes_between
 from fairdomain_hf.scoring.stats.domains import Domain, domains_of
 from fairdomain_hf.scoring.stats.estimates import Record, count_patients
@@ -246,16 +247,7 @@ def _check_names(audit: Audit) -> None:
     for flag, names, known in (("--margin", margins, metrics), ("--require", settings.require, named)):
         if stray := [name for name in names if name not in known and measures]:
             raise InputError(f"{flag} names {stray[0]!r}, but the metrics are: {', '.join(dict.fromkeys(known))}.")
-    for measure in measures:
-        for name in settings.require.keys() & floor_names(measure.metric, measure.class_name):
-            is_fraction = measure.counted.any() and measure.range[1] <= 1
-            if measure.higher_is_better and is_fraction and settings.require[name] > 1:
-                raise InputError(f"--require {name}={settings.require[name]:g}: write a fraction, such as 0.8.")
-            if registered_direction(name) and measure.counted.any() and measure.range[1] > 2 > settings.require[name]:
-                raise InputError(
-                    f"--require {name}={settings.require[name]:g} is a fraction, but {name} reaches "
-                    f"{measure.range[1]:.0f}. Write the floor and --margin in the table's unit."
-                )
+    check_scales(measures, settings)
     has_size = SIZE in audit.cases.columns or columns_named(audit.cases, "reference_pixels")
     if SIZE in settings.adjust_for and measures and not has_size:
         raise InputError(f"{locate(audit.cases)}: --adjust-for size needs reference masks, or a column named size.")

@@ -67,6 +67,9 @@ def _units(domains: list[Domain]) -> tuple[list[np.ndarray] | None, list[pd.Seri
     patients = [per_value(domain.ids, lambda each: patient_key(each) or None) for domain in domains]
     files = _file_keys(domains)
     if files is not None:
+        if any(each.groupby(keys).nunique().max() > 1 for each, keys in zip(patients, files, strict=True)):
+            # A file of several patients, such as one empty mask for all the healthy, names no case by itself.
+            files = [each.fillna("") + "/" + keys for each, keys in zip(patients, files, strict=True)]
         # A case's patient is the one that either run names.
         everything = pd.concat([each.set_axis(keys) for each, keys in zip(patients, files, strict=True)])
         named = everything.groupby(level=0).first()

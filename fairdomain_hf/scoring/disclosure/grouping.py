@@ -14,7 +14,7 @@ import pandas as pd
 
 from fairdomain_hf.scoring.disclosure.pooling import REMAINDER, pool
 from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, SavedSums, has_few
-from fairdomain_hf.scoring.metrics import class_metrics
+from fairdomain_hf.scoring.metrics import FALSE_OUTLINES, class_metrics
 from fairdomain_hf.scoring.stats.domains import Domain, Groups, group_codes
 from fairdomain_hf.scoring.stats.estimators import Auc
 from fairdomain_hf.scoring.stats.measures import Measure
@@ -22,7 +22,7 @@ from fairdomain_hf.tables.groups import INTERSECTION, columns_of
 
 WITHHELD = f"withheld: it could reveal under {MIN_PATIENTS} patients"
 _EVERYONE = "everyone"
-_ONE_STRATUM = {"sensitivity": 0, "specificity": 1}
+_ONE_STRATUM = {"sensitivity": 0, "specificity": 1, FALSE_OUTLINES: 1}
 PREDICTIVE = ("ppv", "npv")  # with sensitivity and specificity, either gives the prevalence
 
 
@@ -177,16 +177,22 @@ def _families(domain: Domain) -> Iterator[tuple[Measure, Family]]:
     exclusive = len(prevalences) > 2 and not (np.nansum(list(prevalences.values()), axis=0) > 1).any()
     calibration = [name for name, computed in class_metrics().items() if computed.taken_on == "top class"]
     of_the_scores = ["called_positive", "score", *calibration]
+    dice = {each.class_name: each for each in domain.measures if each.metric == "dice"}
     for measure in [*domain.measures, *domain.signals]:
         name = measure.class_name
         if "prevalence" in measure.context or (measure.metric in of_the_scores and name in prevalences):
             truth = prevalences[name]
             yield measure, Family((None, name), ~np.isnan(truth), [truth == 1, truth == 0], True, exclusive)
+        elif measure.metric == FALSE_OUTLINES and name in dice and dice[name].counted[measure.counted].all():
+            yield measure, _family_of_mean(dice[name])  # Dice with and without the empty references gives it
         else:
-            filled, counted = measure.tested.counted, measure.counted
-            strata = [counted] if measure.has_reference is None else [filled, counted & ~filled]
-            strata = [each for each in strata if each.any()] or strata
-            yield measure, Family((measure.metric, name), counted, strata)
+            yield measure, _family_of_mean(measure)
+
+
+def _family_of_mean(measure: Measure) -> Family:
+    filled, counted = measure.tested.counted, measure.counted
+    strata = [counted] if measure.has_reference is None else [filled, counted & ~filled]
+    return Family((measure.metric, measure.class_name), counted, [each for each in strata if each.any()] or strata)
 
 
 Codes = dict[str, np.ndarray]  # by attribute, each case's block

@@ -10,6 +10,7 @@ from fairdomain_hf.scoring.cases.table import number_patients
 from fairdomain_hf.scoring.disclosure.curves import curves_of
 from fairdomain_hf.scoring.disclosure.editing import edit_change, edit_findings, edit_result, hide_counts
 from fairdomain_hf.scoring.disclosure.grouping import PREDICTIVE, DomainSums, SafeDomain, safe_domain
+from fairdomain_hf.scoring.disclosure.requirements import safe_requirement
 from fairdomain_hf.scoring.disclosure.saved_sums import MIN_PATIENTS, SavedSums
 from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.changes import changes_between
@@ -48,6 +49,9 @@ def disclose_audit(audit: Audited) -> Record:
     for change, real in zip(saved["changes"], true["changes"], strict=True):
         edit_change(change, real, safe[change["source"]], safe[change["target"]])
     saved["headline"] = edit_findings(saved["headline"], true["headline"], safe)
+    saved["headline"]["requirements"] = [
+        safe_requirement(each, saved["results"]) for each in true["headline"]["requirements"]
+    ]
     saved["summaries"] = summarise(saved["results"], settings.scaling)
     saved["domains"] = [hide_counts(domain) for domain in true["domains"]]
     saved["curves"] = list(curves_of(saved, safe))

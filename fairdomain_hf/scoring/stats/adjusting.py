@@ -72,7 +72,9 @@ def explanations(domain: Domain, attribute: str, pair: Mapping[str, Estimate], s
         if alike and _least_overlap(alike) >= MIN_OVERLAP and first.value is not None and second.value is not None:
             one, other = (measure.weighted(each.weights, domain.patients)[0] for each in alike.values())
             if (share := 1 - (one - other) / (first.value - second.value)) >= MIN_SHARE_EXPLAINED:
-                found.append(_tested(domain, pair, alike, [covariate], settings, True) | {"share": min(share, 1.0)})
+                record = _tested(domain, pair, alike, [covariate], settings, True)
+                reverses = record["reverses"] or bool(share >= 1 + MIN_SHARE_EXPLAINED)
+                found.append(record | {"share": min(share, 1.0), "reverses": reverses})
     return sorted(found, key=lambda each: -each["share"])
 
 
@@ -93,6 +95,7 @@ def _tested(
         **dict.fromkeys(["gap", "gap_interval", "p_value", "p_adjusted", "worst_group", "best_group"]),
         "verdict": "inconclusive",
         "reason": "the groups overlap too little to tell",
+        "reverses": False,
         "groups": {},
         "overlap": round(_least_overlap(alike), 2),
     }
@@ -105,6 +108,8 @@ def _tested(
     values = {name: float(score.values[0]) for name, score in scores.items()}
     test, ranked = gap_test(list(scores.values()), scale, settings.seed), measure.worst_first(values)
     verdict, reason = verdict_of(test, settings.margin_of(measure.metric), of_every_group)
+    pair = [list(scores)[index] for index in test.surest_pair]
+    raw = measure.worst_first({name: estimates[name].value or 0 for name in pair})
     return record | {
         "gap": spread(list(values.values()), measure.higher_is_better)["gap"],
         "gap_interval": list(test.interval),
@@ -113,6 +118,7 @@ def _tested(
         "best_group": ranked[-1],
         "verdict": verdict,
         "reason": reason,
+        "reverses": verdict == "disparity" and raw != sorted(pair, key=ranked.index),
         "groups": values,
     }
 

@@ -3,6 +3,7 @@
 Patients who are in both sets are resampled together, which pairs them.
 """
 
+import math
 from collections.abc import Iterator
 from copy import deepcopy
 from itertools import permutations
@@ -142,13 +143,16 @@ class _Contrasts:
         self.before, self.after = np.split(np.eye(len(listed)), 2)
         own = np.array([max(score.variances[0], 0) for score, _ in listed])
         guarded = np.array([_guarded_variance(score, scale) for score, scale in listed])
-        # Whatever the small-group guards add is taken as unpaired: it stands for cases that were not seen.
-        covariance = correlations([score for score, _ in listed]) * np.sqrt(np.outer(own, own))
-        covariance += np.diag((guarded - own).clip(0))
+        # What the small-group guards add stands for cases that were not seen. It is unpaired unless both sides agree.
+        same = np.eye(len(listed)) + np.kron([[0, 1], [1, 0]], np.diag([_is_same(*pair) for pair in pairs]))
+        unseen = (guarded - own).clip(0)
+        correlation = np.where(same, 1, correlations([score for score, _ in listed]))
+        covariance = correlation * np.sqrt(np.outer(own, own)) + same * np.sqrt(np.outer(unseen, unseen))
         widening = np.array([critical_value(score, scale) / NORMAL_CRITICAL for score, scale in listed])
         self.covariance = covariance * np.outer(widening, widening)
         self.noise = normal_draws(self.covariance, seed, count=2000)
-        self.smallest_error = 1e-9 * max(np.abs(self.values).max(), 1e-9)  # rounding is no evidence
+        # Rounding is no evidence. That of the noise must not count as many errors where two scores move as one.
+        self.smallest_error = max(1e-9 * np.abs(self.values).max(), 1e-5 * self.noise.std(), 1e-18)
 
     def each_group(self, higher_is_better: bool) -> Iterator[Record]:
         for before, after in zip(self.before, self.after, strict=True):
@@ -171,7 +175,7 @@ class _Contrasts:
     def _change_in_maximum(
         self, before: np.ndarray, after: np.ndarray
     ) -> tuple[float, float, tuple[float, float], float]:
-        """max(a) - max(b) is the max over a of the min over b of a - b, so bounds on every a - b bound it too."""
+        """max(a) - max(b) is the max over a and min over b of a - b in either order, so bounds on a - b bound it."""
         weights = after[:, None] - before[None]
         changes, errors = weights @ self.values, self._errors(weights)
         largest = [
@@ -179,12 +183,21 @@ class _Contrasts:
         ]
         null = np.max(largest, axis=0)
         reach = np.quantile(null, 1 - ALPHA) * errors
-        interval = ((changes - reach).min(axis=1).max(), (changes + reach).max(axis=0).min())
-        evidence = max((changes / errors).min(axis=1).max(), -(changes / errors).max(axis=0).min(), 0)
+        interval = ((changes - reach).max(axis=0).min(), (changes + reach).min(axis=1).max())
+        evidence = max((changes / errors).max(axis=0).min(), -(changes / errors).min(axis=1).max(), 0)
         return (before @ self.values).max(), (after @ self.values).max(), interval, tail_probability(null, evidence)
 
     def _errors(self, weights: np.ndarray) -> np.ndarray:
         return np.sqrt(((weights @ self.covariance) * weights).sum(axis=-1).clip(0)).clip(self.smallest_error)
+
+
+def _is_same(before: Resampled, after: Resampled) -> bool:
+    """Whether the same patients got the same score in every resample, but for the rounding of float32 sums."""
+    return (
+        np.array_equal(before.patients, after.patients)
+        and math.isclose(before.values[0], after.values[0], abs_tol=1e-12)
+        and np.allclose(before.values, after.values, atol=1e-6, equal_nan=True)
+    )
 
 
 def _guarded_variance(score: Resampled, scale: Scale) -> float:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.scoring.cases.classes import Classification
-from fairdomain_hf.scoring.cases.table import class_of, columns_named, signal_columns
-from fairdomain_hf.scoring.metrics import METRICS, ClassScores, class_metrics, mask_metrics
+from fairdomain_hf.scoring.cases.table import class_of, columns_named, reference_column, signal_columns
+from fairdomain_hf.scoring.metrics import FALSE_OUTLINES, METRICS, ClassScores, class_metrics, mask_metrics
 from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.estimators import Auc, CalibrationError, Estimator, Linear, Mean
 from fairdomain_hf.scoring.stats.weighting import Sample
@@ -115,7 +115,7 @@ class Measure:
 
     @cached_property
     def tested(self) -> "Measure":
-        """What the verdict rests on. An empty reference is an easy 1 or a harsh 0, so its share would move the mean."""
+        """What the verdict rests on. The share of empty references would move the mean, so they count apart."""
         if self.has_reference is None or self.has_reference[self.counted].all():
             return self
         counted, reason = self.counted & self.has_reference, "every reference is empty"
@@ -188,6 +188,11 @@ def _mask_measures(cases: pd.DataFrame) -> Iterator[Measure]:
                 context = {"structure_size": size, "empty_share": np.where(np.isnan(pixels), np.nan, pixels == 0)}
                 measure = replace(measure, has_reference=pixels != 0, context=context)
             yield _with_unit(measure, cases, sizes, *computed.units) if computed.units else measure
+    for column in columns_named(cases, "dice"):
+        if reference_column(column) in cases.columns and (is_empty := cases[reference_column(column)].eq(0)).any():
+            drawn = cases[column].eq(0).to_numpy(dtype=float)  # two empty masks score 1, or nothing
+            measure = Measure(FALSE_OUTLINES, class_of(column), Mean, (drawn,), is_empty.to_numpy())
+            yield _as_registered(replace(measure, if_none_counted="no reference is empty"))
 
 
 def _with_unit(

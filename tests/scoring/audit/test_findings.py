@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import fairdomain_hf
 from fairdomain_hf import InputError
@@ -37,11 +38,6 @@ def test_a_domain_outside_the_compared_pairs_cannot_hide(third, roles):
     assert [each["domain"] for each in report(frame, **roles)["headline"]["degraded"]] == [third or "unknown"]
 
 
-def test_dice_in_percent_meets_no_floor_that_is_a_fraction():
-    with pytest.raises(InputError, match="the table's unit"):
-        report(measured({"a": 40, "b": 40}), require="dice=0.8")
-
-
 def test_a_fall_follows_the_direction_of_the_column():
     rises = {"a": 0.95, "b": 0.95}
     found = report(two_scanners(FAIR, rises, "x"), values="x", lower_is_better="x", source="old")
@@ -55,33 +51,78 @@ def test_a_distance_falls_only_by_a_margin_of_its_own():
     assert kinds(report(frame, source="old", margin="hd95=0.5"), "degraded") == ["fall"]
 
 
-def test_drawing_on_empty_references_rules_out_a_pass():
-    frame = two_scanners(FAIR, FAIR).assign(reference_pixels=9)
-    empty = frame.assign(reference_pixels=0, dice=1.0 * (frame["domain"] == "old"))
-    assert kinds(report(pd.concat([frame, empty]), source="old")) == ["possible_fall"]
+def with_healthy(frame, drawn, absent=1.0):
+    """Each patient of `frame`, and as many healthy ones, on whom the model has drawn where `drawn` says."""
+    healthy = frame.assign(patient_id="well" + frame["patient_id"], reference_pixels=0)
+    return pd.concat([frame.assign(reference_pixels=9), healthy.assign(dice=np.where(drawn, 0, absent))])
+
+
+@pytest.mark.parametrize("absent", [1.0, np.nan])
+def test_false_outlines_count_between_domains_and_between_groups(absent):
+    frame = two_scanners(FAIR, FAIR)
+    (fall,) = report(with_healthy(frame, frame["domain"] == "new", absent), source="old")["headline"]["degraded"]
+    assert (fall["metric"], fall["value"], fall["reference"]) == ("false_outlines", 1, 0)
+
+    frame = measured(FAIR)
+    found = report(with_healthy(frame, np.arange(200) < 30, absent))
+    groups = pick(found["results"], metric="false_outlines")["groups"]
+    assert [each["value"] for each in groups.values()] == pytest.approx([0.3, 0])
+    assert (found["headline"]["verdict"], pick(found["results"], metric="dice")["verdict"]) == (
+        "disparity",
+        "within_margin",
+    )
+    assert report(with_healthy(frame, False, absent))["headline"]["verdict"] == "within_margin"
+
+
+def test_a_floor_counts_false_outlines_and_is_not_carried_by_empty_references():
+    for dice, drawn in ((0.9, True), (0.7, False)):  # with the healthy, 0.45 and 0.85
+        frame = with_healthy(measured({"a": dice, "b": dice}), drawn)
+        (floor,) = report(frame, require="dice=0.8")["headline"]["requirements"]
+        assert (floor["outcome"], floor["value"]) == ("missed", pytest.approx(0.45 if drawn else 0.7))
+
+
+def test_a_few_empty_references_do_not_stand_in_the_way_of_a_pass():
+    assert report(with_healthy(measured(FAIR), False)[:206])["headline"]["verdict"] == "within_margin"
+
+
+def test_ten_equal_sites_are_rarely_called_degraded():
+    verdicts = []
+    for seed in range(30):
+        dice = np.random.default_rng(seed).beta(4, 2, 300)
+        headline = report(pd.DataFrame({"domain": np.arange(300) % 10, "dice": dice}), (), resamples=100)["headline"]
+        verdicts.append(bool(headline["degraded"] or headline["warnings"]))
+    assert sum(verdicts) <= 3
+
+
+def scanner(name, shift=0.0, separation=2.2):
+    rng = np.random.default_rng(list(name.encode()))
+    label = np.arange(1000) % 4 == 0
+    score = expit(separation * (label - 0.5) + shift + rng.normal(size=1000))
+    return pd.DataFrame({"domain": name, "label": 1 * label, "score": score})
+
+
+@pytest.mark.parametrize("shift", [-0.8, 0.8])
+def test_a_trade_of_sensitivity_for_specificity_condemns_only_a_named_target(shift):
+    frame = pd.concat([scanner("a"), scanner("b", shift)])
+    found = report(frame, ())
+    assert (found["headline"]["verdict"], kinds(found)) == ("inconclusive", ["threshold_shift"] * 2)
+    lost = "sensitivity" if shift < 0 else "specificity"
+    assert pick(report(frame, (), source="a")["headline"]["degraded"], metric=lost)["domain"] == "b"
+
+
+def test_a_scanner_that_ranks_worse_is_degraded_without_roles():
+    degraded = report(pd.concat([scanner("a", -0.9, 0.8), scanner("b")]), ())["headline"]["degraded"]
+    assert {(each["domain"], each["metric"]) for each in degraded} == {("a", "auc"), ("a", "sensitivity")}
+
+
+def test_small_healthy_audits_rarely_warn():
+    warned = [kinds(report(classified(50, seed, separation=[2] * 3), resamples=100)) for seed in range(40)]
+    assert sum(map(bool, warned)) <= 4
 
 
 @pytest.mark.parametrize(("separation", "found"), [(0, ["chance"]), (-1, ["chance"]), (1.2, [])])
 def test_a_classifier_at_chance_is_degraded(separation, found):
     assert kinds(report(classified(separation=[separation] * 3), ()), "degraded") == found
-
-
-def test_a_floor_holds_for_every_group():
-    frame = measured({"a": 0.9, "b": 0.78, "few": 0.5}, n={"a": 300, "b": 30, "few": 3})
-    found = report(frame, require="dice=0.8")
-    assert (found["headline"]["verdict"], found["headline"]["gap_verdict"]) == ("degraded", "disparity")
-    assert [each["group"] for each in found["headline"]["degraded"]] == ["b"]
-    assert kinds(found) == ["possible_floor"]
-    assert report(measured(FAIR), require={"Dice": 0.8})["headline"]["verdict"] == "within_margin"
-    assert kinds(report(frame.rename(columns={"dice": "hd95:cup"}), require="hd95:cup=0.89"), "degraded") == ["floor"]
-
-
-@pytest.mark.parametrize(
-    ("require", "cause"), [("auc=0.8", "metrics are"), ("dice=80", "fraction"), ("dice=0,8", "point")]
-)
-def test_a_floor_that_could_never_bind_is_refused(require, cause):
-    with pytest.raises(InputError, match=cause):
-        report(measured(FAIR), require=require)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,8 @@ def cases_of(*means):
 
 
 def means_in(report, domain, class_name):
-    """Every mean of one class in one domain, in a fixed order."""
+    """Every mean Dice of one class in one domain, in a fixed order."""
+    report = {key: [each for each in report[key] if each["metric"] == "dice"] for key in ("results", "changes")}
     found = []
     for whole in (each for each in report["results"] if (each["domain"], each["class_name"]) == (domain, class_name)):
         for result in filter(None, [whole, whole["non_empty"]]):
@@ -108,7 +109,8 @@ def test_the_saved_means_of_random_tables_determine_no_few_patients():
         unprotected += leaks(true, frame)
         assert [each["verdict"] for each in saved["results"]] == [each["verdict"] for each in true["results"]]
         assert saved["headline"]["verdict"] == true["headline"]["verdict"]
-        bases = [each["non_empty"] or each for each in saved["results"] if "*" not in each["attribute"]]
+        dice = [each for each in saved["results"] if each["metric"] == "dice"]
+        bases = [each["non_empty"] or each for each in dice if "*" not in each["attribute"]]
         shown += [each["gap"] is not None and each["overall"] is not None for each in bases]
     assert unprotected == 6
     assert np.mean(shown) > 0.9  # withholding everything would be safe too
@@ -375,3 +377,15 @@ def test_a_shared_file_names_only_groups_of_five_patients():
     patients = pd.Series([*range(5), *[5] * 9, *range(6, 15), *[None] * 5])
     assert nameable_groups(groups, patients) == ["five", "without ids"]
     assert [count_text(count) for count in (0, 1, 4, 5, 1200)] == ["0", "fewer than 5", "fewer than 5", "5", "1,200"]
+
+
+@pytest.mark.parametrize("absent", [1.0, np.nan])
+@pytest.mark.parametrize(("healthy", "shown"), [({"a": 3}, None), ({"a": 20, "b": 2}, {"a + others": 2 / 22})])
+def test_false_outlines_on_a_few_patients_are_not_given(healthy, shown, absent):
+    empty = measured(dict.fromkeys(healthy, 0), healthy).assign(reference_pixels=0)
+    empty = empty.assign(dice=np.where(empty["race"] == "b", 0, absent), patient_id="well" + empty["patient_id"])
+    frame = pd.concat([measured({"a": 0.8, "b": 0.8}).assign(reference_pixels=9), empty])
+    saved = pick(fairdomain_hf.audit(frame, "race", resamples=100).to_dict()["results"], metric="false_outlines")
+    values = {name: group["value"] for name, group in saved["groups"].items() if group["value"] is not None}
+    assert values == pytest.approx(shown or {})
+    assert (saved["overall"] is None) == (shown is None)

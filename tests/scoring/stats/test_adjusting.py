@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fairdomain_hf
 from fairdomain_hf import InputError
+from fairdomain_hf.reports.audit.findings import summary_of
 from fairdomain_hf.scoring.stats.adjusting import _propensities
 from tests.scoring.cohorts import result
 
@@ -90,3 +91,13 @@ def test_the_propensities_are_those_of_scikit_learn():
     fits = (model.fit(features, codes == code, weights / weights.mean()) for code in range(3))
     expected = np.column_stack([fit.predict_proba(features)[:, 1] for fit in fits])
     assert _propensities(features, codes, weights, 3) == pytest.approx(expected / expected.sum(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize(("direct", "reverses"), [(-0.04, True), (0, False), (0.04, False)])
+def test_a_gap_that_runs_the_other_way_among_like_patients_is_not_called_explained(direct, reverses):
+    saved = fairdomain_hf.audit(lesions(direct), "age", adjust_for="diagnosis", resamples=100).to_dict()
+    (found,) = saved["results"]
+    assert (found["adjusted"]["reverses"], found["explanations"][0]["reverses"]) == (reverses, reverses)
+    gap, adjusted, _ = summary_of(saved).findings
+    assert ("runs the other way" in gap, "runs the other way" in adjusted) == (reverses, reverses)
+    assert ("account for" in gap) != reverses

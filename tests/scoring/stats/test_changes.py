@@ -171,3 +171,25 @@ def test_an_audit_of_format_1_is_compared_with_a_new_one_as_it_was_meant(tmp_pat
     longer = frame.assign(survival_time=frame["survival_time"] + 0.1)
     new = audited(longer, values="survival_time", lower_is_better="survival_time")
     assert fairdomain_hf.compare(tmp_path, new, resamples=100).changes[0]["overall"]["verdict"] == "worse"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_same_predictions_have_the_same_scores_and_gaps(seed):
+    frame = classified(300, seed)
+    for found in fairdomain_hf.compare(audited(frame), audited(frame[::-1]), resamples=100).changes:
+        for figure in ("overall", "gap", "worst", "best"):
+            assert found[figure]["interval"] == pytest.approx([0, 0], abs=1e-4), (found["metric"], figure)
+
+
+def test_a_change_in_one_group_bounds_the_change_in_the_gap():
+    frame = classified(600)
+    nudged = frame.assign(score=frame["score"] * np.where(frame["race"] == "asian", 0.999, 1))
+    for found in fairdomain_hf.compare(audited(frame), audited(nudged), resamples=100).changes:
+        low, high = found["groups"]["asian"]["interval"]
+        assert np.abs(found["gap"]["interval"]).max() < 2 * max(-low, high) + 1e-4, found["metric"]
+
+
+def test_a_file_that_several_patients_share_pairs_no_cases():
+    frame = measured(BASELINE, 24).assign(file_name=[f"mask{i % 5}.png" for i in range(48)])
+    found = change(frame, frame.assign(dice=frame["dice"] + 0.01)[::-1])
+    assert (found["n_paired"], found["overall"]["verdict"]) == (48, "better")
