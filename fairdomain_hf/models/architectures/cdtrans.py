@@ -94,6 +94,8 @@ class CDTrans(FairClassifier):
         depth = vit.num_hidden_layers
         self.fia = self.fia_blocks([vit.hidden_size] * depth, [config.image_size // vit.patch_size] * depth)
         self.dafn = self.dafn_layers([vit.hidden_size] * 2)
+        if self.dafn:
+            self.dafn[0].terms = None  # the head does not read the patch tokens, so nothing would train theirs
         self.head = self.new_head(vit.hidden_size)
         self.post_init()
 
