@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import Any, TextIO
 
 from fairdomain_hf import __version__
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import message_for_user
 from fairdomain_hf.settings import for_argparse
 
 COMMANDS = {
@@ -45,8 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _stopping_cleanly(), _plain_output():
             import_module(f"{__name__}.{command}").main(for_argparse(words[1:]))
-    except InputError as error:
-        print(f"fairdomain {command}: {error}", file=sys.stderr)
+    except Exception as error:
+        if (message := message_for_user(error)) is None:
+            raise
+        print(f"fairdomain {command}: {message}", file=sys.stderr)
         return 2
     return 0
 

@@ -25,7 +25,7 @@ from fairdomain_hf.files import read_json, write_once
 from fairdomain_hf.tables.labels import label_name
 
 # Raise it when the same files should give other rows, so that no older cache is used.
-_ROWS_VERSION = 2
+_ROWS_VERSION = 3
 _SUMMARY = "summary.json"
 _BATCH_BYTES = 16_000_000
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from fairdomain_hf.data.options import LoaderOptions
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import DEFAULT_SCALING, MaskCoding, parse_scaling, window_scaling
+from fairdomain_hf.images import DEFAULT_SCALING, MaskCoding, parse_scaling
+from fairdomain_hf.images.input_rule import FORMAT_2_SCALING, InputRule, stored_scaling, with_window
 from fairdomain_hf.images.runs import Runs
 from fairdomain_hf.settings import setting
 from fairdomain_hf.tables.domains import ONE_DOMAIN
@@ -30,14 +31,10 @@ class LoadOptions(LoaderOptions):
         if self.task:  # The table tells whether an image has several findings.
             self.task = task_named(self.task).with_findings(False).name
         self.columns = self.columns or None
-        self.grey_scaling = self.grey_scaling and parse_scaling(self.grey_scaling)
-        if self.window:
-            if self.grey_scaling not in (None, window_scaling(self.window)):
-                raise InputError(
-                    f"--window {self.window} differs from the grey scaling {self.grey_scaling}, with which a model "
-                    "was trained or which was asked for. Leave --window out."
-                )
-            self.grey_scaling, self.window = window_scaling(self.window), None
+        if self.grey_scaling or self.window:
+            scaling = parse_scaling(self.grey_scaling or DEFAULT_SCALING)
+            self.grey_scaling = stored_scaling(with_window(scaling, self.window), 2 if self.format_2_greys else 3)
+            self.window = None
 
     @property
     def reads_masks(self) -> bool:
@@ -58,6 +55,7 @@ class Case:
     read_mask: Callable[[], np.ndarray | Runs] | None = None  # stored values
     spacing: Sequence[float] | None = None  # millimetres between any slices, between rows and between columns
     read_file: Callable[[], bytes] | None = None  # the image as it is encoded, if it may be a PNG or JPEG
+    path: Path | None = None  # of the image, if it is read from a file or folder of its own
     may_be_deep: bool = False
     same_as: str = ""  # what stands for the patient if none is named, and the file name would not do
     is_volume: bool = False
@@ -123,7 +121,7 @@ class Layout(ABC):
     def __init__(self, source: str, options: LoadOptions) -> None:
         self.source = source
         self.options = options
-        self.grey_scaling = options.grey_scaling or DEFAULT_SCALING
+        self.grey_scaling = options.grey_scaling or (FORMAT_2_SCALING if options.format_2_greys else DEFAULT_SCALING)
 
     @abstractmethod
     def files(self) -> list[Path]:
@@ -138,10 +136,11 @@ class Layout(ABC):
         """The cases. What is wrong with a single one goes into `problems`."""
 
 
-def check_scaling(wanted: str | None, used: str, rescaled: bool, source: str) -> None:
-    """Pixels that are 8-bit already cannot be scaled another way."""
-    if rescaled and wanted not in (None, used):
+def check_scaling(wanted: str | None, used: str, rescaled: bool, source: str) -> str:
+    """The rule of data that has been read before. Pixels that are 8-bit already cannot be scaled another way."""
+    if rescaled and wanted and not InputRule.named(wanted).accepts(InputRule.named(used)):
         raise InputError(
             f"The images of {source} were made 8-bit with the grey scaling {used}, but {wanted} is needed. "
             f"Load the original files with grey_scaling={wanted!r}."
         )
+    return used if not wanted or (rescaled and wanted == DEFAULT_SCALING) else wanted

@@ -7,6 +7,7 @@ from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.facts import SLICE_COLUMNS, DatasetFacts
 from fairdomain_hf.data.pixels import PixelReader, Pixels
 from fairdomain_hf.data.prompt_table import join_prompts
+from fairdomain_hf.data.reader import scale_alike
 from fairdomain_hf.data.splits import assign_splits, hold_out_validation
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
@@ -33,6 +34,8 @@ class Catalogue:
         self._first_answers: dict[tuple[object, ...], tuple[Case, str]] = {}
 
         self.cases = layout.cases(self.problems)
+        with self.problems.noting():
+            layout.grey_scaling = scale_alike(self.cases, layout.grey_scaling)
         self.volumes = any(case.is_volume or case.slice for case in self.cases)
         self.has_patient_ids = any(case.patient_id for case in self.cases) and layout.has_patient_ids is not False
         drawn = sum(not case.split for case in self.cases)

@@ -50,5 +50,5 @@ def apply_manifest(path: Path, layout: Layout) -> None:
             layout.coding = indexed_coding(names, bool(manifest.get("ignores_pixels")))
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Copy or write the dataset again.") from None
-    check_scaling(layout.options.grey_scaling, layout.grey_scaling, layout.rescaled, layout.source)
-    layout.grey_scaling, layout.manifest = layout.options.grey_scaling or layout.grey_scaling, path
+    wanted, layout.manifest = layout.options.grey_scaling, path
+    layout.grey_scaling = check_scaling(wanted, layout.grey_scaling, layout.rescaled, layout.source)

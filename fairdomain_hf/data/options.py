@@ -21,10 +21,13 @@ class LoaderOptions(Checked):
     uncertain_labels: str | None = setting(
         None, "what a finding's label of -1 means", choices=("positive", "negative", "ignore")
     )
-    window: str | None = setting(None, "for CT, the centre and width to show, such as 40,400", read=parse_window)
-    grey_scaling: str | None = setting(
-        None, "how deep images become 8-bit: robust, or range for a model that was trained so", formerly="range"
+    window: str | None = setting(
+        None, "for CT, the centre and width of one window for all cases, such as 40,400", read=parse_window
     )
+    grey_scaling: str | None = setting(
+        None, "how deep images become 8-bit: auto, dicom, volume, or an older model's robust or range", formerly="range"
+    )
+    format_2_greys: bool = setting(False, "scale CT and DICOM as a run of format 2 began to", formerly=True)
     link_patients: bool = setting(True, "without a patient_id, find patients by subject_id or the like", formerly=False)
     ids_within: str | None = setting(None, IDS_WITHIN_HELP)
     prompts: str | None = setting(None, "a table of file_name and text to join on")

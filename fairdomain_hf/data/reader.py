@@ -5,7 +5,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +26,7 @@ from fairdomain_hf.images.folders import list_files, with_series_joined
 from fairdomain_hf.images.formats import is_image
 from fairdomain_hf.images.masks import as_mask
 from fairdomain_hf.images.picture_files import PILLOW_FORMATS, decode_pillow
+from fairdomain_hf.images.pictures import settled_scaling
 from fairdomain_hf.tables.cells import MISSING, cell_text, locate, resolve_path
 from fairdomain_hf.tables.rows import TABLE_SUFFIXES, read_table, rename_columns
 
@@ -46,11 +47,24 @@ def named_files(table: pd.DataFrame, folder: Path) -> dict[str, Path]:
 
 
 def file_case(where: str, name: str, path: Path, scaling: str, is_volume: bool) -> Case:
-    read = read_volume if is_volume else read_image
-    case = Case(where, name, partial(read, path, scaling), may_be_deep=True, is_volume=is_volume)
+    case = Case(where, name, _reader(path, scaling, is_volume), path=path, may_be_deep=True, is_volume=is_volume)
     if path.suffix.lower() in PLAIN_SUFFIXES:
         case.read_file = path.read_bytes
     return case
+
+
+def _reader(path: Path, scaling: str, is_volume: bool) -> Callable[[], np.ndarray]:
+    return partial(read_volume if is_volume else read_image, path, scaling)
+
+
+def scale_alike(cases: Sequence[Case], scaling: str) -> str:
+    """Settle one input rule for the cases' files, and return its name."""
+    paths = [case.path for case in cases if case.path and not case.read_file]  # A PNG or JPEG states nothing.
+    if (settled := settled_scaling(scaling, paths)) != scaling:
+        for case in cases:
+            if case.path:
+                case.read_image = _reader(case.path, settled, case.is_volume)
+    return settled
 
 
 def cell_case(where: str, name: str, cell: Callable[[], Any], scaling: str) -> Case:
@@ -98,7 +112,7 @@ class Inputs:
     """Any mix of files, folders, tables and images in memory. A case that cannot be read says so when it is read.
 
     Args:
-        scaling: how deep images become 8-bit.
+        scaling: the name of the input rule.
         series: whether a folder that holds the DICOM slices of one volume is that volume.
         columns: the tables' own names for our columns.
         split: the only split that is wanted of a table.
@@ -129,6 +143,7 @@ class Inputs:
             raise InputError("Name image files, folders or a table to predict.")
         if (self.columns or self.split) and not self._has_table:
             raise InputError("--columns and --split are for a table, and none is named. Leave them out.")
+        scale_alike(self.cases, self.scaling)
         self.rows = pd.concat(parts).fillna("")
         return self
 

@@ -11,7 +11,7 @@ from fairdomain_hf.images.formats import (
     write_label_map,
 )
 from fairdomain_hf.images.geometry import MAX_VOXELS, Geometry, spacing_of
-from fairdomain_hf.images.grey import DEFAULT_SCALING, FORMAT_1_SCALING, parse_scaling, window_scaling
+from fairdomain_hf.images.input_rule import DEFAULT_SCALING, FORMAT_1_SCALING, parse_scaling, window_scaling
 from fairdomain_hf.images.masks import PaletteWatch, read_mask
 from fairdomain_hf.images.pictures import draw_outlines, read_image, read_volume
 from fairdomain_hf.tasks import IGNORE

@@ -18,7 +18,7 @@ def reading(where: object) -> Iterator[None]:
     """Report whatever a decoder raises as an InputError that names the file."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except FileNotFoundError:
         raise InputError(f"{where} does not exist. Correct the name, or put the file there.") from None

@@ -13,6 +13,7 @@ from fairdomain_hf.images import grey
 from fairdomain_hf.images.decoding import check_shape, optional_module, reading
 from fairdomain_hf.images.geometry import LPS_TO_RAS, Geometry, check_voxels, lengths, radiological_view
 from fairdomain_hf.images.image_file import ImageFile
+from fairdomain_hf.images.input_rule import BY_VOLUME, DEFAULT_SCALING, WINDOW_CURE, InputRule, Window, one_window
 from fairdomain_hf.images.runs import values_in
 
 _PREAMBLE = 128
@@ -55,8 +56,21 @@ class DicomFile(ImageFile):
         self.is_lossy = self.header.file_meta.TransferSyntaxUID in _LOSSY
         return self.geometry.stored(_label_values(self.header))
 
-    def displayed(self, scaling: str) -> np.ndarray:
-        return _displayed(self.header, scaling)
+    def displayed(self, rule: InputRule) -> np.ndarray:
+        dicom = self.header
+        if rule.kind == BY_VOLUME and "ImagePositionPatient" in dicom and not _is_hounsfield(dicom):
+            raise InputError(
+                f"{self.path} is one slice, but the grey scaling {rule} scales a volume as a whole. "
+                "Name the folder of its series."
+            )
+        stored, rule = _stored(dicom), _rule_for([dicom], rule)
+        picture = _displayed(stored, dicom, rule)
+        if stored.ndim == 2 and _is_grey(dicom) and picture.min() == picture.max():
+            rule.refuse_blank(picture, _patient_values(stored, dicom), self.path)
+        return picture
+
+    def ct_windows(self) -> list[Window | None]:
+        return [_ct_window(self.header)]
 
 
 class DicomSeries(ImageFile):
@@ -87,7 +101,8 @@ class DicomSeries(ImageFile):
         """Their headers. `geometry` sorts them."""
         if len(slices := list(self._headers())) < 2:
             raise InputError(
-                f"{self.path} is a folder, but not one of DICOM slices. Name the one that holds the slices."
+                f"{self.path} is a folder, but not one of DICOM slices other than localizers. "
+                "Name the one that holds the slices."
             )
         return slices
 
@@ -102,25 +117,37 @@ class DicomSeries(ImageFile):
 
     def values(self) -> np.ndarray:
         """With NaN for padding."""
-        return self._stacked(_slice_values)
+        return self._stacked(lambda dicom: _patient_values(_stored(dicom), dicom))
 
     def label_values(self) -> np.ndarray:
         return self._stacked(_label_values)
 
-    def displayed(self, scaling: str) -> np.ndarray:
-        values = self.geometry.shown(self.values())
-        scaled = grey.volume_to_8_bits(values, scaling)
-        return np.where(np.isnan(values), np.uint8(0), 255 - scaled) if _is_inverted(self.slices[0]) else scaled
+    def displayed(self, rule: InputRule) -> np.ndarray:
+        geometry = self.geometry
+        rule = _rule_for(self.slices, rule)
+        if rule.kind == BY_VOLUME or rule.format_version < 3:
+            values = geometry.shown(self.values())
+            scaled = rule.volume(values, self.path)
+            return np.where(np.isnan(values), np.uint8(0), 255 - scaled) if _is_inverted(self.slices[0]) else scaled
+        # Each slice gets the greys that it has when it is named by itself.
+        slices = self._stacked(lambda dicom: _displayed(_stored(dicom), dicom, rule), np.uint8)
+        if slices.min() == slices.max():
+            rule.refuse_blank(slices, DicomSeries(self.path).values(), self.path)
+        return np.ascontiguousarray(geometry.shown(slices))
+
+    def ct_windows(self) -> list[Window | None]:
+        return list(map(_ct_window, self.slices))
 
     def _headers(self) -> Iterator[Any]:
+        """Without the localizers, which some scanners file with the slices that were planned on them."""
         for path in self.source_files(self.path):
             with reading(path):
                 dicom = _header(path)
-            if "Rows" in dicom:
+            if "Rows" in dicom and not _is_localizer(dicom):
                 yield dicom
 
-    def _stacked(self, read: Callable[[Any], np.ndarray]) -> np.ndarray:
-        values = np.empty(self.geometry.sides[::-1], dtype=np.float32)
+    def _stacked(self, read: Callable[[Any], np.ndarray], dtype: type = np.float32) -> np.ndarray:
+        values: np.ndarray = np.empty(self.geometry.sides[::-1], dtype=dtype)
         for plane, dicom in zip(values, self.slices, strict=True):
             with reading(dicom.filename):
                 plane[:] = read(dicom)
@@ -178,9 +205,8 @@ def _stored(dicom: Any) -> np.ndarray:
     return pixels.pixel_array(dicom)
 
 
-def _slice_values(dicom: Any) -> np.ndarray:
+def _patient_values(stored: np.ndarray, dicom: Any) -> np.ndarray:
     _complete_grey_levels(dicom)
-    stored = _stored(dicom)
     values, padding = _modality_values(stored, dicom), _padding(stored, dicom)
     return values if padding is None else np.where(padding, np.nan, values)
 
@@ -196,20 +222,66 @@ def _label_values(dicom: Any) -> np.ndarray:
     return labels[np.searchsorted(levels, stored)] if are_labels and labels.max() < levels.max() else stored
 
 
-def _displayed(dicom: Any, scaling: str) -> np.ndarray:
-    """The 8-bit picture that a viewer shows."""
-    as_format_1 = scaling == grey.FORMAT_1_SCALING
-    values = _stored(dicom)
+def _is_localizer(dicom: Any) -> bool:
+    return not {"LOCALIZER", "SCOUT"}.isdisjoint(str(word).strip() for word in np.ravel(dicom.get("ImageType") or ""))
+
+
+def _is_grey(dicom: Any) -> bool:
+    return str(dicom.get("PhotometricInterpretation")).startswith("MONOCHROME")
+
+
+def _is_hounsfield(dicom: Any) -> bool:
+    """CT is, unless it names another unit. A screenshot of CT has neither a rescale nor a sign."""
+    _lift(dicom, _FRAME_GREY_LEVELS)
+    if not _is_grey(dicom) or _is_localizer(dicom):
+        return False
+    if unit := dicom.get("RescaleType"):
+        return unit == "HU"
+    has_units = "RescaleIntercept" in dicom or "ModalityLUTSequence" in dicom or dicom.get("PixelRepresentation") == 1
+    return dicom.get("Modality") == "CT" and has_units
+
+
+def _stated_window(dicom: Any) -> Window | None:
+    """The first, where there are several."""
+    if dicom.get("WindowCenter") is None or not dicom.get("WindowWidth"):
+        return None
+    return float(np.ravel(dicom.WindowCenter)[0]), float(np.ravel(dicom.WindowWidth)[0])
+
+
+def _ct_window(dicom: Any) -> Window | None:
+    return _stated_window(dicom) if _is_hounsfield(dicom) else None
+
+
+def _rule_for(slices: list[Any], rule: InputRule) -> InputRule:
+    """CT takes the window that it states as if that had been given, so that its other formats can get the same."""
+    if rule.window or rule.format_version < 3:
+        return rule
+    windows: dict[Window, object] = {}
+    for dicom in filter(_is_hounsfield, slices):
+        if (window := _stated_window(dicom)) is None:
+            raise InputError(f"{dicom.filename} is CT in Hounsfield units, and states no window. {WINDOW_CURE}")
+        windows.setdefault(window, dicom.filename)
+    return one_window(windows) if windows else rule
+
+
+def _displayed(values: np.ndarray, dicom: Any, rule: InputRule) -> np.ndarray:
+    """The 8-bit picture that a viewer shows for these stored values."""
+    as_format_1, is_current = rule.format_version == 1, rule.format_version >= 3
     if dicom.PhotometricInterpretation == "PALETTE COLOR":
-        colours = optional_module("pydicom.pixels", dicom.filename).apply_color_lut(values, dicom)
-        return grey.picture_to_8_bits(colours, scaling)
+        look_up = optional_module("pydicom.pixels", dicom.filename).apply_color_lut
+        if not is_current:
+            return rule.picture(look_up(values, dicom), dicom.filename)
+        count, first = dicom.RedPaletteColorLookupTableDescriptor[:2]
+        return grey.from_colour_table(look_up(values, dicom), look_up(first + np.arange(count or 1 << 16), dicom))
     if not as_format_1:
         _complete_grey_levels(dicom)
-    if values.dtype == np.uint8 or values.ndim == 3:
-        padding, picture = None, grey.picture_to_8_bits(values, scaling)
+    if values.ndim == 3:  # A window is for grey values.
+        padding, picture = None, (InputRule(DEFAULT_SCALING) if is_current else rule).picture(values, dicom.filename)
+    elif _is_ready_to_show(values, dicom, rule):
+        padding, picture = None, values.astype(np.uint8)
     else:
         padding = None if as_format_1 else _padding(values, dicom)
-        picture = _grey_levels(values, padding, dicom, scaling)
+        picture = _grey_levels(values, padding, dicom, rule)
     if dicom.PhotometricInterpretation == "MONOCHROME1" or (not as_format_1 and _is_inverted(dicom)):
         picture = 255 - picture
     if padding is not None:
@@ -217,10 +289,19 @@ def _displayed(dicom: Any, scaling: str) -> np.ndarray:
     return picture
 
 
-def _grey_levels(values: np.ndarray, padding: np.ndarray | None, dicom: Any, scaling: str) -> np.ndarray:
+def _is_ready_to_show(stored: np.ndarray, dicom: Any, rule: InputRule) -> bool:
+    """Whether it has 8 bits, and nothing says to show them otherwise. Earlier formats did not ask."""
+    if rule.format_version < 3:
+        return stored.dtype == np.uint8
+    has_table = dicom.get("VOILUTSequence") or dicom.get("ModalityLUTSequence")
+    is_mapped = rule.window or _stated_window(dicom) or has_table or (dicom.get("RescaleSlope") or 1) < 0
+    return stored.dtype.kind == "u" and dicom.get("BitsStored", 16) <= 8 and not is_mapped
+
+
+def _grey_levels(values: np.ndarray, padding: np.ndarray | None, dicom: Any, rule: InputRule) -> np.ndarray:
     pixels = optional_module("pydicom.pixels", dicom.filename)
-    ends = grey.window_of(scaling)
-    if ends is None and dicom.get("WindowCenter") is not None and dicom.get("WindowWidth"):
+    ends = rule.ends
+    if ends is None and _stated_window(dicom):
         with np.errstate(over="ignore"):
             # The range of pydicom's output depends on the bit depth and the rescale, so ask it for both ends.
             black, white = pixels.apply_windowing(np.array([-np.inf, np.inf]), dicom)
@@ -231,20 +312,22 @@ def _grey_levels(values: np.ndarray, padding: np.ndarray | None, dicom: Any, sca
                 ),
             )
     if ends is None and dicom.get("VOILUTSequence"):
-        return grey.by_table(values, lambda levels: _through_voi_table(levels, dicom, scaling))
+        return grey.by_table(values, lambda levels: _through_voi_table(levels, dicom, rule))
     if ends is None:
+        if rule.format_version >= 3 and dicom.get("Modality") in (None, "", "OT"):
+            rule.refuse_hounsfield_units(_modality_values(values, dicom), dicom.filename)
         inside = values if padding is None else np.where(padding, np.nan, values)
         if dicom.get("ModalityLUTSequence"):
-            ends = grey.picture_range(_modality_values(values, dicom) + 0.0 * inside, scaling)
+            ends = rule.picture_range(_modality_values(values, dicom) + 0.0 * inside)
         else:
-            low, high = sorted(_modality_values(np.array(grey.picture_range(inside, scaling)), dicom))
+            low, high = sorted(_modality_values(np.array(rule.picture_range(inside)), dicom))
             ends = (low, high)
     return grey.by_table(values, lambda levels: grey.stretch(_modality_values(levels, dicom), ends))
 
 
-def _through_voi_table(stored: np.ndarray, dicom: Any, scaling: str) -> np.ndarray:
+def _through_voi_table(stored: np.ndarray, dicom: Any, rule: InputRule) -> np.ndarray:
     values, table = np.rint(_modality_values(stored, dicom)).astype(np.int64), dicom.VOILUTSequence[0]
-    if scaling == grey.FORMAT_1_SCALING:
+    if rule.format_version == 1:
         shown = optional_module("pydicom.pixels", dicom.filename).apply_voi(values, dicom)
         return grey.stretch(shown, (0, 2 ** table.LUTDescriptor[2] - 1))
     # The declared depth is often not that of the entries.
@@ -334,7 +417,10 @@ def _series_affine(slices: list[Any], folder: Path) -> np.ndarray:
             raise InputError(f"{dicom.filename} is not one grey slice. {cure}")
         same_size = (dicom.Rows, dicom.Columns) == (first.Rows, first.Columns)
         if not same_size or not np.allclose(affine[:, :2], affines[0][:, :2], atol=1e-3):
-            raise InputError(f"{dicom.filename} differs from {first.filename} in size, spacing or orientation. {cure}")
+            raise InputError(
+                f"{dicom.filename} differs from {first.filename} in size, spacing or orientation, as a localizer "
+                f"does. {cure}"
+            )
     affine, positions = affines[0], np.array([each[:3, 3] for each in affines])
     order = np.argsort(positions @ affine[:3, 2])
     slices[:], positions = [slices[index] for index in order], positions[order]

@@ -1,72 +1,19 @@
-"""From deep values to 256 grey levels. A scaling has a name, so that a model can keep the one it was trained with."""
+"""The arithmetic from deep values to 256 grey levels. Stored models rely on it, so its results must never change."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from fairdomain_hf.errors import InputError
-
-DEFAULT_SCALING = "robust"
-# What models of format 1 were trained with. Its results must never change.
-FORMAT_1_SCALING = "range"
 Range = tuple[float, float]
 
-_WINDOW = "window:"
 _SAMPLE = 1 << 17
 _NO_DATA = 1e30
 _VOLUME_PERCENTILES = (0.5, 99.5)
 
 
-def window_scaling(window: str | Sequence[float] | None) -> str:
-    """The scaling for `--window CENTRE,WIDTH`, or the default one for no window."""
-    if window is None:
-        return DEFAULT_SCALING
-    try:
-        centre, width = map(float, window.split(",") if isinstance(window, str) else window)
-    except (TypeError, ValueError):
-        centre = width = math.nan
-    if not (math.isfinite(centre) and 0 < width < math.inf):
-        raise InputError(f"Cannot read the window {window!r}. Give its centre and its width, as in --window 40,400.")
-    return f"{_WINDOW}{centre:.10g},{width:.10g}"
-
-
-def parse_scaling(text: str) -> str:
-    """A scaling's name in its one spelling."""
-    if text in (DEFAULT_SCALING, FORMAT_1_SCALING):
-        return text
-    if isinstance(text, str) and text.startswith(_WINDOW):
-        return window_scaling(text.removeprefix(_WINDOW))
-    raise InputError(f"The grey scaling {text!r} is unknown. It is robust, range, or a window such as window:40,400.")
-
-
-def window_of(scaling: str) -> Range | None:
-    """The values that are black and white, if the scaling fixes them."""
-    if not parse_scaling(scaling).startswith(_WINDOW):
-        return None
-    centre, width = map(float, scaling.removeprefix(_WINDOW).split(","))
-    return centre - width / 2, centre + width / 2
-
-
-def picture_to_8_bits(values: np.ndarray, scaling: str) -> np.ndarray:
-    window = window_of(scaling)
-    if values.ndim == 3:
-        values = values[..., :3]
-    if values.dtype == np.uint8:
-        return np.ascontiguousarray(values)
-    if values.dtype == bool:
-        return values.astype(np.uint8, order="C") * 255
-    ends = window or picture_range(values, scaling)
-    return by_table(values, lambda levels: stretch(levels, ends))
-
-
-def volume_to_8_bits(values: np.ndarray, scaling: str) -> np.ndarray:
-    """Even 8-bit volumes are scaled, since their values are a scanner's and not a screen's."""
-    ends = window_of(scaling)
-    if ends is None and scaling == DEFAULT_SCALING and (sample := _sample(values)).size:
-        low, high = np.percentile(sample, _VOLUME_PERCENTILES).tolist()
-        ends = (low, high) if low < high else None
-    ends = ends or _extremes(values)
+def stretched(values: np.ndarray, ends: Range) -> np.ndarray:
+    """`stretch` for a picture or a volume, in parts so that no float copy of the whole is made."""
     scaled = np.empty(values.shape, dtype=np.uint8)
     step = max(1, (1 << 22) // values[0].size)
     for start in range(0, len(values), step):
@@ -93,16 +40,30 @@ def by_table(values: np.ndarray, to_grey: Callable[[np.ndarray], np.ndarray]) ->
     return np.ascontiguousarray(table[values])
 
 
-def picture_range(values: np.ndarray, scaling: str) -> Range:
-    """The lowest and highest value. The default scaling passes over hot and dead pixels."""
-    lowest, highest = _extremes(values)
-    sample = _sample(values)
-    if scaling == FORMAT_1_SCALING or (sample := sample[~_at_limit(sample)]).size < 50:
+def from_colour_table(colours: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Colours from a table of 16-bit entries, in which some writers put 8-bit values. Any alpha is dropped."""
+    colours = colours[..., :3]
+    return (colours >> 8 if table[..., :3].max() > 255 else colours).astype(np.uint8, order="C")
+
+
+def volume_range(values: np.ndarray) -> Range:
+    if (some := sample(values)).size:
+        low, high = np.percentile(some, _VOLUME_PERCENTILES).tolist()
+        if low < high:
+            return low, high
+    return extremes(values)
+
+
+def picture_range(values: np.ndarray) -> Range:
+    """The lowest and highest value, but for hot and dead pixels."""
+    lowest, highest = extremes(values)
+    some = sample(values)
+    if (some := some[~_at_limit(some)]).size < 50:
         return lowest, highest
-    tail = math.ceil(sample.size / 100)
-    low, high = map(float, np.partition(sample, (tail, -1 - tail))[[tail, -1 - tail]])
+    tail = math.ceil(some.size / 100)
+    low, high = map(float, np.partition(some, (tail, -1 - tail))[[tail, -1 - tail]])
     if 0 < high - low < max(highest - high, low - lowest) and (marks := _at_limit(values)).any():
-        lowest, highest = _extremes(values := np.where(marks, np.nan, values))
+        lowest, highest = extremes(values := np.where(marks, np.nan, values))
     if low < high and highest - high > high - low:
         highest = _brightest(values, high, high - low)
     if low < high and low - lowest > high - low:
@@ -127,16 +88,16 @@ def _brightest(values: np.ndarray, high: float, span: float) -> float:
     return float(values[values <= reach].max())
 
 
-def _extremes(values: np.ndarray) -> Range:
+def extremes(values: np.ndarray) -> Range:
     lowest, highest = float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
     if math.isfinite(lowest) and math.isfinite(highest):
         return lowest, highest
     finite = values[np.isfinite(values)]
-    return _extremes(finite) if finite.size else (0.0, 0.0)
+    return extremes(finite) if finite.size else (0.0, 0.0)
 
 
-def _sample(values: np.ndarray) -> np.ndarray:
+def sample(values: np.ndarray) -> np.ndarray:
     """The finite values on an even grid of rows and columns."""
     step = max(1, math.isqrt(values.size // _SAMPLE))
-    sample = values[::step, ::step] if values.ndim == 2 or values.shape[2] <= 4 else values[:, ::step, ::step]
-    return sample[np.isfinite(sample)]
+    some = values[::step, ::step] if values.ndim == 2 or values.shape[2] <= 4 else values[:, ::step, ::step]
+    return some[np.isfinite(some)]

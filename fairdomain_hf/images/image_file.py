@@ -7,7 +7,7 @@ import numpy as np
 
 from fairdomain_hf.images.decoding import optional_module
 from fairdomain_hf.images.geometry import Geometry
-from fairdomain_hf.images.grey import picture_to_8_bits, volume_to_8_bits
+from fairdomain_hf.images.input_rule import InputRule, Window
 
 _SCANNER_COORDINATES = 1
 
@@ -52,11 +52,20 @@ class ImageFile(ABC):
         """The same for a mask, whose values are what the file stores and not what it shows for them."""
         return self.values()
 
-    def displayed(self, scaling: str) -> np.ndarray:
+    def displayed(self, rule: InputRule) -> np.ndarray:
         """The 8-bit picture or slices, in the order of `geometry.shape`."""
         values = self.values()
-        to_8_bits = volume_to_8_bits if self.geometry.is_volume else picture_to_8_bits
-        return to_8_bits(self.geometry.shown(values), scaling)
+        values = self.geometry.shown(values)
+        if self.geometry.is_volume:
+            return rule.volume(values, self.path)
+        is_scanner_slice = self.has_voxels and values.ndim == 2 and values.dtype == np.uint8
+        if is_scanner_slice and rule.window and rule.format_version >= 3:  # windowed as its volume would be
+            values = values.astype(np.int16)
+        return rule.picture(values, self.path)
+
+    def ct_windows(self) -> list[Window | None]:
+        """For each of its DICOM images, the window that it states if it is in Hounsfield units."""
+        return []
 
     def write_label_map(self, stored: np.ndarray, path: Path) -> None:
         """Save labels that lie on this image's stored grid, with its geometry and nothing else of its header."""

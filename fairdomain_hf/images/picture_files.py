@@ -11,7 +11,9 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageErr
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.decoding import as_picture, check_shape, optional_module, volume_error
 from fairdomain_hf.images.geometry import Geometry
+from fairdomain_hf.images.grey import from_colour_table
 from fairdomain_hf.images.image_file import ImageFile
+from fairdomain_hf.images.input_rule import InputRule
 
 # Pillow knows many more, and hands some of them to outside programs.
 PILLOW_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
@@ -47,6 +49,12 @@ class PictureFile(ImageFile):
                 self.is_lossy |= image.format == "WEBP" and b"VP8 " in self.path.read_bytes()
                 self.palette = image.getpalette() if image.mode == "P" else None
         return self._stored(values)
+
+    def displayed(self, rule: InputRule) -> np.ndarray:
+        with _opened(self.path) as image:
+            table = _tiff_colour_table(image, self.path) if rule.format_version >= 3 else None
+            values = _decode(image, self.path, as_labels=table is not None)
+        return rule.picture(values, self.path) if table is None else from_colour_table(table[values], table)
 
     def _stored(self, picture: np.ndarray) -> np.ndarray:
         self.geometry = Geometry(self.path, (picture.shape[1], picture.shape[0], 1))  # which spares a second opening
@@ -95,6 +103,17 @@ def _decode(image: Image.Image | None, path: Path, as_labels: bool) -> np.ndarra
     if as_labels and isinstance(image, TiffImagePlugin.TiffImageFile) and _photometric(image) == _WHITE_IS_ZERO:
         return 255 - values  # Pillow inverted them.
     return values
+
+
+def _tiff_colour_table(image: Image.Image | None, path: Path) -> np.ndarray | None:
+    """A palette TIFF's colours at their stored depth, with a row for each index."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.mode == "P":
+        return np.reshape(image.tag_v2[TiffImagePlugin.COLORMAP], (3, -1)).T
+    if image is None and path.suffix.lower() != ".npy":
+        with optional_module("tifffile", path).TiffFile(path) as tiff:
+            page = tiff.series[0].keyframe
+            return page.colormap.T if page.photometric == _PALETTE else None
+    return None
 
 
 def _photometric(image: TiffImagePlugin.TiffImageFile) -> int:

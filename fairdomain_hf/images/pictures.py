@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from fairdomain_hf.colours import OUTLINE_COLOURS, Colour
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.decoding import as_picture, reading, volume_error
 from fairdomain_hf.images.formats import open_file
-from fairdomain_hf.images.grey import DEFAULT_SCALING, picture_to_8_bits
+from fairdomain_hf.images.input_rule import BY_DICOM, BY_VOLUME, DEFAULT_SCALING, InputRule, Window, one_window
 from fairdomain_hf.images.picture_files import decode_pillow
 from fairdomain_hf.tasks import IGNORE
 
@@ -21,16 +22,17 @@ ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 def read_image(source: ImageSource, scaling: str = DEFAULT_SCALING) -> np.ndarray:
     """An upright uint8 array, height x width or height x width x 3.
 
-    8-bit images are taken as they are. Deeper ones are scaled by `scaling`: `robust`, `range` or `window:40,400`.
+    `scaling` names the input rule, such as `auto` or `window:40,400`. 8-bit pictures are taken as they are.
     """
+    rule = InputRule.named(scaling)
     if isinstance(source, np.ndarray):
-        return picture_to_8_bits(as_picture(source, "The image"), scaling)
+        return rule.picture(as_picture(source, "The image"), "The image")
     if isinstance(source, Image.Image):
         filename = getattr(source, "filename", "")
         if filename and getattr(source, "tile", None) and not getattr(source, "is_animated", False):
             return read_image(os.fsdecode(filename), scaling)  # Not decoded yet, so 16-bit colour can be read whole.
         with reading(filename or "The image"):
-            return picture_to_8_bits(decode_pillow(source, "The image"), scaling)
+            return rule.picture(decode_pillow(source, "The image"), "The image")
     path = Path(source)
     with reading(path):
         if path.is_dir():
@@ -38,16 +40,40 @@ def read_image(source: ImageSource, scaling: str = DEFAULT_SCALING) -> np.ndarra
         file = open_file(path)
         if file.is_volume:
             raise volume_error(path, f"shape {file.geometry.sides}")
-        return file.displayed(scaling)
+        return file.displayed(rule)
 
 
 def read_volume(path: str | os.PathLike[str], scaling: str = DEFAULT_SCALING) -> np.ndarray:
-    """A NIfTI or NRRD file or a folder of DICOM slices as uint8 slices, rows and columns, all scaled alike."""
+    """A NIfTI or NRRD file or a folder of DICOM slices as uint8 slices, rows and columns."""
     with reading(path):
         file = open_file(Path(path))
         if not file.geometry.is_volume:
             raise InputError(f"{path} is no volume. A volume is a NIfTI or NRRD file, or a folder of DICOM slices.")
-        return file.displayed(scaling)
+        return file.displayed(InputRule.named(scaling))
+
+
+def settled_scaling(scaling: str, paths: Sequence[Path]) -> str:
+    """The one rule for files that are read together, from their headers. It is what a model trained on them keeps."""
+    if scaling not in (DEFAULT_SCALING, BY_DICOM):
+        return scaling
+    windows: dict[Window, object] = {}
+    all_ct, all_volumes, any_dicom, any_voxels = True, True, False, False
+    for path in paths:
+        with suppress(InputError), reading(path):  # A damaged file is reported when it is read.
+            file = open_file(path)
+            stated = file.ct_windows()
+            windows = dict.fromkeys(filter(None, stated), path) | windows
+            all_ct, any_dicom = all_ct and bool(stated) and all(stated), any_dicom or bool(stated)
+            all_volumes = all_volumes and (path.is_dir() or file.is_volume)
+            any_voxels = any_voxels or (file.has_voxels and file.is_volume)
+    for_ct = one_window(windows) if windows else None
+    if scaling == BY_DICOM:
+        return scaling
+    if for_ct and all_ct:
+        return str(for_ct)
+    if any_voxels:
+        return BY_VOLUME if all_volumes else scaling
+    return BY_DICOM if any_dicom else scaling
 
 
 def draw_outlines(

@@ -28,7 +28,7 @@ def fail_at_picture(patch, number, fail):
 def test_a_second_load_decodes_nothing(tmp_path, monkeypatch):
     first = fingerprint(make_folder(tmp_path))
     fail_at_picture(monkeypatch, 0, lambda: pytest.fail("the cache was not used"))
-    assert fingerprint(tmp_path) == fingerprint(tmp_path, grey_scaling="robust", columns="") == first
+    assert fingerprint(tmp_path) == fingerprint(tmp_path, grey_scaling="auto", columns="") == first
 
 
 def test_an_edited_table_is_seen(tmp_path):

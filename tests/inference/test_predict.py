@@ -185,7 +185,7 @@ def test_a_models_own_grey_scaling_is_used_and_only_a_foreign_one_takes_a_window
     for window, drawn in ((None, 4), ("150,100", 6)):
         table = predict(thresholding(), scan, tmp_path / str(drawn), window=window).table
         assert table["size:spot"][0] == drawn / 8
-    with pytest.raises(InputError, match="trained with the grey scaling robust"):
+    with pytest.raises(InputError, match="trained with the grey scaling auto"):
         predict(saved_model("classifier"), scan, tmp_path / "out", window="150,100")
 
 

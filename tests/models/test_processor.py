@@ -75,7 +75,7 @@ def test_a_stored_processor_goes_on_as_it_was_trained(tmp_path):
     stored = FairProcessor.from_pretrained(Path(__file__).parents[1] / "fixtures/format-1/run/model")
     stored.replace(image_size=64).save_pretrained(tmp_path)
     again = FairProcessor.from_pretrained(tmp_path)
-    assert (again.pad, again.grey_scaling) == (False, "range") and FairProcessor().grey_scaling == "robust"
+    assert (again.pad, again.grey_scaling) == (False, "range") and FairProcessor().grey_scaling == "auto"
 
 
 def test_the_window_is_remembered(tmp_path):

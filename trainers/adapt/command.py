@@ -134,7 +134,7 @@ def _refuse_too_few_labels(data: AdaptationData, task: Task, settings: AdaptSett
 def _base_model(given: Predictor, data: AdaptationData, settings: AdaptSettings, scratch: Path) -> BaseModel:
     """After the checks that the labels are of the model's classes."""
     model = merged(given.model) if has_lora(given.model) else copy.deepcopy(given.model)
-    model, processor = present(model.float(), given.processor, training=True)
+    model, processor = present(model.float(), given.processor.settled_by(data.facts.grey_scaling), training=True)
     model.requires_grad_(True).freeze()
     model.config.pretrained_backbone = True
     for cases in filter(None, (data.every_label, data.old)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from transformers.trainer_utils import get_last_checkpoint
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.errors import InputError, message_for_user
 from fairdomain_hf.files import discard, json_text, lock_folder, write_file
 from fairdomain_hf.reports.wording import printable
 from fairdomain_hf.trainers.grid.cells import DONE, LAUNCH_FILE, Cell
@@ -64,7 +64,7 @@ def _finish(sharing: list[Cell]) -> list[str]:
                 continue
             except Exception as error:
                 traceback.print_exc(file=log)
-                problems.append(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
+                problems.append(message_for_user(error) or f"{type(error).__name__}: {error}")
         for failed in [cell] if cell.is_trained else waiting[position:]:
             write_file(failed.failure, problems[-1] + "\n")
         if not cell.is_trained:

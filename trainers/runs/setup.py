@@ -70,6 +70,7 @@ class Setup:
     def make_model(self, rows: Roles) -> tuple[FairModel, FairProcessor]:
         """With the classes and groups of the rows that the method may see."""
         processor = make_processor(self.recipe, rows, self._start)
+        processor = processor.settled_by(rows.facts.grey_scaling)
         classes = source_classes(rows, processor, self._start)
         set_seed(self._launch.seed)
         return make_model(self.recipe, rows, self._start, processor, classes), processor

@@ -64,11 +64,10 @@ class MemoryLayout(TableLayout):
         return self._digest.hexdigest(), self.whole
 
     def _inherit(self, facts: DatasetFacts) -> None:
-        check_scaling(self.options.grey_scaling, facts.grey_scaling, facts.rescaled, "this dataset")
         for name in ("simulated", "licence", "default_source", "default_target", "classes_declared", "rescaled"):
             setattr(self, name, getattr(facts, name))
         self.has_patient_ids, self.other_columns = facts.has_patient_ids, facts.other_columns
-        self.grey_scaling = self.options.grey_scaling or facts.grey_scaling
+        self.grey_scaling = check_scaling(self.options.grey_scaling, facts.grey_scaling, facts.rescaled, "this dataset")
         self.mask_classes, self.published = facts.mask_classes, True  # Repeated images were looked for already.
         self.coding = indexed_coding(facts.mask_classes) if facts.ignores_pixels else None
 

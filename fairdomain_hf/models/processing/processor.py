@@ -22,7 +22,7 @@ from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_format
 from fairdomain_hf.images import DEFAULT_SCALING, FORMAT_1_SCALING, IGNORE, parse_scaling, read_image
-from fairdomain_hf.models.config import FORMAT_VERSION
+from fairdomain_hf.images.input_rule import stored_scaling
 from fairdomain_hf.models.hub.publishable import Publishable
 from fairdomain_hf.models.hub.shim import in_shim
 from fairdomain_hf.models.parts.fia import UNKNOWN
@@ -32,6 +32,8 @@ from fairdomain_hf.tables.groups import DEFAULT_BINS, INTERSECTION, Bins, column
 Attributes = Mapping[str, Any]
 Size = tuple[int, int]  # height and width
 
+# In format 3 a window holds for 8-bit DICOM too, and the default grey scaling is another.
+FORMAT_VERSION = 3
 FORMAT_1_SETTINGS: dict[str, Any] = {"pad": False, "grey_scaling": FORMAT_1_SCALING}
 RARE_GROUPS = "(rare groups)"  # stands for the groups that are too small to be named in a model's files
 
@@ -40,6 +42,12 @@ logger = logging.getLogger(__name__)
 
 def _resized(logits: Tensor, size: Size) -> Tensor:
     return logits if logits.shape[1:] == size else F.interpolate(logits[None], size, mode="bilinear")[0]
+
+
+def scaling_in(stored: Mapping[str, Any]) -> str:
+    """Today's name for the input rule of stored settings, in whichever format they are."""
+    version = check_format(stored.get("format_version", FORMAT_VERSION), FORMAT_VERSION, "This processor")
+    return stored_scaling(stored.get("grey_scaling", DEFAULT_SCALING), version)
 
 
 def _by_column(patient: Attributes | None) -> dict[str, Any]:
@@ -58,7 +66,7 @@ class FairProcessor(Publishable, BaseImageProcessor):
         prompt_template: the prompt of an image without text. `{age}` and the like stand for the patient's values.
         tokenizer: the text encoder's, or its JSON.
         pad: keep an image's shape, in the middle of a black square. Otherwise it is stretched.
-        grey_scaling: how an image of more than 8 bits is scaled: `robust`, `range` or `window:CENTRE,WIDTH`.
+        grey_scaling: the input rule, by which stored values become grey levels, such as `auto` or `window:40,400`.
         signed: the columns in which -1 is a number, and does not stand for unknown.
 
     Example:
@@ -100,6 +108,10 @@ class FairProcessor(Publishable, BaseImageProcessor):
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings."""
         return type(self)(**self.settings() | {"tokenizer": self.tokenizer} | changes)
+
+    def settled_by(self, scaling: str) -> Self:
+        """With the input rule of the data that a model is to learn from, if its own is still open."""
+        return self.replace(grey_scaling=scaling) if self.grey_scaling == DEFAULT_SCALING != scaling else self
 
     def __call__(self, images: Any, attributes: Any = None, **kwargs: Any) -> BatchFeature:
         return self.preprocess(images, attributes, **kwargs)
@@ -304,7 +316,8 @@ class FairProcessor(Publishable, BaseImageProcessor):
         if (kind := image_processor_dict.get("image_processor_type")) != cls.__name__:
             raise InputError(f"This is no {cls.__name__}, but a {kind or 'stock processor'}. Load it with `present`.")
         earlier = {} if "format_version" in image_processor_dict else FORMAT_1_SETTINGS
-        return super().from_dict(earlier | image_processor_dict, **kwargs)
+        stored = earlier | image_processor_dict
+        return super().from_dict(stored | {"grey_scaling": scaling_in(stored)}, **kwargs)
 
     def to_json_file(self, json_file_path: str | Path) -> None:
         """The tokenizer goes in too: AutoImageProcessor and pipelines build a processor from this file alone."""

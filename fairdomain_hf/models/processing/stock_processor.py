@@ -15,10 +15,8 @@ from torch import Tensor
 from transformers.image_processing_utils import BaseImageProcessor
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.files import check_format
-from fairdomain_hf.images import DEFAULT_SCALING
-from fairdomain_hf.models.config import FORMAT_VERSION, OUR_KEY
-from fairdomain_hf.models.processing.processor import FairProcessor, Size
+from fairdomain_hf.models.config import OUR_KEY
+from fairdomain_hf.models.processing.processor import FORMAT_VERSION, FairProcessor, Size, scaling_in
 
 # The steps that follow the geometry. `normalise` does their work, after any augmentation.
 SCALING_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
@@ -54,13 +52,11 @@ class StockProcessor(FairProcessor):
 
     def __init__(self, stock: BaseImageProcessor | Mapping[str, Any], **settings: Any) -> None:
         self.stock = stock_processor_from(stock) if isinstance(stock, Mapping) else copy.deepcopy(stock)
-        ours = vars(self.stock).pop(OUR_KEY, {})
-        check_format(ours.get("format_version", FORMAT_VERSION), FORMAT_VERSION, "This processor")
+        settings.setdefault("grey_scaling", scaling_in(vars(self.stock).pop(OUR_KEY, {})))
         self._geometry = copy.deepcopy(self.stock)
         vars(self._geometry).update({step: False for step in SCALING_STEPS if hasattr(self.stock, step)})
         self._flips = bool(getattr(self.stock, "do_flip_channel_order", False))
         self._mode = "L" if np.shape(getattr(self.stock, "image_mean", 0)) == (1,) else "RGB"
-        settings.setdefault("grey_scaling", ours.get("grey_scaling", DEFAULT_SCALING))
         super().__init__(pad=False, **settings)
         try:
             self._measure()

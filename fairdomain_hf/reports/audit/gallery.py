@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,7 +17,8 @@ from PIL import Image
 from fairdomain_hf.colours import Colour, outline_colour
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_file
-from fairdomain_hf.images import IGNORE, draw_outlines, read_image, read_volume
+from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, draw_outlines, read_image, read_volume
+from fairdomain_hf.images.input_rule import FORMAT_2_SCALING
 from fairdomain_hf.images.runs import values_in
 from fairdomain_hf.reports.pages import render
 from fairdomain_hf.scoring.cases.mask_files import ScoredPair
@@ -41,9 +43,20 @@ class _Case:
         pixels, size = self.image if isinstance(self.image, np.ndarray) else None, self.masks[0].shape[::-1]
         if isinstance(path := self.image, Path):
             with suppress(InputError):  # A damaged image is no reason to lose the audit.
-                pixels = read_image(path) if self.slice_index is None else read_volume(path)[self.slice_index]
+                pixels = _shown(path, self.slice_index)
         picture = Image.new("L", size) if pixels is None else Image.fromarray(pixels).resize(size)
         return [_encoded(draw_outlines(picture, mask, width=2)) for mask in self.masks]
+
+
+def _shown(image: Any, slice_index: int | None = None) -> np.ndarray:
+    """No score depends on these greys, so CT without a window is scaled by its own values."""
+
+    def read(scaling: str) -> np.ndarray:
+        return read_image(image, scaling) if slice_index is None else read_volume(image, scaling)[slice_index]
+
+    with suppress(InputError):
+        return read(DEFAULT_SCALING)
+    return read(FORMAT_2_SCALING)
 
 
 class WorstCases:
@@ -83,7 +96,7 @@ class WorstCases:
             np.array(Image.fromarray(mask.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)) for mask in masks
         ]
         if image is not None and not isinstance(image, Path):
-            image = np.array(Image.fromarray(read_image(image)).resize(size))
+            image = np.array(Image.fromarray(_shown(image)).resize(size))
         drawn = sorted({*values_in(masks[0]), *values_in(masks[1])} - {0, IGNORE})
         legend = [(pair.class_names[each], outline_colour(each)) for each in drawn]
         case = _Case(fmean(dices.values()), str(pair.name), pair.groups, caption, legend, image, index, masks)
