@@ -3,6 +3,7 @@
 Nothing here imports torch or NumPy. Tensors and arrays are used through their own methods.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,6 +11,57 @@ from fairdomain_hf.errors import InputError
 
 IGNORE = 255  # a pixel or a finding that no loss and no score counts
 DEFAULT_THRESHOLD = 0.5
+
+BACKGROUND = "background"
+NEGATIVE_AND_POSITIVE = [
+    ("0", "1"),
+    ("-1", "1"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("false", "true"),
+    ("negative", "positive"),
+    ("neg", "pos"),
+    ("absent", "present"),
+    ("normal", "abnormal"),
+]
+NO_FINDING = ("no finding", "no findings", "no_finding", "none", "normal", "healthy")
+_NOT_SICK = (*NO_FINDING, "well", "benign", "control", "negative")
+# A model that has several of these has the earliest as its background.
+_BACKGROUNDS = (BACKGROUND, "bg", "unlabeled", "unlabelled", "void", "0")
+
+
+def class_key(name: str) -> str:
+    """What the spellings of a class share. A class without a name is its number, in LABEL_1, class_1 and 1 alike."""
+    return re.sub(r"^(label|class)_(\d+)$", r"\2", " ".join(name.lower().split()).strip("_"))
+
+
+def is_numbered(name: str) -> bool:
+    return class_key(name).isdigit()
+
+
+def affirms(name: str, other: str) -> bool:
+    """Whether `other` is the denial of `name`, as `no` is of `yes` and `no glaucoma` of `glaucoma`."""
+    name, other = class_key(name), class_key(other)
+    return (other, name) in NEGATIVE_AND_POSITIVE or bool(re.fullmatch(rf"(no|non|not)[ _-]?{re.escape(name)}", other))
+
+
+def positive_class(classes: Sequence[str], stated: str | None = None) -> str | None:
+    """Of two classes the one that is looked for, if that is stated or their names say it. Their order says nothing."""
+    if len(classes) != 2:
+        return None
+    chosen = [name for name in classes if stated is not None and class_key(name) == class_key(stated)]
+    sick = [name for name in classes if class_key(name) not in _NOT_SICK]
+    affirmed = [name for name, other in (classes, classes[::-1]) if affirms(name, other)]
+    return next((found[0] for found in (chosen, sick, affirmed) if len(found) == 1), None)
+
+
+def background_of(classes: Sequence[str]) -> int | None:
+    """The index of the class that a segmenter's names give as its background, if they give one."""
+    keys = [class_key(name) for name in classes]
+    if named := [keys.index(name) for name in _BACKGROUNDS if name in keys]:
+        return named[0]
+    structure = positive_class(classes)
+    return None if structure is None else 1 - list(classes).index(structure)
 
 
 class Task(str):
@@ -68,11 +120,31 @@ class Task(str):
 
     def classes_of_logits(self, names: Sequence[str]) -> list[str]:
         """The classes of a network whose logits have these names. A lone logit stands for the second of two."""
-        return [f"not {names[0]}", *names] if len(names) == 1 else list(names)
+        if list(names) == ["LABEL_0"]:  # transformers numbered the logit, not the class
+            return ["LABEL_0", "LABEL_1"]
+        return [self.absence_of(names[0]), *names] if len(names) == 1 else list(names)
+
+    def absence_of(self, name: str) -> str:
+        return f"not {name}"
+
+    def order_of(self, classes: Sequence[str]) -> list[int]:
+        """The order in which the rest of the package needs the classes of another's network."""
+        return list(range(len(classes)))
+
+    def positive_among(self, classes: Sequence[str], stated: str | None = None) -> str | None:
+        """None if the task has no positive class, or if nothing says which it is."""
+        return positive_class(classes, stated)
+
+    def needs_positive(self, classes: Sequence[str]) -> bool:
+        return len(classes) == 2
 
     def scored_classes(self, classes: Sequence[str]) -> dict[str, int]:
-        """The classes that get scores of their own, with their indices. Of two, that is only the last."""
+        """The classes that get scores of their own, with their indices. Of two, the positive one must be last."""
         return {name: index for index, name in enumerate(classes) if index or len(classes) != 2}
+
+    def reported_classes(self, classes: Sequence[str], positive: str | None) -> dict[str, int]:
+        """Those of a model's classes that get columns in `predict`'s table. While it is unclear which count, all do."""
+        return {name: index for index, name in enumerate(classes) if positive in (None, name)}
 
     # Labels, logits and decisions
 
@@ -127,8 +199,23 @@ class Segmentation(Task):
     def with_findings(self, several: bool) -> Task:
         return self
 
-    def classes_of_logits(self, names: Sequence[str]) -> list[str]:
-        return ["background", *names] if len(names) == 1 else list(names)
+    def absence_of(self, name: str) -> str:
+        return BACKGROUND
+
+    def order_of(self, classes: Sequence[str]) -> list[int]:
+        """The background comes first."""
+        background = background_of(classes)
+        return sorted(range(len(classes)), key=lambda index: index != background)
+
+    def positive_among(self, classes: Sequence[str], stated: str | None = None) -> None:
+        return None
+
+    def needs_positive(self, classes: Sequence[str]) -> bool:
+        return False
+
+    def reported_classes(self, classes: Sequence[str], positive: str | None) -> dict[str, int]:
+        background = background_of(classes)
+        return {name: index for index, name in enumerate(classes) if index != background}
 
     def scored_classes(self, classes: Sequence[str]) -> dict[str, int]:
         """All but the background, which comes first."""
@@ -151,6 +238,12 @@ class MultiLabel(Task):
 
     def classes_of_logits(self, names: Sequence[str]) -> list[str]:
         return list(names)
+
+    def positive_among(self, classes: Sequence[str], stated: str | None = None) -> None:
+        return None
+
+    def needs_positive(self, classes: Sequence[str]) -> bool:
+        return False
 
     def scored_classes(self, classes: Sequence[str]) -> dict[str, int]:
         return {name: index for index, name in enumerate(classes)}

@@ -17,7 +17,7 @@ from fairdomain_hf.tables.cells import cell_text
 from fairdomain_hf.tables.flags import INTERSECTION, parse_bins
 from fairdomain_hf.tables.groups import age_in_years, edges_of
 from fairdomain_hf.tables.labels import SEPARATOR, is_multi_label, label_column, label_name, score_column
-from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, SEGMENTATION
+from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, SEGMENTATION, positive_class
 
 GROUP = "group"
 UNNAMED = "value"
@@ -191,8 +191,9 @@ def _label_columns(cases: list[Record], class_names: list[str], options: Record)
         by_index = {str(index): name for index, name in enumerate(names)}
         if not set(map(label_name, frame["label"])) <= set(map(label_name, names)):
             frame["label"] = [by_index.get(label_name(label) or "", label) for label in frame["label"]]
-        if len(names) == 2:
-            options.setdefault("positive_label", names[1])
+        # A lone score is that of the second class. With one for each, the names say which is positive.
+        if len(names) == 2 and (positive := names[1] if scores.shape[1] == 1 else positive_class(names)):
+            options.setdefault("positive_label", positive)
     if scores.shape[1] == 1:
         return frame.assign(score=scores[:, 0])
     return frame.assign(**{score_column(name): column for name, column in zip(names, scores.T, strict=True)})

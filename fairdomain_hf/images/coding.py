@@ -10,9 +10,8 @@ import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.runs import Runs
-from fairdomain_hf.tasks import IGNORE
+from fairdomain_hf.tasks import BACKGROUND, IGNORE
 
-BACKGROUND = "background"
 MAX_CLASSES = 255
 # In a picture, more values than this are far likelier to be a blurred mask than a label map.
 MAX_INFERRED_CLASSES = 32
@@ -49,15 +48,7 @@ class MaskCoding:
     @classmethod
     def parse(cls, text: str, flag: str = "--mask-values") -> "MaskCoding":
         """Read `255=background,128=rim,0=cup`. A value may be a colour (`#ff0000`) or a range (`128..255`)."""
-        names: dict[int, str] = {}
-        for pair in filter(str.strip, text.split(",")):
-            spelled, _, name = (part.strip() for part in pair.partition("="))
-            values = _parse_values(spelled)
-            if not name or not values or "=" in name:
-                raise InputError(f"Cannot read {pair.strip()!r} in {flag}. Write it like {flag} {_EXAMPLE}")
-            if repeated := [value for value in values if names.setdefault(value, name).lower() != name.lower()]:
-                raise InputError(f"{flag} gives {format_values(repeated)} to two classes. Give each to one.")
-        return cls.named(names, flag)
+        return cls.named(parse_value_names(text, flag), flag)
 
     @classmethod
     def named(cls, names: Mapping[int, str], where: object) -> "MaskCoding":
@@ -168,6 +159,19 @@ class MaskSurvey:
                 "If only some masks are so, invert those."
             )
         return coding
+
+
+def parse_value_names(text: str, flag: str) -> dict[int, str]:
+    """Each stored value's name, from the text of `MaskCoding.parse`."""
+    names: dict[int, str] = {}
+    for pair in filter(str.strip, text.split(",")):
+        spelled, _, name = (part.strip() for part in pair.partition("="))
+        values = _parse_values(spelled)
+        if not name or not values or "=" in name:
+            raise InputError(f"Cannot read {pair.strip()!r} in {flag}. Write it like {flag} {_EXAMPLE}")
+        if repeated := [value for value in values if names.setdefault(value, name).lower() != name.lower()]:
+            raise InputError(f"{flag} gives {format_values(repeated)} to two classes. Give each to one.")
+    return names
 
 
 def _parse_values(spelled: str) -> range:

@@ -1,6 +1,6 @@
 """What a model answers for one case, a mask or probabilities, and what that says without a label."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.models import FairProcessor
 from fairdomain_hf.tables.labels import score_column
-from fairdomain_hf.tasks import Task
+from fairdomain_hf.tasks import SEGMENTATION, Task
 
 Size = tuple[int, int]  # height and width
 _VALUES_AT_ONCE = 2**22  # so that a large image costs the memory of two classes, however many there are
@@ -39,17 +39,15 @@ class Mask:
     def mapped(self, classes: ClassMap) -> Self:
         return type(self)(classes.of_model[self.values], classes.members @ self.overlap @ classes.members.T)
 
-    def columns(self, names: Sequence[str]) -> dict[str, float]:
+    def columns(self, names: Sequence[str], shown: Mapping[str, int] | None = None) -> dict[str, float]:
         """Each class's soft Dice between its probabilities and its mask, and its share of the image."""
+        shown = shown or SEGMENTATION.scored_classes(names)
         sums = self.overlap.sum(0) + self.overlap.sum(1)
         soft_dice, last = 2 * self.overlap.diagonal() / sums.clip(min=1e-9), self.values.max()
-        sizes = [np.count_nonzero(self.values == index) if index <= last else 0 for index in range(1, len(names))]
+        sizes = {name: np.count_nonzero(self.values == index) if index <= last else 0 for name, index in shown.items()}
         return {
-            **{
-                f"confidence:{name}": min(float(value), 1.0)
-                for name, value in zip(names[1:], soft_dice[1:], strict=True)
-            },
-            **{f"size:{name}": size / self.values.size for name, size in zip(names[1:], sizes, strict=True)},
+            **{f"confidence:{name}": min(float(soft_dice[index]), 1.0) for name, index in shown.items()},
+            **{f"size:{name}": size / self.values.size for name, size in sizes.items()},
         }
 
 
@@ -70,10 +68,10 @@ class Chances:
     def called(self) -> list[int]:
         return self.task.called(self.values.tolist())
 
-    def columns(self, names: Sequence[str]) -> dict[str, float]:
+    def columns(self, names: Sequence[str], shown: Mapping[str, int] | None = None) -> dict[str, float]:
         """The scores, and the probability of the answer that they give."""
-        chances = self.values.tolist()
-        scores = {score_column(name): chances[index] for name, index in self.task.scored_classes(names).items()}
+        chances, shown = self.values.tolist(), shown or self.task.scored_classes(names)
+        scores = {score_column(name): chances[index] for name, index in shown.items()}
         return scores | self.task.confidences(names, chances)
 
 

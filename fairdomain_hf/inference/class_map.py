@@ -1,6 +1,5 @@
 """How a dataset's classes correspond to a model's."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,8 @@ from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.tables.cells import plain_text
 from fairdomain_hf.tables.flags import parse_pairs
-from fairdomain_hf.tables.labels import label_name
+from fairdomain_hf.tables.labels import UnclearPositiveError, label_name
+from fairdomain_hf.tasks import class_key
 
 JOIN = "+"
 LabelMap = str | Mapping[str, str] | None
@@ -38,10 +38,8 @@ class ClassMap:
         )
 
     @classmethod
-    def between(
-        cls, data: Sequence[str], model: Sequence[str], segments: bool, label_map: LabelMap, positive: str | None
-    ) -> Self:
-        """Scores take the data's names. Of a classifier's two classes, the one that holds `positive` comes last."""
+    def between(cls, data: Sequence[str], model: Sequence[str], segments: bool, label_map: LabelMap) -> Self:
+        """Scores take the data's names."""
         targets = _targets(data, model, segments, label_map)
         merged: dict[frozenset[int], list[str]] = {}
         for name, target in zip(data, targets, strict=True):
@@ -51,8 +49,6 @@ class ClassMap:
         if not segments:
             unused = set(range(len(model))).difference(*merged)
             merged = dict(sorted((merged | {frozenset([i]): [model[i]] for i in unused}).items(), key=_lowest_index))
-            if len(merged) == 2:
-                merged = dict(sorted(merged.items(), key=lambda entry: positive in entry[1]))
         names = [JOIN.join(members) for members in merged.values()]
         if segments:
             names[0] = data[0]
@@ -73,6 +69,15 @@ class ClassMap:
             raise InputError("--label-map gives one of the model's findings to two of the data's. Choose one.")
         of_data = [names.index(name) if name in names else len(names) for name in data]
         return cls(names, _indices(of_data), _indices([place.get(index, len(names)) for index in range(len(model))]))
+
+    def with_positive(self, in_data: int | None, in_model: int | None) -> Self:
+        """Of two classes, the one that holds the data's positive class comes last, or else that of the model's."""
+        if in_data is None and in_model is None:
+            raise UnclearPositiveError(self.names)
+        if self.of_model[in_model] if in_data is None else self.of_data[in_data]:
+            return self
+        swapped = _indices([1, 0, 2])
+        return type(self)(self.names[::-1], swapped[self.of_data], swapped[self.of_model])
 
     @cached_property
     def members(self) -> np.ndarray:
@@ -95,8 +100,7 @@ def _lowest_index(entry: tuple[frozenset[int], list[str]]) -> int:
 
 
 def _key(name: str) -> str:
-    """Classes that have only a number match by it: transformers' LABEL_1, a mask's class_1 and the label 1."""
-    return re.sub(r"^(label|class)_(\d+)$", r"\2", label_name(name) or plain_text(name))
+    return class_key(label_name(name) or plain_text(name))
 
 
 def _targets(data: Sequence[str], model: Sequence[str], segments: bool, label_map: LabelMap) -> list[frozenset[int]]:

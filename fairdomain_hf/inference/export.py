@@ -125,6 +125,7 @@ def _metadata(predictor: Predictor) -> dict[str, Any]:
         "fairdomain_hf": __version__,
         "task": predictor.model.task.name,
         "classes": predictor.model.config.class_names,
+        "positive_class": predictor.positive_class(),
         "geometry": processor.geometry(),
         "grey_scaling": processor.grey_scaling,
         "attribute_groups": processor.attribute_groups,

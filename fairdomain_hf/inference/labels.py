@@ -11,8 +11,8 @@ from fairdomain_hf.data.facts import DatasetFacts, describe
 from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.inference.class_map import ClassMap, LabelMap
-from fairdomain_hf.tables.labels import label_column, label_name
-from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, MULTI_LABEL, SEGMENTATION, Task
+from fairdomain_hf.tables.labels import label_column, positive_column
+from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, MULTI_LABEL, SEGMENTATION, Task, class_key, is_numbered
 
 Names = Sequence[str]
 
@@ -29,7 +29,7 @@ class ClassLabels:
                 "The data has several findings for an image, but this model chooses one class. Give the table a column "
                 "label with one class in each row."
             )
-        return ClassMap.between(facts.label_classes, model, False, label_map, facts.positive_label)
+        return ClassMap.between(facts.label_classes, model, False, label_map)
 
     def by_name(self, data: Names, model: Names) -> ClassMap:
         """For a model and the data that it was trained on. A label that the model lacks is not scored."""
@@ -53,7 +53,7 @@ class ClassLabels:
             raise InputError(f"The model has no class {label!r} to score. It predicts {', '.join(classes.names)}.")
         labels = np.full(len(cases), None)
         labels[labelled] = np.array(classes.names)[places]
-        return {"label": labels}
+        return {"label": labels, **positive_column(classes.names, classes.names[-1])}
 
     def targets(self, rows: Dataset, model: Names) -> np.ndarray | None:
         """What a loss takes for each row, all of which have labels. None if they are read with the images."""
@@ -108,7 +108,7 @@ class MaskLabels(ClassLabels):
     task = SEGMENTATION
 
     def between(self, facts: DatasetFacts, model: Names, label_map: LabelMap) -> ClassMap:
-        return ClassMap.between(facts.mask_classes, model, True, label_map, facts.positive_label)
+        return ClassMap.between(facts.mask_classes, model, True, label_map)
 
     def by_name(self, data: Names, model: Names) -> ClassMap:
         """A structure that the model lacks is scored too, as one that it misses."""
@@ -128,9 +128,12 @@ class MaskLabels(ClassLabels):
     def targets(self, rows: Dataset, model: Names) -> None:
         """Masks hold indices, so the classes that they name must be the model's, in its order."""
         facts = describe(rows)
-        pairs = zip(facts.mask_classes[1:], model[1:], strict=False)
-        if facts.classes_declared and any(label_name(theirs) != label_name(own) for theirs, own in pairs):
-            raise other_masks(facts.mask_classes, model)
+        data = facts.mask_classes
+        if len(data) == len(model) == 2 and (is_numbered(data[1]) or is_numbered(model[1])):
+            return
+        own = model[1:] if facts.classes_declared else map(str, range(1, len(model)))
+        if any(class_key(theirs) != class_key(name) for theirs, name in zip(data[1:], own, strict=False)):
+            raise other_masks(data, model)
 
     def absent_classes(self, rows: Dataset, model: Names) -> list[str]:
         cases = Cases(rows)

@@ -14,9 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairdomain_hf.errors import InputError
+from fairdomain_hf.data.facts import DatasetFacts
+from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, window_scaling
 from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask
+from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, summaries_of
 from fairdomain_hf.inference.tuning import tune
 from fairdomain_hf.models import FairModel, FairProcessor, present
@@ -25,6 +27,7 @@ from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.precision import keep_freed_memory, without_tf32
+from fairdomain_hf.tasks import class_key
 
 MAX_THREADS = 4
 WORTH_TUNING = 100  # pictures
@@ -120,6 +123,44 @@ class Predictor:
             seen[key := name.strip().lower()] += 1
             names.append(name if seen[key] == 1 else f"{name} ({seen[key]})")
         return names
+
+    def positive_class(self, stated: str | None = None) -> str | None:
+        """Of a classifier's two classes, the one that is looked for. None if nothing says which that is."""
+        task, names = self.model.task, self.class_names
+        if stated is not None and class_key(task.positive_among(names, stated) or "") != class_key(stated):
+            raise InputError(
+                f"--positive-label {stated} must be one of two classes. The model has {listed(names, 10)}."
+            )
+        return task.positive_among(names, stated or self.model.config.positive_label) or self._last_if_ours()
+
+    def _last_if_ours(self) -> str | None:
+        """Training puts the positive class last in our own architectures, and did so before it recorded that."""
+        is_ours = not isinstance(self.model, ForeignModel)
+        return self.class_names[-1] if is_ours and self.model.task.needs_positive(self.class_names) else None
+
+    def in_order(self, classes: ClassMap, facts: DatasetFacts | None = None) -> ClassMap:
+        """With the positive class last, which is the data's where that names one. Without data, any order will do."""
+        if not self.model.task.needs_positive(classes.names):
+            return classes
+        own = self.positive_class()
+        in_data = facts.label_classes.index(facts.positive_label) if facts and facts.positive_label else None
+        if own is None and facts is None:
+            return classes
+        return classes.with_positive(in_data, None if own is None else self.class_names.index(own))
+
+    @property
+    def numbered_classes(self) -> list[str] | None:
+        """What the plain numbers of a dataset in memory stand for: the network's own logits.
+
+        None for masks where the network's background is not 0, since theirs may be either.
+        """
+        config = self.model.config
+        order = getattr(config, "logit_order", None)
+        if order is None or order[0] is None:
+            return self.class_names
+        if self.model.task.logit_axes and order != sorted(order):
+            return None
+        return [name for _, name in sorted(zip(order, self.class_names, strict=True))]
 
     @property
     def batch_size(self) -> int:

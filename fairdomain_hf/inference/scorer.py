@@ -157,5 +157,5 @@ def score_cases(
 
 def _scorer(predictor: Predictor, rows: Dataset, batching: Batching | None) -> Scorer:
     labels, names = LABELS[predictor.model.task], predictor.class_names
-    classes = labels.by_name(labels.names_in(rows, names), names)
+    classes = predictor.in_order(labels.by_name(labels.names_in(rows, names), names))
     return Scorer(predictor, Cases(rows), classes, batching or Batching(predictor.batch_size))

@@ -53,6 +53,7 @@ class PredictionSettings(InferenceSettings):
     )
     text: str | None = setting(None, "the prompt of the images that have none of their own")
     window: str | None = setting(None, "for CT and a model trained elsewhere, the centre and width", read=parse_window)
+    positive_label: str | None = setting(None, "which of a classifier's two classes is the positive one")
     outlines: bool = setting(False, "also save each image with the outlines of its mask")
 
 

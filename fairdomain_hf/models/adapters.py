@@ -14,7 +14,7 @@ from transformers import MODEL_MAPPING, AutoConfig
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import json_text, read_stored
 from fairdomain_hf.models.base import FairModel
-from fairdomain_hf.models.foreign.base import ForeignConfig
+from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.loading import model_of
 from fairdomain_hf.models.parts.lora import PROJECTIONS, add_lora, add_peft, is_adapted, merged
 from fairdomain_hf.tasks import task_named
@@ -107,7 +107,8 @@ def _untrained(config: Any, bases: dict[str, Any]) -> FairModel:
         return model_class.from_backbone(**bases, **settings)
     if isinstance(config, ForeignConfig):
         start = model_of(copy.deepcopy(bases["model"]), training=True, task=config.task_name)
-        return model_class(config, start.with_classes(config.class_names, task_named(config.task_name)).network)
+        assert isinstance(start, ForeignModel)
+        return model_class(config, start.with_logits(config.logit_names, task_named(config.task_name)).network)
     start = model_of(bases["model"])
     model = model_class(config)
     own = model.state_dict()

@@ -29,6 +29,7 @@ class FairConfig(PreTrainedConfig):
         dafn_rate: the weight of new statistics in DAFN's moving averages.
         use_dafn: set it to False to predict without DAFN.
         training_images: summaries of what the model was trained on, by which unfamiliar images are found.
+        positive_label: which of a classifier's two classes is looked for. None leaves that to their names.
     """
 
     sub_configs: ClassVar[dict[str, type]] = {"backbone_config": AutoConfig}
@@ -42,6 +43,7 @@ class FairConfig(PreTrainedConfig):
         "group_terms",
         "use_dafn",
         "training_images",
+        "positive_label",
     )
 
     format_version: int = FORMAT_VERSION
@@ -58,6 +60,7 @@ class FairConfig(PreTrainedConfig):
     dafn_rate: float = 0.3
     use_dafn: bool = True
     training_images: list[dict[str, Any]] = field(default_factory=list)
+    positive_label: str | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
         stored_format = check_format(self.format_version, FORMAT_VERSION, "This model")
@@ -93,7 +96,7 @@ class FairConfig(PreTrainedConfig):
 
     @property
     def class_names(self) -> list[str]:
-        """The classes in index order. Of a classifier's two classes, the last is the positive one."""
+        """The classes in index order. A segmenter's background is first."""
         return [self.id2label[index] for index in range(self.num_labels)]
 
     @property

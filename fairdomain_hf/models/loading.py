@@ -22,6 +22,7 @@ from fairdomain_hf.models.foreign.stock import StockModel, stock_task
 from fairdomain_hf.models.foreign.wrapped import WrappedConfig, WrappedModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.models.hub.stored import model_place
+from fairdomain_hf.models.parts.class_layers import unnamed
 from fairdomain_hf.models.parts.encoders import quiet_loading
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.models.processing.stock_processor import StockProcessor, stock_processor_from
@@ -56,11 +57,13 @@ def present(
     """
     presented = model_of(model, training, task, module)
     source = model_place(model) if isinstance(model, str | Path) else presented.origin
-    if classes is not None:
-        presented = presented.with_classes(classes, task_named(task) if task else None)
     if processor is None:
         processor = presented.own_processor or _saved_processor(source, presented)
         processor = processor or _usual_processor(presented, source, training)
+    if isinstance(presented, StockModel) and presented.task.logit_axes:
+        presented = _as_labelled(presented, processor, training)
+    if classes is not None:
+        presented = presented.with_classes(classes, task_named(task) if task else None)
     return presented, _fitted(processor, presented, training, image_size)
 
 
@@ -204,6 +207,15 @@ def _usual_processor(model: FairModel, source: str | None, training: bool) -> An
     usual = usual.replace(image_size=side) if isinstance(side := getattr(own, "image_size", None), int) else usual
     logger.warning("The model came without a processor, so it gets a %s at %d px.", name, usual.image_size)
     return usual
+
+
+def _as_labelled(model: StockModel, processor: Any, training: bool) -> StockModel:
+    """A segmenter that was trained under `do_reduce_labels` has no background. One without names takes the data's."""
+    processor = getattr(processor, "image_processor", processor)
+    is_reduced = getattr(getattr(processor, "stock", processor), "do_reduce_labels", False)
+    if is_reduced and not (training and unnamed(model.config.class_names)):
+        model.without_background()
+    return model.with_background() if training else model
 
 
 def _fitted(processor: Any, model: FairModel, training: bool, image_size: int | None) -> FairProcessor:

@@ -17,7 +17,7 @@ IDS_WITHIN_HELP = (
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 _COMPOUND_HEADERS = (
     *("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values"),
-    *("label_chance", "to_label", "plan_case", "plan_file_name"),
+    *("label_chance", "to_label", "plan_case", "plan_file_name", "positive_label"),
 )
 
 

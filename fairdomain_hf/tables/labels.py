@@ -12,18 +12,9 @@ from fairdomain_hf.tables.cells import MISSING, NUMBER, cell_text, locate, per_v
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import group_name
 from fairdomain_hf.tables.unrecorded import is_unrecorded
+from fairdomain_hf.tasks import NEGATIVE_AND_POSITIVE, NO_FINDING, affirms, positive_class
 
-NEGATIVE_AND_POSITIVE = [
-    ("0", "1"),
-    ("-1", "1"),
-    ("no", "yes"),
-    ("n", "y"),
-    ("false", "true"),
-    ("negative", "positive"),
-    ("neg", "pos"),
-    ("absent", "present"),
-    ("normal", "abnormal"),
-]
+POSITIVE_COLUMN = "positive_label"
 BLANK_LABELS = {"negative": 0.0, "ignore": math.nan}
 UNCERTAIN_LABELS = {"positive": 1.0, **BLANK_LABELS}
 SEPARATOR = "|"
@@ -32,14 +23,14 @@ _STATES = {
     **{name: float(state) for pair in NEGATIVE_AND_POSITIVE for state, name in enumerate(pair)},
     **dict.fromkeys(("-1", "uncertain", "u", "?", "equivocal"), _UNCERTAIN),
 }
-NO_FINDING = ("no finding", "no findings", "no_finding", "none", "normal", "healthy")
 
 
 class UnclearPositiveError(InputError):
     """There are two `labels`, and their names do not say which is the positive one."""
 
-    def __init__(self, message: str, labels: Sequence[str] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, labels: Sequence[str]) -> None:
+        shown = listed(map(repr, labels))
+        super().__init__(f"The labels are {shown}, and it is unclear which is positive. Name it with --positive-label.")
         self.labels = list(labels)
 
 
@@ -49,6 +40,11 @@ def score_column(name: str) -> str:
 
 def label_column(finding: str) -> str:
     return f"label:{finding}"
+
+
+def positive_column(classes: Sequence[str], positive: str | None) -> dict[str, str]:
+    """A table's lone score is that of its positive class. Where the names would say otherwise, a column confirms it."""
+    return {POSITIVE_COLUMN: positive} if positive and positive_class(classes) not in (None, positive) else {}
 
 
 def columns_by_class(frame: pd.DataFrame, stem: str) -> dict[str, str]:
@@ -90,11 +86,9 @@ def label_classes(values: Iterable[object], positive: object = None) -> list[str
     if len(names) != 2:
         return names
     for first, second in (names, names[::-1]):
-        if (first, second) in NEGATIVE_AND_POSITIVE or re.fullmatch(rf"(no|non|not)[ _-]?{re.escape(second)}", first):
+        if affirms(second, first):
             return [first, second]
-    raise UnclearPositiveError(
-        f"The labels are {shown}, and it is unclear which is positive. Name it with --positive-label.", names
-    )
+    raise UnclearPositiveError(names)
 
 
 def read_labels(frame: pd.DataFrame) -> pd.Series:

@@ -30,7 +30,7 @@ def test_confidence_is_the_soft_dice_between_probabilities_and_mask():
 
 
 def test_joined_classes_and_a_volumes_slices_are_summed_before_the_ratio():
-    disc = ClassMap.between(["background", "disc"], EYE, True, "disc=rim+cup", None)
+    disc = ClassMap.between(["background", "disc"], EYE, True, "disc=rim+cup")
     expected = {"confidence:disc": 2 * 2.6 / (2.9 + 3), "size:disc": 0.75}
     assert mask_of(CHANCES).mapped(disc).columns(disc.names) == pytest.approx(expected)
     empty = mask_of(CHANCES[[0, 0, 0, 0]])

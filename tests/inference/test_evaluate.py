@@ -117,22 +117,23 @@ def test_a_classifiers_score_follows_the_datas_positive_class(saved_model, table
     ],
 )
 def test_mask_classes_are_matched_joined_or_dropped(data, label_map, names, of_data, of_model):
-    classes = ClassMap.between(data, EYE, True, label_map, None)
+    classes = ClassMap.between(data, EYE, True, label_map)
     assert (classes.names, list(classes.of_data), list(classes.of_model)) == (names, of_data, of_model)
 
 
 def test_a_models_only_structure_is_that_of_unnamed_masks_but_not_of_named_ones():
-    classes = ClassMap.between(["background", "class_1"], ["background", "lung"], True, None, None)
+    classes = ClassMap.between(["background", "class_1"], ["background", "lung"], True, None)
     assert list(classes.of_data) == list(classes.of_model) == [0, 1]
     with pytest.raises(InputError, match="no class 'lesion'"):
-        ClassMap.between(["background", "lesion"], ["background", "lung"], True, None, None)
+        ClassMap.between(["background", "lesion"], ["background", "lung"], True, None)
 
 
 def test_joined_classes_add_their_probabilities():
-    classes = ClassMap.between(["well", "ill"], ["mild", "none", "severe"], False, "ill=mild+severe,well=none", "ill")
+    classes = ClassMap.between(["well", "ill"], ["mild", "none", "severe"], False, "ill=mild+severe,well=none")
+    classes = classes.with_positive(1, None)
     assert classes.names == ["well", "ill"]
     assert np.allclose(Chances(np.array([0.2, 0.5, 0.3]), CLASSIFICATION).mapped(classes).values, [0.5, 0.5])
-    assert ClassMap.between(["a", "c"], ["a", "b", "c"], False, None, "c").names == ["a", "b", "c"]
+    assert ClassMap.between(["a", "c"], ["a", "b", "c"], False, None).names == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,7 @@ def test_joined_classes_add_their_probabilities():
 )
 def test_a_label_map_that_does_not_fit_is_refused(data, label_map, message):
     with pytest.raises(InputError, match=message):
-        ClassMap.between(data, EYE, True, label_map, None)
+        ClassMap.between(data, EYE, True, label_map)
 
 
 @pytest.mark.parametrize(

@@ -146,9 +146,7 @@ class EvaluatingTrainer(PhasedTrainer):
         return PredictionOutput(*(outputs or (None, None)), metrics)
 
     def _group_metrics(self, cases: pd.DataFrame) -> dict[str, float]:
-        names = self.network.config.class_names
-        positive = names[1] if len(names) == 2 else None
-        scores = group_scores(cases, self._attributes_in(cases), self.bins, positive_label=positive)
+        scores = group_scores(cases, self._attributes_in(cases), self.bins)
         by_group = {name: scores.groups[attribute].get(group, np.nan) for name, attribute, group in self._logged(cases)}
         return {"score": scores.overall, "worst_score": scores.worst, **by_group}
 

@@ -17,6 +17,7 @@ from fairdomain_hf.data.selecting import groups_by_file, is_labelled, metadata, 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
 from fairdomain_hf.inference.labels import LABELS, other_masks
+from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.models import FairModel, FairProcessor, present, task_of
 from fairdomain_hf.models.foreign.stock import StockModel
 from fairdomain_hf.models.parts.class_layers import unnamed
@@ -46,7 +47,8 @@ def rows_for(model: FairModel, processor: FairProcessor, data: Any, split: str, 
     """A dataset as our rows, in order. Whole numbers in a plain one are the model's classes, unless `own_names`."""
     if not isinstance(data, Dataset):
         raise InputError(f"A trainer takes a datasets.Dataset with an `image` column, not a {type(data).__name__}.")
-    options = {"classes": None if own_names else model.config.class_names, "grey_scaling": processor.grey_scaling}
+    classes = None if own_names else Predictor(model, processor).numbered_classes
+    options = {"classes": classes, "grey_scaling": processor.grey_scaling}
     return loading.as_rows(data, task=model.task.name, split=split, **options)[split]
 
 
@@ -114,7 +116,9 @@ def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, Fai
 
 
 def _classes_of(rows: Dataset, model: FairModel) -> list[str]:
-    return model.task.classes_in(loading.describe(rows)) or model.config.class_names
+    own, found = model.config.class_names, model.task.classes_in(facts := loading.describe(rows))
+    are_bare_numbers = model.task.logit_axes and not facts.classes_declared and len(found) == len(own)
+    return own if not found or (are_bare_numbers and not unnamed(own)) else found
 
 
 def groups_to_read(seen: pd.DataFrame, attribute: str, bins: Bins, pool_rare: bool = True) -> list[str]:

@@ -17,6 +17,7 @@ from fairdomain_hf import data as loading
 from fairdomain_hf.data.options import loader_keywords
 from fairdomain_hf.data.selecting import groups_by_file
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.inference.labels import other_masks
 from fairdomain_hf.models import (
     CLASSIFICATION,
     MODELS,
@@ -35,7 +36,7 @@ from fairdomain_hf.models.parts.fia import UNKNOWN
 from fairdomain_hf.models.parts.lora import add_lora
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.tables.labels import label_classes, label_name
-from fairdomain_hf.tasks import MULTI_LABEL
+from fairdomain_hf.tasks import MULTI_LABEL, class_key
 from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.inputs import (
     groups_to_read,
@@ -61,9 +62,9 @@ class Start:
 
     @property
     def fixed_classes(self) -> list[str] | None:
-        """A wrapped classifier's head can be neither replaced nor put in another order."""
+        """A wrapped classifier's head cannot be replaced, so a plain dataset's numbers are those of its logits."""
         is_fixed = isinstance(self.model, WrappedModel) and self.task.label_column == "label"
-        return self.model.config.class_names if is_fixed else None
+        return self.model.config.logit_names if is_fixed else None
 
 
 def is_architecture(model: Any) -> bool:
@@ -155,8 +156,9 @@ def _normalisation_of(backbone: str | None) -> dict[str, Any]:
 
 def source_classes(roles: Roles, processor: FairProcessor, start: Start) -> list[str]:
     """The classes to predict. Unless the user or the layout named them, they are those of the source's labels."""
-    fixed = None if roles.facts.positive_label else start.fixed_classes
-    if fixed and set(map(label_name, fixed)) == set(map(label_name, roles.facts.label_classes)):
+    fixed = start.fixed_classes or []
+    is_same = fixed and set(map(label_name, fixed)) == set(map(label_name, roles.facts.label_classes))
+    if is_same and not start.task.needs_positive(fixed):
         return fixed
     classes = _CLASSES_FOUND[start.task](roles, processor, start)
     if len(classes) < start.task.fewest_classes:
@@ -169,6 +171,8 @@ def _structures_found(roles: Roles, processor: FairProcessor, start: Start) -> l
     count = None if facts.classes_declared else 1 + highest_class(Pool(roles.source, processor))
     own = start.model.config.class_names if isinstance(start.model, ForeignModel) else []
     if len(own) == count and not unnamed(own):  # the masks' bare numbers are the classes of the user's model
+        if count > 2 and class_key(facts.mask_classes[count - 1]) != str(count - 1):
+            raise other_masks(facts.mask_classes, own)
         roles.facts = facts = replace(facts, mask_classes=[*own, *facts.mask_classes[count:]])
     return facts.mask_classes[:count]
 
@@ -212,6 +216,7 @@ def make_model(recipe: Recipe, roles: Roles, start: Start, processor: FairProces
         if (recipe.fia or recipe.dafn_attributes) and not model.config.attribute_groups:
             model.config.group_terms = recipe.group_terms
         model = with_parts(model, wishes, recipe.fia or [], recipe.dafn_attributes, groups_of)
+    model.config.positive_label = roles.facts.positive_label if start.task.needs_positive(classes) else None
     if recipe.lora is None and (recipe.lora_rank or (model.default_lora_rank and model.config.pretrained_backbone)):
         recipe.lora = True
     if recipe.lora:

@@ -64,7 +64,7 @@ def _plan(run: PreparedRun, predictor: Predictor) -> AuditPlan:
     plan = AuditPlan(
         cases=Cases(roles.audited),
         facts=roles.facts,
-        classes=LABELS[task].by_name(task.classes_in(roles.facts), names),
+        classes=predictor.in_order(LABELS[task].by_name(task.classes_in(roles.facts), names), roles.facts),
         split=recipe.audit_split,
         attributes=recipe.attributes or [],
         bins=recipe.bins or {},

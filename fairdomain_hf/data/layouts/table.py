@@ -12,11 +12,13 @@ from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
 from fairdomain_hf.data.reader import file_case
 from fairdomain_hf.data.splits import split_name
-from fairdomain_hf.images import PaletteWatch, read_geometry
+from fairdomain_hf.images import Geometry, MaskCoding, PaletteWatch, read_geometry
+from fairdomain_hf.images.segments import Segments
 from fairdomain_hf.tables.cells import MISSING, locate, read_spacings
 from fairdomain_hf.tables.domains import ONE_DOMAIN, read_domains
 from fairdomain_hf.tables.labels import columns_by_class, is_multi_label, label_name, read_findings
 from fairdomain_hf.tables.patients import patient_column, read_patients
+from fairdomain_hf.tasks import MULTI_LABEL
 
 KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain", "split", "text", "spacing")
 # Rows hold the decoded files under these names, so no attribute can have them.
@@ -32,7 +34,11 @@ class TableLayout(Layout):
     def __init__(self, source: str, table: pd.DataFrame, options: LoadOptions) -> None:
         super().__init__(source, options)
         self._palettes = PaletteWatch()
-        self.multi_label = options.reads_labels and is_multi_label(table)
+        self._mask_files: list[Path] = []
+        self._segments = Segments([])
+        # A table need not have a case with two findings to suit a model that looks for several.
+        wants_findings = options.task == MULTI_LABEL and "label" in table and any(table["label"])
+        self.multi_label = options.reads_labels and (wants_findings or is_multi_label(table))
         self.other_columns = [name for name in _PLAN_COLUMNS if name in table]
         unkept = [*KNOWN_COLUMNS, *_DECODED_COLUMNS]
         unkept += columns_by_class(table, "label").values() if self.multi_label else []
@@ -77,6 +83,11 @@ class TableLayout(Layout):
                 if spacing:  # It is the step between pixels. That between slices stays the header's, if it has one.
                     case.spacing = [(case.spacing or spacing)[0], *spacing] if case.is_volume else list(spacing)
                 cases.append(case)
+        self._segments = Segments(self._mask_files)
+        if self._segments:
+            with problems.noting():
+                stated = self.options.mask_values
+                self.coding = MaskCoding.parse(stated) if stated else self._segments.coding()
         return cases
 
     @abstractmethod
@@ -90,8 +101,13 @@ class TableLayout(Layout):
         case = file_case(where, name, image, self.grey_scaling, bool(geometry and geometry.is_volume))
         case.spacing = geometry.spacing if geometry else None
         if mask is not None:
-            case.read_mask = partial(self._palettes.read_mask, mask, geometry)
+            self._mask_files.append(mask)
+            case.read_mask = partial(self._read_mask, mask, geometry)
         return case
+
+    def _read_mask(self, path: Path, onto: Geometry | None) -> np.ndarray:
+        stored = self._palettes.read_mask(path, onto)
+        return self._segments.renumbered(path, stored, self.coding) if self.coding else stored
 
     def _patients(self) -> list[str]:
         column, ids = patient_column(self.table), read_patients(self.table, self.options.ids_within)

@@ -12,7 +12,9 @@ from fairdomain_hf.data import DatasetFacts, as_rows, describe
 from fairdomain_hf.data.options import LoaderOptions, loader_keywords
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_folder
-from fairdomain_hf.inference.evaluation.audit_plan import save_with_gallery, subject
+from fairdomain_hf.images import MaskCoding
+from fairdomain_hf.inference.class_map import ClassMap
+from fairdomain_hf.inference.evaluation.audit_plan import AuditPlan, save_with_gallery, subject
 from fairdomain_hf.inference.evaluation.planning import plan_evaluation
 from fairdomain_hf.inference.evaluation.protocol_summary import Outcome, summarise_protocols
 from fairdomain_hf.inference.evaluation.protocols import PROTOCOL_OF, REWORDED, protocols_for, variants_of
@@ -29,6 +31,7 @@ from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.groups import DEFAULT_BINS, columns_of
 from fairdomain_hf.tables.labels import UnclearPositiveError, label_name
+from fairdomain_hf.tasks import IGNORE, is_numbered
 
 PROTOCOLS_FOLDER = "protocols"
 
@@ -66,7 +69,8 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     loaded = rows_for_model(data, settings, predictor, split, named_classes=not settings.label_map)
     settings = _with_model_defaults(settings, processor, describe(loaded))
     plan = plan_evaluation(settings, loaded, predictor.model.task, predictor.class_names, where, run_of(model))
-    plan = replace(plan, options={**plan.options, **subject(model, data)})
+    classes = _with_positive_last(plan, predictor, settings.positive_label)
+    plan = replace(plan, classes=classes, options={**plan.options, **subject(model, data)})
     frame = told_frame(plan.cases.frame, processor, where, settings.withhold, settings.prompt_column)
     usual = predictor.context(frame.to_dict("records"))
     variants, protocol_notes = variants_of(protocols, predictor, frame, usual, settings.rewriting(), settings.seed)
@@ -108,20 +112,34 @@ def rows_for_model(
         split: where the rows of a lone `Dataset` go, unless it has a column `split`.
         named_classes: whether plain numbers in memory are indices of the model's classes.
     """
-    scaling, names = predictor.processor.grey_scaling, predictor.class_names
+    scaling = predictor.processor.grey_scaling
     if options.grey_scaling not in (None, scaling):
         raise InputError(f"The model was trained with the grey scaling {scaling}. Leave --grey-scaling out.")
+    if options.mask_values and named_classes and all(map(is_numbered, predictor.class_names)):
+        coding = MaskCoding.parse(options.mask_values)
+        if (first := coding.indices.get(0, 0)) not in (0, IGNORE):
+            raise InputError(
+                f"The masks' 0 is {coding.class_names[first]}, and the model's classes have only numbers, so its "
+                "class 0 may be that or the background. Name them in its id2label, or in evaluate's --label-map."
+            )
     keywords = loader_keywords(options) | {"task": predictor.model.task.name, "grey_scaling": scaling}
     if isinstance(data, Dataset | Mapping) and named_classes and not options.mask_values:
-        keywords["classes"] = names
+        keywords["classes"] = predictor.numbered_classes
     if isinstance(data, Dataset) and "split" not in data.column_names:
         keywords["split"] = split
     try:
         return as_rows(data, labelled=False, **keywords)
-    except UnclearPositiveError as error:  # The model knows which of two labels is the positive one.
-        if label_name(names[-1]) not in error.labels:
+    except UnclearPositiveError as error:  # The model may know which of two labels is the positive one.
+        if label_name(positive := predictor.positive_class()) not in error.labels:
             raise
-        return as_rows(data, labelled=False, **keywords | {"positive_label": names[-1]})
+        return as_rows(data, labelled=False, **keywords | {"positive_label": positive})
+
+
+def _with_positive_last(plan: AuditPlan, predictor: Predictor, stated: str | None) -> ClassMap:
+    if plan.facts.label_classes or not predictor.model.task.needs_positive(plan.classes.names):
+        return predictor.in_order(plan.classes, plan.facts)
+    positive = predictor.positive_class(stated)  # Without labels, the scored classes are the model's.
+    return plan.classes.with_positive(None, plan.classes.names.index(positive) if positive else None)
 
 
 def _with_model_defaults(settings: EvaluationSettings, processor: FairProcessor, facts: DatasetFacts) -> Any:

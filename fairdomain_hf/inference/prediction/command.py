@@ -24,7 +24,7 @@ from fairdomain_hf.reports.wording import counted, printable
 from fairdomain_hf.scoring.audit.findings import USUAL_UNFAMILIAR
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.flags import header_name
-from fairdomain_hf.tables.labels import SEPARATOR
+from fairdomain_hf.tables.labels import SEPARATOR, positive_column
 from fairdomain_hf.tables.rows import write_table
 from fairdomain_hf.threads import in_threads
 
@@ -59,6 +59,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     predictor = Predictor.load(model, settings.device, processor, settings.window)
     if settings.outlines and predictor.model.task.answer != "mask":
         raise InputError("--outlines is for a model that draws masks. Leave it out.")
+    positive = predictor.positive_class(settings.positive_label)
     # A classifier, and a model from before volumes were read, take each DICOM slice as an image.
     scaling = predictor.processor.grey_scaling
     series = predictor.model.task.takes_volumes and scaling != FORMAT_1_SCALING
@@ -81,6 +82,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
         *given.notes,
         *input_notes(told.iloc[list(results)], predictor.processor),
         _familiarity(table, predictor),
+        _unclear_positive(predictor, positive),
     ]:
         if note:
             print(printable(_encodable(note)))
@@ -119,6 +121,8 @@ def _results(
     """Each readable row with its columns, once its files are in `folder`. The other rows go into `problems`."""
     files, volumes = [case.file_name for case in given.cases], [case.is_volume for case in given.cases]
     classes, names = predictor.class_names, saved_names(files, volumes)
+    positive = predictor.positive_class(settings.positive_label)
+    reported = predictor.model.task.reported_classes(classes, positive)
 
     def read(row: int) -> PreparedCase | None:
         try:
@@ -139,7 +143,7 @@ def _results(
             columns = save_mask(answer.values, classes, folder, names[case.row], files[case.row], case.kept)
         else:
             columns = {"prediction": SEPARATOR.join(classes[index] for index in answer.called()) or "no finding"}
-        return case.row, columns | answer.columns(classes) | case.signs
+        return case.row, columns | answer.columns(classes, reported) | positive_column(classes, positive) | case.signs
 
     shown = tqdm(range(len(files)), "Predicting", unit="image", leave=False, disable=None)
     threads = reading_threads(any(volumes))
@@ -167,6 +171,15 @@ def _familiarity(table: pd.DataFrame, predictor: Predictor) -> str | None:
     return (
         f"Warning: {count:,} of {counted(len(table), 'image')} {'is' if count == 1 else 'are'} unlike any that the "
         "model was trained on. Do not rely on a prediction whose column unfamiliar is 1."
+    )
+
+
+def _unclear_positive(predictor: Predictor, positive: str | None) -> str | None:
+    if positive or not predictor.model.task.needs_positive(names := predictor.class_names):
+        return None
+    return (
+        f"Nothing says whether {names[0]} or {names[1]} is the positive class, so each has a score. Name it with "
+        "--positive-label, here or in `plan` and `audit`."
     )
 
 

@@ -1,7 +1,7 @@
 """What a stock model and a wrapped module share. Hooks that last for one pass read features, and add FIA and DAFN."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import field
 from functools import cached_property, partial
@@ -15,9 +15,10 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.outputs import FairOutput
-from fairdomain_hf.tasks import task_named
+from fairdomain_hf.tasks import BACKGROUND, Task, background_of, class_key, is_numbered, task_named
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, by which Pillow makes a picture grey
+NEVER = 30  # how far below the lowest logit lies that of a class which the network lacks
 
 
 class ForeignConfig(FairConfig):
@@ -27,12 +28,33 @@ class ForeignConfig(FairConfig):
         task_name: what the network does.
         channels: 3, or 1 for a network that takes grey images.
         fia_shapes, dafn_channels: the width and side of what each FIA block reads, and the width for each DAFN layer.
+        logit_order: for each class, the index of the network's logit, or None for a background that it lacks. If it is
+            not given, `id2label` is in the network's order. A segmenter's background is then moved to the front.
     """
 
     task_name: str = "segmentation"
     channels: int = 3
     fia_shapes: list[list[int]] = field(default_factory=list)
     dafn_channels: list[int] = field(default_factory=list)
+
+    logit_order: list[int | None] | None = None
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        if self.logit_order is None:
+            names, order = self.class_names, task_named(self.task_name).order_of(self.class_names)
+            self.present([names[index] for index in order], order)
+
+    @property
+    def logit_names(self) -> list[str]:
+        """The classes in the network's own order."""
+        places = zip(self.logit_order or range(self.num_labels), self.class_names, strict=True)
+        return [name for _, name in sorted(place for place in places if place[0] is not None)]
+
+    def present(self, classes: Sequence[str], order: Sequence[int | None] | None = None) -> None:
+        """Give the network's logits in this order, under these names. The network itself stays as it is."""
+        self.id2label, self.label2id = dict(enumerate(classes)), {name: index for index, name in enumerate(classes)}
+        self.logit_order = None if order is None or list(order) == list(range(len(classes))) else list(order)
 
     def small_backbone(self) -> None:
         return None
@@ -62,6 +84,51 @@ class ForeignModel(FairModel):
     def head_parameters(self) -> Iterator[nn.Parameter]:
         encoder = set(self.encoder.parameters())
         return (weights for weights in self.network.parameters() if weights not in encoder)
+
+    def without_background(self) -> None:
+        """Read each logit as a structure's, as `do_reduce_labels` states, unless one is named as the background."""
+        names, background = self.config.logit_names, background_of(self.config.class_names)
+        if self.config.logit_order or self._logit_count() == 1:
+            return
+        if all(map(is_numbered, names)):  # LABEL_0 was trained on the masks' value 1
+            names = [f"class_{value}" for value in range(1, len(names) + 1)]
+        elif background is not None:
+            return
+        self.config.present([BACKGROUND, *names], [None, *range(len(names))])
+
+    def with_background(self) -> Self:
+        """A network that lacks a logit for the background gets one after its others, since masks have one to learn."""
+        if None not in (self.config.logit_order or ()):
+            return self
+        classes = self.config.class_names
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return self.with_logits([*classes[1:], BACKGROUND]).with_classes(classes)
+
+    def with_classes(self, classes: Sequence[str], task: Task | None = None) -> Self:
+        """If it has these classes in another order, the network keeps its own."""
+        own, wanted = (list(map(class_key, names)) for names in (self._names_beside(classes), classes))
+        order = self.config.logit_order or range(len(own))
+        is_named = not all(map(is_numbered, self.config.class_names))
+        if is_named and sorted(own) == sorted(set(wanted)) and task in (None, self.task) and None not in order:
+            self.config.present(classes, [order[own.index(key)] for key in wanted])
+            return self
+        return self.with_logits(classes, task)
+
+    def with_logits(self, classes: Sequence[str], task: Task | None = None) -> Self:
+        """This model, with a network that has a logit for each of these classes, in this order."""
+        self.config.present(self._names_beside(classes), self.config.logit_order)
+        self.config.present(self.config.logit_names)
+        return super().with_classes(classes, task)
+
+    def _names_beside(self, classes: Sequence[str]) -> list[str]:
+        """A segmenter's background is the data's, whatever each calls it."""
+        own = self.config.class_names
+        if not self.task.logit_axes or all(map(is_numbered, own)) or (background := background_of(classes)) is None:
+            return own
+        known = {*map(class_key, own)}
+        is_structure = class_key(own[0]) in map(class_key, classes) or class_key(classes[background]) in known
+        return own if is_structure else [classes[background], *own[1:]]
 
     def tap_features(self, change: Callable[[Any], Any]) -> RemovableHandle | None:
         """Hook `change` in where the head reads its features, if that place is known."""
@@ -102,6 +169,9 @@ class ForeignModel(FairModel):
             logits = self.logits_of(pixel_values)
         if logits.shape[1] == 1 < self.task.fewest_classes:  # a sigmoid is a softmax against zero
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
+        if order := self.config.logit_order:
+            planes = [logits.detach().amin(1) - NEVER if index is None else logits[:, index] for index in order]
+            logits = torch.stack(planes, 1)
         enlarges = (full_size or labels is not None) and logits.shape[2:] != pixel_values.shape[2:]
         return self.finished(found[-1], self.resized(logits, pixel_values) if enlarges else logits.float(), labels)
 

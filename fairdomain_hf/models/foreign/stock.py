@@ -14,7 +14,7 @@ from fairdomain_hf.files import check_format
 from fairdomain_hf.models.config import FORMAT_VERSION, OUR_KEY, forget_paths
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
-from fairdomain_hf.models.parts.class_layers import class_layer, unnamed
+from fairdomain_hf.models.parts.class_layers import class_layer
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION, Task, configured_task, task_named
 
@@ -72,13 +72,15 @@ class StockModel(ForeignModel):
         own = network.config
         ours = getattr(own, OUR_KEY, {})
         check_format(ours.get("format_version", FORMAT_VERSION), FORMAT_VERSION, "This model")
-        names = task.classes_of_logits([str(own.id2label[index]) for index in range(own.num_labels)])
+        # The numbers of the names need not start at 0, though those of the logits do.
+        names = task.classes_of_logits([str(name) for _, name in sorted(own.id2label.items())])
         config = StockConfig(
             backbone_config=_described(network),
             task_name=task.name,
             id2label=dict(enumerate(names)),
             channels=getattr(getattr(own, "backbone_config", None) or own, "num_channels", 3),
             pretrained_backbone=bool(own.name_or_path),
+            positive_label=ours.get("positive_label"),
             training_images=ours.get("training_images", []),
         )
         return cls(config, network)
@@ -138,10 +140,6 @@ class StockModel(ForeignModel):
     def _logit_count(self) -> int:
         return self.network.config.num_labels
 
-    def _names_for(self, classes: Sequence[str]) -> Sequence[str]:
-        lone = self._logit_count() == 1 and unnamed(self.config.class_names[-1:]) and len(classes) == 2
-        return classes if lone else super()._names_for(classes)
-
     def _name_classes(self, classes: Sequence[str], task: Task) -> None:
         super()._name_classes(classes, task)
         own = self.network.config
@@ -160,7 +158,8 @@ class StockModel(ForeignModel):
         if (weights := kwargs.pop("state_dict", None)) is not None:
             kwargs["state_dict"] = {name.removeprefix("network."): tensor for name, tensor in weights.items()}
         own = self.network.config
-        setattr(own, OUR_KEY, {"format_version": FORMAT_VERSION, "training_images": self.config.training_images})
+        ours = {name: getattr(self.config, name) for name in ("training_images", "positive_label")}
+        setattr(own, OUR_KEY, {"format_version": FORMAT_VERSION, **ours})
         forget_paths(own)
         return self.network.save_pretrained(folder, **kwargs)
 

@@ -71,14 +71,13 @@ class WrappedModel(ForeignModel):
         name = self.config.features
         return None if name is None else after(self.network.get_submodule(name), change)
 
-    def with_classes(self, classes: Sequence[str], task: Task | None = None) -> Any:
-        own = self.config.class_names
+    def with_logits(self, classes: Sequence[str], task: Task | None = None) -> Any:
+        own = self.config.logit_names
         if [name.casefold() for name in classes] != [name.casefold() for name in own] or task not in (None, self.task):
             raise InputError(
                 f"{self.display_name} was wrapped for {self.task} of {', '.join(own)}, but the data is for "
-                f"{task or self.task} of {', '.join(classes)}. Give wrap the data's class_names, in that order."
+                f"{task or self.task} of {', '.join(classes)}. Give wrap the data's class_names."
             )
-        self._name_classes(classes, self.task)
         return self
 
     def write_files(self, folder: str | Path, **kwargs: Any) -> Any:
@@ -123,18 +122,21 @@ def wrap(
     pad: bool = False,
     features: str | None = None,
     pretrained: bool = False,
+    positive_label: str | None = None,
 ) -> WrappedModel:
     """Present a 2-D network, such as MONAI's, as a model to train, predict with, evaluate and export.
 
     Args:
         module: takes a batch of images with three channels or one, and returns logits. It is used as it is, not copied.
         task: `segmentation`, `classification` or `multi-label`.
-        class_names: in the order of the logits, a segmenter's background first. One logit stands for the second of two.
+        class_names: in the order of the logits, of which a lone one stands for the second of two. A segmenter's
+            background is the class with such a name, or else the first.
         image_size: the side of the square that images are resized to.
         image_mean, image_std: the module gets `(pixels - mean) / std`, where pixels run from 0 to 1.
         pad: keep each image's shape, on black. By default it is stretched.
         features: the submodule whose output serves FIA, DAFN and the methods that need features.
         pretrained: whether the weights are trained already. The default learning rate is then lower.
+        positive_label: which of a classifier's two classes is looked for, if their names do not say it.
 
     Example:
         unet = monai.networks.nets.UNet(2, in_channels=1, out_channels=2, channels=(16, 32, 64), strides=(2, 2))
@@ -145,6 +147,8 @@ def wrap(
         raise InputError(f"wrap takes an nn.Module, not a {type(module).__name__}.")
     if len(set(names)) != len(names) or len(names) < kind.fewest_classes:
         raise InputError(f"class_names is {class_names!r}. List each class once, a segmenter's background included.")
+    if positive_label is not None and kind.positive_among(names, positive_label) != positive_label:
+        raise InputError(f"positive_label is {positive_label!r}. It must be one of a classifier's two class_names.")
     if features is not None and features not in (parts := dict(module.named_modules())):
         raise InputError(f"The module has no submodule {features!r}.{did_you_mean(features, parts)}")
     first = next((part for part in module.modules() if isinstance(part, nn.Conv2d | nn.Conv3d)), None)
@@ -155,6 +159,7 @@ def wrap(
         task_name=kind.name,
         id2label=dict(enumerate(names)),
         label2id={name: index for index, name in enumerate(names)},
+        positive_label=positive_label,
         problem_type=kind.problem_type,
         image_size=image_size,
         channels=1 if first is not None and first.in_channels == 1 else 3,

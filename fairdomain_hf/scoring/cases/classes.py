@@ -8,9 +8,16 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.scoring.settings import AuditSettings
-from fairdomain_hf.tables.cells import locate
-from fairdomain_hf.tables.labels import NEGATIVE_AND_POSITIVE, columns_by_class, label_classes, label_name, read_labels
-from fairdomain_hf.tasks import DEFAULT_THRESHOLD
+from fairdomain_hf.tables.cells import locate, read_numbers
+from fairdomain_hf.tables.labels import (
+    POSITIVE_COLUMN,
+    columns_by_class,
+    label_classes,
+    label_name,
+    read_labels,
+    score_column,
+)
+from fairdomain_hf.tasks import DEFAULT_THRESHOLD, NEGATIVE_AND_POSITIVE, class_key, positive_class
 
 MIN_CASES_TO_FIT = 10
 _WIDEST_LOGITS = 30  # Scores that are never negative and often lie further apart may be ratings out of 100.
@@ -106,6 +113,29 @@ class Classification:
             above = last if wanted else others[others > last].min(initial=last + 1)
             thresholds[name] = _round_between(below, above, last)
         return thresholds
+
+
+def with_scores_of_labels(frame: pd.DataFrame, positive_label: str | None) -> pd.DataFrame:
+    """The table with its `score:CLASS` named as its labels are, and a lone probability that of the positive class."""
+    named = columns_by_class(frame, "score")
+    labels = set(read_labels(frame).dropna()) if "label" in frame.columns else set()
+    if labels and labels <= set(map(str, range(max(2, len(named))))):  # LABEL_1 is 1 only if both count from 0
+        numbers = {name: class_key(name) for name in named if name.startswith("label_")}
+        frame = frame.rename(columns={named[name]: score_column(number) for name, number in numbers.items()})
+        named = columns_by_class(frame, "score")
+    if len(named) != 1 or "score" in frame.columns or len(labels - set(named)) != 1:
+        return frame
+    ((own, column),), (other,) = named.items(), labels - set(named)
+    carried = {label_name(cell) for cell in set(frame.get(POSITIVE_COLUMN, []))} & {own}
+    if positive_class([own, other], label_name(positive_label) or min(carried, default=None)) != other:
+        return frame
+    scores = read_numbers(frame, column)
+    if ((scores < 0) | (scores > 1)).any():
+        raise InputError(
+            f"{locate(frame)}: the positive class is {other!r}, but there is no score:{other}, and {column} is no "
+            f"probability. Add that column, or pass --positive-label {own}."
+        )
+    return frame.assign(**{column: 1 - scores}).rename(columns={column: score_column(other)})
 
 
 def _round_between(below: float, above: float, near: float) -> float:

@@ -1,7 +1,7 @@
 """What the values of an audit's references and predictions mean, and the signs that the two are coded unlike."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,11 +11,13 @@ import pandas as pd
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import read_json
 from fairdomain_hf.images import IGNORE, MaskCoding, MaskSurvey
-from fairdomain_hf.images.coding import BACKGROUND, format_values
+from fairdomain_hf.images.coding import format_values, parse_value_names
 from fairdomain_hf.images.masks import StoredMask
 from fairdomain_hf.images.runs import Runs
+from fairdomain_hf.images.segments import Segments
 from fairdomain_hf.scoring.cases.masks import overlaps
 from fairdomain_hf.tables.cells import cell_text, locate
+from fairdomain_hf.tasks import BACKGROUND, background_of, class_key, is_numbered
 
 # The dataset.json of the references, and that of the predictions.
 DATASET_COLUMNS = ("reference_dataset_json", "prediction_dataset_json")
@@ -32,6 +34,9 @@ class Codings:
     prediction: MaskCoding
     stated: bool  # whether anything says how the predictions are coded
     regions: Regions = field(default_factory=dict)  # nnU-Net's overlapping classes, as sets of class indices
+    by_number: bool = False  # the two sides' classes were paired by their numbers alone
+    drawn: Segments = field(default_factory=lambda: Segments([]))  # those of the references
+    predicted: Segments = field(default_factory=lambda: Segments([]))
     _predicted: MaskSurvey = field(default_factory=MaskSurvey)
     _references: MaskSurvey = field(default_factory=MaskSurvey)
     _swaps: Counter[tuple[int, int] | None] = field(default_factory=Counter)
@@ -43,42 +48,50 @@ class Codings:
         mask_values: str | None,
         prediction_values: str | None,
         infer: Callable[[], MaskCoding],
+        files: Sequence[Sequence[Path | None]],
     ) -> "Codings":
-        """`infer` reads all references, and is called only if nothing names their classes."""
+        """`infer` reads all references, and is called only if nothing names their classes.
+
+        `files` are the references and the predictions, whose headers may name their segments.
+        """
         regions: Regions = {}
+        drawn, predicted = map(Segments, files)
         own, theirs = (_only_value(frame, column) for column in DATASET_COLUMNS)
         if mask_values:
             reference = MaskCoding.parse(mask_values)
         elif own or theirs:
             reference, regions = read_dataset_json(Path(own or theirs))
         else:
-            reference = infer()
+            reference = drawn.coding() if drawn else infer()
+        by_number = False
         if prediction_values:
             prediction, where = MaskCoding.parse(prediction_values, _FLAG), _FLAG
         elif column := _only_value(frame, "prediction_values"):
             where = f"{locate(frame)}: prediction_values"
-            prediction = MaskCoding.parse(column, where)
-            if len(prediction.class_names) == len(reference.class_names):
-                # The coding whose classes are only numbered takes the other's names, if their order leaves no doubt.
-                if _is_numbered(reference) and not mask_values and not regions:
-                    reference = replace(reference, class_names=prediction.class_names)
-                elif _is_numbered(prediction) and (
-                    len(reference.class_names) == 2 or _classed(reference) == _classed(prediction)
-                ):
+            prediction = _coding_of_model(column, reference, where)
+            if by_number := _agree_in_number(reference, prediction):
+                # The coding whose classes are only numbered takes the other's names.
+                if _is_numbered(prediction):
                     prediction = replace(prediction, class_names=reference.class_names)
+                elif _is_numbered(reference) and not mask_values and not regions:
+                    reference = replace(reference, class_names=prediction.class_names)
+                else:
+                    by_number = False
         elif own and theirs and not mask_values:
             prediction, where = read_dataset_json(Path(theirs))[0], theirs
         else:
-            return cls(reference, reference, False, regions)
-        return cls(reference, _in_classes_of(reference, prediction, where), True, regions)
+            if not (predicted or mask_values or own or theirs):
+                drawn.refuse_bare_numbers("the predictions", _FLAG)
+            return cls(reference, reference, bool(predicted), regions, False, drawn, predicted)
+        return cls(reference, _in_classes_of(reference, prediction, where), True, regions, by_number, drawn, predicted)
 
     def reference_indices(self, mask: StoredMask, runs: Runs) -> np.ndarray:
         if not self.stated:
             self._references.add(mask.values, mask.geometry.path, runs.distinct())
-        return _indices(self.reference, mask, runs, "--mask-values")
+        return _indices(self.drawn.coding_for(mask.geometry.path, self.reference), mask, runs, "--mask-values")
 
     def prediction_indices(self, mask: StoredMask) -> np.ndarray:
-        runs, coding = Runs.of(mask.values), self.prediction
+        runs, coding = Runs.of(mask.values), self.predicted.coding_for(mask.geometry.path, self.prediction)
         if not self.stated:
             found = self._predicted.add(mask.values, mask.geometry.path, runs.distinct())
             # One structure drawn as 0/255 and predicted as 0/1, or the other way round, can mean only one thing.
@@ -90,7 +103,7 @@ class Codings:
 
     def watch(self, reference: np.ndarray, prediction: np.ndarray, dices: Sequence[float]) -> None:
         """Note whether a case's classes fit each other's places, and not their own."""
-        if self.stated or self.regions or len(dices) < 2:
+        if (self.stated and not self.by_number) or self.regions or len(dices) < 2:
             return
         missed, swap = 1 + np.flatnonzero(np.array(dices) < 0.1), None
         if len(missed) > 1:
@@ -102,12 +115,18 @@ class Codings:
 
     def check(self, where: str) -> None:
         """After the last case, refuse predictions that seem to be coded unlike their references."""
-        if self.stated:
-            return
         values, indices, names = self._predicted.values, self.reference.indices, self.reference.class_names
+        swap = next((each for each, _ in self._swaps.most_common() if each), None)
+        swap = swap if 2 * self._swaps[None] < self._swaps.total() else None
+        if self.stated:
+            if swap:
+                raise InputError(
+                    f"{where}: the predictions mostly have {names[swap[1]]} where the references have "
+                    f"{names[swap[0]]}, as the classes were paired by number. Name them with --mask-values and {_FLAG}."
+                )
+            return
         meanings = {indices.get(value) for value in values}
         surround = self._predicted.surround if len(values) > 1 else min(values)
-        swap = next((each for each, _ in self._swaps.most_common() if each), None)
         if len(values) > 1 and len(meanings) == 1:
             sign = f"hold the values {format_values(values)}, which all mean one class in the references"
         elif None in meanings and len(values - {0}) > 1:
@@ -119,7 +138,7 @@ class Codings:
             and any(self._references.surround == value for value, index in indices.items() if index == 0)
         ):
             sign = f"have {surround} round their edges, where the references have their background"
-        elif swap and 2 * self._swaps[None] < self._swaps.total():
+        elif swap:
             sign = f"mostly have {names[swap[1]]} where the references have {names[swap[0]]}, and miss both"
         else:
             return
@@ -166,6 +185,27 @@ def _whole(value: object) -> int:
     return int(float(value))
 
 
+def _coding_of_model(text: str, reference: MaskCoding, where: str) -> MaskCoding:
+    """From the names that a model gives its classes. Class 0 is its background, unless the references outline it."""
+    names = parse_value_names(text, where)
+    index = background_of(list(names.values()))
+    background = 0 if index is None else list(names)[index]
+    if index is None and class_key(names.get(0, "")) in map(class_key, reference.class_names[1:]):
+        background = -1  # a value that no mask of a model holds
+    names = {value: f"class_{class_key(name)}" if is_numbered(name) else name for value, name in names.items()}
+    return MaskCoding.named(names | {background: BACKGROUND}, where)
+
+
+def _agree_in_number(reference: MaskCoding, prediction: MaskCoding) -> bool:
+    """Whether each side has one structure, or both number as many structures from 1 up."""
+    if (count := len(reference.class_names)) != len(prediction.class_names):
+        return False
+    if _is_numbered(prediction) and reference.indices.get(0, 0) not in (0, IGNORE):  # its class 0 may be theirs
+        return False
+    values = {abs(value): index for value, index in reference.indices.items() if index != IGNORE}
+    return count == 2 or values == {index: index for index in range(count)}
+
+
 def _in_classes_of(reference: MaskCoding, prediction: MaskCoding, where: str) -> MaskCoding:
     index_of = {name.lower(): index for index, name in enumerate(reference.class_names)}
     if stray := [name for name in prediction.class_names if name.lower() not in index_of]:
@@ -178,11 +218,7 @@ def _in_classes_of(reference: MaskCoding, prediction: MaskCoding, where: str) ->
 
 
 def _is_numbered(coding: MaskCoding) -> bool:
-    return all(name.startswith("class_") and name[6:].isdigit() for name in coding.class_names[1:])
-
-
-def _classed(coding: MaskCoding) -> Mapping[int, int]:
-    return {value: index for value, index in coding.indices.items() if index != IGNORE}
+    return all(map(is_numbered, coding.class_names[1:]))
 
 
 def _only_value(frame: pd.DataFrame, column: str) -> str:

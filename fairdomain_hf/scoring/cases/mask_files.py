@@ -96,7 +96,9 @@ def score_mask_files(
         raise InputError(f"{locate(frame)}: no row has both a mask_file_name and a prediction_file_name.")
     _refuse_two_references(frame, images, truths, guesses)
     references = _References()
-    codings = Codings.decide(frame, mask_values, prediction_values, lambda: references.coding(frame, truths))
+    codings = Codings.decide(
+        frame, mask_values, prediction_values, lambda: references.coding(frame, truths), (truths, guesses)
+    )
     scorer = _PairScorer(references, codings, mask_axes, nsd_tolerance, ours="prediction_values" in frame.columns)
     groups = case_groups(frame, attributes, bins) if on_case else []
     rows: list[Mapping[str, float]] = []

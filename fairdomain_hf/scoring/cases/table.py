@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError, did_you_mean
+from fairdomain_hf.scoring.cases.classes import with_scores_of_labels
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN, read_chances
 from fairdomain_hf.scoring.metrics import mask_metrics, structure_metrics
 from fairdomain_hf.scoring.settings import AuditSettings
@@ -14,13 +15,16 @@ from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.flags import WHOLE_TABLE
 from fairdomain_hf.tables.groups import assign_groups, columns_of, group_name
 from fairdomain_hf.tables.labels import (
+    POSITIVE_COLUMN,
     columns_by_class,
     is_multi_label,
     label_column,
+    label_name,
     read_findings,
     read_labels,
 )
 from fairdomain_hf.tables.patients import case_column, read_patients
+from fairdomain_hf.tasks import NO_FINDING
 
 MAX_GROUPS = 50
 SIZE = "size"
@@ -48,10 +52,17 @@ def signal_columns(frame: pd.DataFrame) -> list[str]:
 
 
 def has_findings(frame: pd.DataFrame) -> bool:
-    """Whether a case may have several classes. Before any label, a confidence for each score shows it."""
-    return is_multi_label(frame) or bool(
-        columns_by_class(frame, "score").keys() & columns_by_class(frame, "confidence")
-    )
+    """Whether each score is a finding's own, and does not compete with the others.
+
+    It may be that no case has two. Then a confidence for each score shows it, or healthy cases that have no score.
+    """
+    scored = columns_by_class(frame, "score").keys()
+    if is_multi_label(frame) or scored & columns_by_class(frame, "confidence").keys():
+        return True
+    if len(scored) < 2 or "label" not in frame.columns or not scored.isdisjoint(NO_FINDING):
+        return False
+    labels = set(per_value(frame["label"], label_name))
+    return not labels.isdisjoint(NO_FINDING) and not labels.isdisjoint(scored)
 
 
 def identified(frame: pd.DataFrame, ids_within: str | None = WHOLE_TABLE) -> tuple[pd.DataFrame, list[str]]:
@@ -154,10 +165,18 @@ def _typed(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFrame, 
     if scores and has_findings(frame):
         labels, scores, notes = _findings(frame, settings)
     elif scores:
+        frame = with_scores_of_labels(frame, settings.positive_label)
+        scores = columns_named(frame, "score")
         labels = {"label": per_value(frame["label"], cell_text).to_numpy() if has_labels else np.full(len(frame), "")}
         if not has_labels and not signals:
             notes.append("There is no column label. If the labels have another name, say so, as in --columns label=dx.")
-    named = ("patient_id", "domain", "file_name", *columns_of(settings.attributes), *columns_of(settings.adjust_for))
+    named = (
+        "patient_id",
+        "domain",
+        "file_name",
+        POSITIVE_COLUMN,
+        *columns_of([*settings.attributes, *settings.adjust_for]),
+    )
     words = {column: per_value(frame[column], cell_text).to_numpy() for column in named if column in frame.columns}
     if "file_name" not in words and (column := case_column(frame)):  # by which `compare` pairs cases
         words["file_name"] = per_value(frame[column], cell_text).to_numpy()

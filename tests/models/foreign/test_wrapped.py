@@ -96,9 +96,13 @@ def test_a_module_that_does_not_fit_is_refused_at_once(module, options, words):
         wrap(module, **{"task": "segmentation", "class_names": CLASSES, "image_size": 16} | options)
 
 
-def test_it_is_not_trained_on_classes_in_another_order():
-    with pytest.raises(InputError, match="in that order"):
-        present(wrap(Net(), "segmentation", CLASSES, 16), training=True, classes=["background", "cup", "rim"])
+def test_it_is_trained_on_its_classes_in_another_order_but_not_on_others():
+    network, pixels = Net().eval(), torch.rand(1, 3, 16, 16)
+    own = wrap(network, "segmentation", CLASSES, 16)(pixels).logits
+    model, _ = present(wrap(network, "segmentation", CLASSES, 16), training=True, classes=["background", "cup", "rim"])
+    assert torch.equal(model(pixels).logits, own[:, [0, 2, 1]])
+    with pytest.raises(InputError, match="the data's class_names"):
+        present(model, training=True, classes=["background", "cup", "vessel"])
 
 
 class Ending(nn.Module):

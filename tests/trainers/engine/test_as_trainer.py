@@ -134,7 +134,7 @@ def test_a_trained_head_without_names_keeps_the_meaning_that_the_datasets_number
     inputs = small_processor()([image.convert("RGB") for image in rows["image"]], return_tensors="pt")
     glaucoma = model(**inputs).logits[:, 0].detach()
     trainer = FairTrainer(model, arguments(tmp_path), train_dataset=rows, processing_class=small_processor())
-    assert model.config.id2label == {0: "normal", 1: "glaucoma"}
+    assert model.config.id2label == {0: "glaucoma", 1: "normal"}
     np.testing.assert_allclose(trainer.predict(rows).predictions[:, 1], glaucoma, atol=1e-6)
 
 
