@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,7 +89,7 @@ class Geometry:
         """Of the array as it is read: (rows, columns), or (slices, rows, columns)."""
         return tuple(self.sides[axis] for axis in self._shown_axes)
 
-    @property
+    @cached_property
     def spacing(self) -> tuple[float, ...] | None:
         """Millimetres along the axes of `shape`. Slices are measured square to their plane, also under a tilt."""
         if self.steps is None:
@@ -107,7 +108,7 @@ class Geometry:
         rival, slanted = (tuple(steps[axis] for axis in self._shown_axes) for steps in (self.rival.steps, self.steps))
         return None if _agree(rival, slanted) or _agree(rival, self.spacing or slanted) else rival
 
-    @property
+    @cached_property
     def is_placed(self) -> bool:
         """False for no affine, and for the identity that nibabel's and ITK's users store when they have none."""
         return self.affine is not None and not (self.has_voxels and is_placeholder(self.affine))
@@ -126,7 +127,7 @@ class Geometry:
 
 
 def is_placeholder(affine: np.ndarray) -> bool:
-    return any(np.allclose(affine, identity, atol=1e-6) for identity in (np.eye(4), LPS_TO_RAS))
+    return any(np.abs(affine - identity).max() < 1e-5 for identity in (np.eye(4), LPS_TO_RAS))
 
 
 def spacing_of(*geometries: Geometry | None) -> tuple[float, ...] | None:
@@ -136,7 +137,7 @@ def spacing_of(*geometries: Geometry | None) -> tuple[float, ...] | None:
 
 
 def scoring_spacing(
-    grid: Geometry, *masks: Geometry, stated: tuple[float, ...] | None = None
+    grid: Geometry, *masks: Geometry, stated: tuple[float, ...] | None = None, axes: str | None = None
 ) -> tuple[float, ...] | None:
     """The spacing at which masks on a grid are scored: the `stated` one, else the grid's, else a mask's.
 
@@ -146,8 +147,10 @@ def scoring_spacing(
         return stated
     found = [grid]
     for mask in masks:
-        if mask.has_voxels and grid.has_voxels and not grid.is_placed and mask.sides == grid.sides:
-            found.append(replace(mask, view=grid.view))  # It was laid voxel for voxel.
+        order = Reorientation.parse(axes).axes if axes and mask.is_placed else (0, 1, 2)
+        fits = tuple(mask.sides[axis] for axis in order) == grid.sides
+        if mask.has_voxels and grid.has_voxels and not grid.is_placed and fits:  # It was laid by the order of its axes.
+            found.append(replace(mask, view=Reorientation(tuple(order[axis] for axis in grid.view.axes))))
         elif mask.shape == grid.shape:
             found.append(mask)
     if (source := _spacing_source(*found)) is None or (spacing := source.spacing) is None:

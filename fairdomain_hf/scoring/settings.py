@@ -167,6 +167,7 @@ class AuditSettings(AuditOptions, TableOptions):
     prediction_values: str | None = setting(
         None, "the same for the predicted masks, if they differ", read=parse_mask_values
     )
+    mask_axes: str | None = setting(None, "the order of the axes in a mask without an affine, such as xyz or zyx")
     spacing: tuple[float, ...] | None = setting(
         None, "the millimetres between slices, rows and columns of every mask, such as 3,0.8,0.8", read=read_spacing
     )
