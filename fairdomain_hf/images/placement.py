@@ -38,7 +38,8 @@ def lay(stored: np.ndarray, own: Geometry, onto: Geometry, axes: str | None = No
         return own.shown(stored)
     unplaced = [each for each in (own, onto) if each.has_voxels and not each.is_placed]
     if axes and len(unplaced) == 1 and not (_exact_turn(own, onto) or box_in(own, onto)):
-        return _by_axes(stored, own, onto, axes, unplaced[0])
+        with suppress(InputError):  # The sides of this one file may rule that order out, and leave only one.
+            return _by_axes(stored, own, onto, axes, unplaced[0])
     readings = []
     if own.rival or onto.rival:  # Each program believes one half of such a header, and writes its masks by that.
         with suppress(InputError):

@@ -77,13 +77,19 @@ class Codings:
                     reference = replace(reference, class_names=prediction.class_names)
                 else:
                     by_number = False
+        elif (own or theirs) and (painted := _painted_labels(Path(theirs or own))):
+            where = theirs or own
+            coding = reference if mask_values else _coding_of_nnunet(Path(where), reference, regions)
+            coding.check(painted.values(), where)
+            prediction = replace(coding, indices={value: coding.indices[label] for value, label in painted.items()})
         elif own and theirs and not mask_values:
-            prediction, where = read_dataset_json(Path(theirs))[0], theirs
+            prediction, where = _coding_of_nnunet(Path(theirs), reference, regions), theirs
         else:
             if not (predicted or mask_values or own or theirs):
                 drawn.refuse_bare_numbers("the predictions", _FLAG)
             return cls(reference, reference, bool(predicted), regions, False, drawn, predicted)
-        return cls(reference, _in_classes_of(reference, prediction, where), True, regions, by_number, drawn, predicted)
+        prediction = _in_classes_of(reference, prediction, where, regions)
+        return cls(reference, prediction, True, regions, by_number, drawn, predicted)
 
     def reference_indices(self, mask: StoredMask, runs: Runs) -> np.ndarray:
         if not self.stated:
@@ -154,8 +160,8 @@ def _indices(coding: MaskCoding, mask: StoredMask, runs: Runs, flag: str) -> np.
     return coding.to_indices(runs, mask.geometry.path, flag)
 
 
-def read_dataset_json(path: Path) -> tuple[MaskCoding, Regions]:
-    """The classes of nnU-Net's dataset.json: names with values or lists of them, or version 1's values with names."""
+def _named_labels(path: Path) -> list[tuple[str, list[int]]]:
+    """All but the background: from names with values or lists of them, or from version 1's values with names."""
     record = read_json(path)
     try:
         labels = record["labels"]
@@ -171,12 +177,57 @@ def read_dataset_json(path: Path) -> tuple[MaskCoding, Regions]:
     classes = [(name, values) for name, values in classes if values != [0]]
     if not all(name and values for name, values in classes):
         raise InputError(f"{path} has a label without a name or a value. Correct it, or pass --mask-values.")
+    return classes
+
+
+def read_dataset_json(path: Path) -> tuple[MaskCoding, Regions]:
+    """The classes of nnU-Net's dataset.json, and its regions if they overlap."""
+    classes = _named_labels(path)
     names = {value: name for name, values in classes for value in values}
     if len(names) == sum(len(values) for _, values in classes):
         return MaskCoding.named({0: BACKGROUND} | dict(sorted(names.items())), path), {}
     ignored = {value: name for value, name in names.items() if name == "ignore"}
     coding = MaskCoding.named({value: f"class_{value}" for value in sorted(names) if value} | ignored, path)
     return coding, {name: [coding.indices[value] for value in values] for name, values in classes if name != "ignore"}
+
+
+def _coding_of_nnunet(path: Path, reference: MaskCoding, regions: Regions) -> MaskCoding:
+    """The labels of a model's dataset.json. With regions, each is the references' label in the same ones by name."""
+    coding, its_regions = read_dataset_json(path)
+    if not its_regions:
+        return coding
+
+    def within(index: int, named: Regions) -> frozenset[str]:
+        return frozenset(name.lower() for name, indices in named.items() if index in indices)
+
+    index_of = {within(index, regions): index for index in reversed(range(len(reference.class_names)))}
+    scored = {value: within(index, its_regions) for value, index in coding.indices.items() if index != IGNORE}
+    if stray := [value for value, names in scored.items() if names not in index_of]:
+        raise InputError(
+            f"By {path}, the value {stray[0]} is in the regions {', '.join(sorted(scored[stray[0]]))}, but no label of "
+            f"the references is in just those. Give both the same regions, or name the values with {_FLAG}."
+        )
+    return MaskCoding(reference.class_names, {value: index_of[names] for value, names in scored.items()})
+
+
+def _painted_labels(path: Path) -> dict[int, int] | None:
+    """The label that each predicted value stands for, if regions_class_order makes any differ from its own.
+
+    nnU-Net paints the regions one over another, each with its entry in that list.
+    """
+    if (order := read_json(path).get("regions_class_order")) is None:
+        return None
+    regions = [labels for name, labels in _named_labels(path) if name != "ignore"]
+    if not isinstance(order, list) or len(order) != len(regions) or not all(type(each) is int for each in order):
+        raise InputError(f"{path}: regions_class_order must list a value for each of its {len(regions)} regions.")
+    painted = {0: 0}
+    for place, (value, labels) in enumerate(zip(order, regions, strict=True)):
+        if left := set(labels).difference(*regions[place + 1 :]):
+            label = value if value in left else min(left, key=lambda label: sum(label in each for each in regions))
+            painted[value] = label
+        else:  # Later regions cover it, so the value shows only where the model disagrees with itself.
+            painted[value] = value if value in labels else labels[0]
+    return None if all(value == label for value, label in painted.items()) else painted
 
 
 def _whole(value: object) -> int:
@@ -206,8 +257,10 @@ def _agree_in_number(reference: MaskCoding, prediction: MaskCoding) -> bool:
     return count == 2 or values == {index: index for index in range(count)}
 
 
-def _in_classes_of(reference: MaskCoding, prediction: MaskCoding, where: str) -> MaskCoding:
+def _in_classes_of(reference: MaskCoding, prediction: MaskCoding, where: str, regions: Regions) -> MaskCoding:
     index_of = {name.lower(): index for index, name in enumerate(reference.class_names)}
+    for region, indices in regions.items():  # A class that is named after a region is the part in no smaller one.
+        index_of[region.lower()] = min(indices, key=lambda index: sum(index in each for each in regions.values()))
     if stray := [name for name in prediction.class_names if name.lower() not in index_of]:
         raise InputError(
             f"{where} names {min(stray)!r}, but the references' classes are {', '.join(reference.class_names)}. "

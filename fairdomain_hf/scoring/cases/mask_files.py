@@ -228,9 +228,11 @@ class _PairScorer:
             return ScoredPair(name, image, reference, prediction, scores, names)
         scores, painted = {}, np.zeros(IGNORE + 1, dtype=np.uint8)
         runs = Runs.of(reference), Runs.of(prediction)
-        for number, (region, indices) in enumerate(regions.items(), 1):
+        for number, indices in sorted(enumerate(regions.values(), 1), key=lambda each: -len(each[1])):
+            painted[indices], painted[IGNORE] = number, IGNORE  # A smaller region is drawn over one that holds it.
+        for region, indices in regions.items():
             member = np.zeros(IGNORE + 1, dtype=np.uint8)
-            member[indices], member[IGNORE], painted[indices], painted[IGNORE] = 1, IGNORE, number, IGNORE
+            member[indices], member[IGNORE] = 1, IGNORE
             truth, guess = (each.holding(member[each.values]).array() for each in runs)
             scores |= score_masks(truth, guess, [names[0], region], spacing, nsd_tolerance=self.nsd_tolerance)
         truth, guess = (each.holding(painted[each.values]).array() for each in runs)

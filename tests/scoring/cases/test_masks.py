@@ -236,6 +236,37 @@ def test_overlapping_regions(folders):
     assert cases.loc[0, ["dice:whole", "dice:core"]].tolist() == pytest.approx([(32 + 24) / (40 + 36), 2 / 3])
 
 
+@pytest.mark.parametrize("beside", [".", "predicted"])
+@pytest.mark.parametrize(
+    ("labels", "whole"), [({"whole": [1, 2], "core": 2}, 56 / 76), ({"whole": [1], "core": [2]}, 0.8)]
+)
+@pytest.mark.parametrize("order", [[1, 2], [2, 1], [5, 1]])
+def test_regions_are_read_as_nnunet_paints_them(folders, beside, labels, whole, order):
+    record = {"labels": {"background": 0, **labels, "ignore": 3}, "regions_class_order": order}
+    (folders / beside / "dataset.json").write_text(json.dumps(record))
+    nifti(folders / "predicted/001.nii.gz", np.array([0, *order], dtype=np.uint8)[organs(shift=1)], AFFINE)
+    cases, _ = audited(folders, chosen=[True, False, False])
+    assert cases.loc[0, ["dice:whole", "dice:core"]].tolist() == pytest.approx([whole, 2 / 3])
+
+
+def test_two_datasets_regions_are_matched_by_name(folders):
+    record = {"labels": {"background": 0, "Whole": [1, 2], "Core": 1}, "regions_class_order": [2, 1]}
+    (folders / "predicted/dataset.json").write_text(json.dumps(record))
+    nifti(folders / "predicted/001.nii.gz", (3 - organs(shift=1)) % 3, AFFINE)
+    cases, _ = audited(folders, labels={"background": 0, "whole": [1, 2], "core": 2}, chosen=[True, False, False])
+    assert cases.loc[0, ["dice:whole", "dice:core"]].tolist() == pytest.approx([56 / 76, 2 / 3])
+    with pytest.raises(InputError, match="value 1 is in the regions core, whole, but no label"):
+        audited(folders, labels={"background": 0, "oedema": 1, "core": 2})
+
+
+def test_predicted_classes_may_be_named_after_regions(folders):
+    (folders / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "whole": [2, 1], "core": 2}}))
+    nifti(folders / "predicted/001.nii.gz", (3 - organs(shift=1)) % 3, AFFINE)
+    table, _ = pair_masks(pd.DataFrame({"case": [1, 2, 3]}), folders / "labelsTs", folders / "predicted")
+    cases = score_mask_files(table[:1], folders, prediction_values="1=core,2=whole")
+    assert cases.loc[0, ["dice:whole", "dice:core"]].tolist() == pytest.approx([56 / 76, 2 / 3])
+
+
 def test_the_predictions_own_dataset_json_says_how_they_are_coded(folders):
     (folders / "predicted/dataset.json").write_text(json.dumps({"labels": {"background": 0, "b": 1, "a": 2}}))
     assert audited(folders)[0].loc[0, "dice:b"] == 0.8
