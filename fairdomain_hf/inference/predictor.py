@@ -16,7 +16,8 @@ from torch import Tensor
 
 from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.errors import InputError, listed
-from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, window_scaling
+from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
+from fairdomain_hf.images.input_rule import FORMAT_2_SCALING, InputRule, with_window
 from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, summaries_of
@@ -95,24 +96,24 @@ class Predictor:
 
     @classmethod
     def load(
-        cls, model: Any, device: str | torch.device | None = None, processor: Any = None, window: str | None = None
+        cls,
+        model: Any,
+        device: str | torch.device | None = None,
+        processor: Any = None,
+        window: str | None = None,
+        grey_scaling: str | None = None,
     ) -> Self:
         """From a run, a folder, a Hub id or an object. Unless a device is named, an object stays where it is.
 
-        `window` is for a model that was trained elsewhere, and so does not know its own.
+        `window` and `grey_scaling` are for a model that has no input rule of its own.
         """
         stored = isinstance(model, str | Path)
         place = usable_device(device) if stored or device else None
         network, processor = present(model, processor)
         if network.task.logit_axes and len(network.config.class_names) > IGNORE:
             raise InputError(f"This model draws {len(network.config.class_names)} classes. The most is {IGNORE}.")
-        if window and (scaling := window_scaling(window)) != processor.grey_scaling:
-            elsewhere = isinstance(network, ForeignModel) and not network.config.training_images
-            if processor.grey_scaling != DEFAULT_SCALING or not elsewhere:
-                raise InputError(
-                    f"The model was trained with the grey scaling {processor.grey_scaling}. Leave --window out."
-                )
-            processor = processor.replace(grey_scaling=scaling)
+        if window or grey_scaling:
+            processor = _with_rule(network, processor, with_window(grey_scaling or DEFAULT_SCALING, window))
         return cls(network if place is None else network.to(place), processor, stored)
 
     @cached_property
@@ -251,6 +252,18 @@ class Predictor:
     def _tokens(self, prompts: Sequence[str]) -> dict[str, Tensor]:
         arrays = self.processor.tokenize(prompts)
         return {name: torch.from_numpy(array).to(self.model.device) for name, array in arrays.items()}
+
+
+def _with_rule(model: FairModel, processor: FairProcessor, scaling: str) -> FairProcessor:
+    own, wanted = InputRule.named(processor.grey_scaling), InputRule.named(scaling)
+    if own == wanted or (own.window and own.window == wanted.window):
+        return processor
+    elsewhere = isinstance(model, ForeignModel) and not model.config.training_images
+    if own.kind != DEFAULT_SCALING and not (elsewhere and own.kind == FORMAT_2_SCALING):  # which was the default
+        raise InputError(f"The model was trained with the grey scaling {own}. Leave --window and --grey-scaling out.")
+    if not elsewhere:
+        logger.warning("This model was trained on pictures. Check that %s makes your scans look like those.", wanted)
+    return processor.replace(grey_scaling=str(wanted))
 
 
 def usable_device(name: str | torch.device | None) -> torch.device:

@@ -52,7 +52,8 @@ class PredictionSettings(InferenceSettings):
         None, "attributes for the images that have none of their own, such as sex=F,age=71", read=parse_pairs
     )
     text: str | None = setting(None, "the prompt of the images that have none of their own")
-    window: str | None = setting(None, "for CT and a model trained elsewhere, the centre and width", read=parse_window)
+    window: str | None = setting(None, "for CT and a model that stores none, the centre and width", read=parse_window)
+    grey_scaling: str | None = setting(None, "how deep images become 8-bit, for a model that stores no such rule")
     positive_label: str | None = setting(None, "which of a classifier's two classes is the positive one")
     outlines: bool = setting(False, "also save each image with the outlines of its mask")
 

@@ -9,12 +9,14 @@ import pydicom
 import pytest
 import tifffile
 import torch
+import transformers
 from PIL import Image
 
-from fairdomain_hf import InputError, load_dataset, predict, wrap
+from fairdomain_hf import InputError, evaluate_model, load_dataset, predict, train, wrap
 from fairdomain_hf.data import describe
-from fairdomain_hf.images import is_volume, read_image, read_volume
+from fairdomain_hf.images import is_volume, read_image, read_mask, read_volume
 from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.models.processing.stock_processor import StockProcessor
 from tests.images.scans import dicom, item, nifti, nrrd_file, series
 
 UPRIGHT = np.diag([-0.8, -0.8, 5, 1])
@@ -191,6 +193,35 @@ def test_a_processor_of_format_2_keeps_its_greys_also_when_saved_again(tmp_path,
     FairProcessor.from_pretrained(tmp_path).save_pretrained(tmp_path / "again")
     again = FairProcessor.from_pretrained(tmp_path / "again")
     assert again.grey_scaling == kept and np.array_equal(again.read(path), values)
+
+
+@pytest.mark.parametrize(("version", "kept"), [(2, "deep-window:40,400"), (3, "window:40,400")])
+def test_a_stock_processor_that_we_saved_keeps_its_window(tmp_path, version, kept):
+    stock = transformers.ViTImageProcessorPil(size={"height": 8, "width": 8})
+    stock.fairdomain = {"format_version": version, "grey_scaling": "window:40,400"}
+    StockProcessor(stock).save_pretrained(tmp_path)
+    assert StockProcessor(transformers.ViTImageProcessorPil.from_pretrained(tmp_path)).grey_scaling == kept
+
+
+def test_a_model_keeps_the_window_that_its_training_files_stated(tmp_path):
+    rows, bright = [], (TISSUES >= 2).astype(np.uint8)
+    for number, split in enumerate(["train", "train", "test"]):
+        series(tmp_path / f"ct{number}", (UNITS[TISSUES] + 1024 + 4 * number).T, UPRIGHT, **CT, **SOFT_TISSUE)
+        nifti(tmp_path / f"mask{number}.nii", bright.T, UPRIGHT)
+        rows.append({"file_name": f"ct{number}", "mask_file_name": f"mask{number}.nii", "split": split})
+    pd.DataFrame(rows).to_csv(tmp_path / "metadata.csv", index=False)
+    quick = {"max_steps": 1, "learning_rate": 1e-6, "use_cpu": True, "bf16": False, "mask_values": "1=bright"}
+    trainer = train(model=brighter_than_half(), data=tmp_path, output_dir=tmp_path / "run", **quick).trainer
+    assert FairProcessor.from_pretrained(tmp_path / "run" / "model").grey_scaling == "window:40,400"
+
+    as_lungs = ct_series(tmp_path / "lungs", WindowCenter=-600, WindowWidth=1500)
+    scans = [as_lungs, nifti(tmp_path / "ct.nii", UNITS[TISSUES].T, UPRIGHT)]
+    model = {"model": trainer.network, "processor": trainer.processor}
+    table = predict(inputs=scans, output_dir=tmp_path / "out", window="40,400", **model).table
+    first, second = (read_mask(tmp_path / "out" / name) for name in table["prediction_file_name"])
+    assert np.array_equal(first, second) and np.mean(first == bright) > 0.9
+    with pytest.raises(InputError, match="trained with the grey scaling window:40,400"):
+        evaluate_model(data=tmp_path, output_dir=tmp_path / "other", window="-600,1500", **model)
 
 
 def test_a_run_of_format_2_goes_on_with_its_greys(tmp_path):

@@ -180,13 +180,17 @@ def test_the_results_are_the_owners_alone_and_a_killed_runs_images_are_cleared(s
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
 
 
-def test_a_models_own_grey_scaling_is_used_and_only_a_foreign_one_takes_a_window(saved_model, tmp_path):
+def test_a_models_own_grey_scaling_is_used_and_only_one_without_takes_a_window(tmp_path):
     scan = np.tile(np.arange(8, dtype=np.uint16) * 100, (8, 1))
     for window, drawn in ((None, 4), ("150,100", 6)):
         table = predict(thresholding(), scan, tmp_path / str(drawn), window=window).table
         assert table["size:spot"][0] == drawn / 8
-    with pytest.raises(InputError, match="trained with the grey scaling auto"):
-        predict(saved_model("classifier"), scan, tmp_path / "out", window="150,100")
+    model = thresholding()
+    own = model.usual_processor().replace(grey_scaling="deep-window:150,100")
+    assert predict(model, scan, tmp_path / "same", own, window="150,100").table["size:spot"][0] == 6 / 8
+    for other in ({"window": "40,400"}, {"grey_scaling": "robust"}):
+        with pytest.raises(InputError, match="trained with the grey scaling deep-window:150,100"):
+            predict(model, scan, tmp_path / "out", own, **other)
 
 
 def test_help_and_refused_flags_need_no_torch():

@@ -82,7 +82,7 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
     check_folder(folder, False)
     # A stored model is loaded onto the best device. An object stays where it is.
     device = "cpu" if settings.use_cpu and isinstance(model, str | Path) else None
-    given = Predictor.load(model, device, processor, settings.window)
+    given = Predictor.load(model, device, processor, settings.window, settings.grey_scaling)
     settings.bins = given.processor.bins | (settings.bins or {})
     rows = rows_for_model(data, settings, given, split="train")
     where = str(data) if isinstance(data, str | Path) else "The data"

@@ -15,7 +15,8 @@ from fairdomain_hf.data.facts import stored_facts
 from fairdomain_hf.data.laterality import names_a_side, swapped_by_mirroring
 from fairdomain_hf.data.selecting import groups_by_file, is_labelled, metadata, refuse_absent_attributes
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
+from fairdomain_hf.images import IGNORE
+from fairdomain_hf.images.input_rule import FORMAT_2_SCALING
 from fairdomain_hf.inference.labels import LABELS, other_masks
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.models import FairModel, FairProcessor, present, task_of
@@ -96,9 +97,10 @@ def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, Fai
     """
     is_given_by_name = isinstance(model, str | PathLike)
     model, processor = present(model, processor, training=True, task=task_of(model) or loading.task_of(data))
-    if (facts := stored_facts(data)) and facts.rescaled and not model.config.training_images:
-        # A model that was never trained here has no scaling of its own, unless it is an older release's.
-        is_open = processor.grey_scaling == DEFAULT_SCALING
+    if (facts := stored_facts(data)) and facts.rescaled:
+        processor = processor.settled_by(facts.grey_scaling)
+        # Format 2 saved its default also for a model that was never trained here.
+        is_open = processor.grey_scaling == FORMAT_2_SCALING and not model.config.training_images
         processor = processor.replace(grey_scaling=facts.grey_scaling) if is_open else processor
     own, takes_new_head = model.config.class_names, is_given_by_name and isinstance(model, StockModel)
     if not (takes_new_head or unnamed(own)):

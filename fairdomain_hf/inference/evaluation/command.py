@@ -62,7 +62,7 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     refuse_model_folder(folder, model)
     check_folder(folder, AUDIT_FILES)
     check_folder(folder / PROTOCOLS_FOLDER, SUMMARY_FILES)
-    predictor = Predictor.load(model, settings.device, processor, settings.window)
+    predictor = Predictor.load(model, settings.device, processor, settings.window, settings.grey_scaling)
     processor, where = predictor.processor, str(data) if isinstance(data, str | Path) else "The data"
     protocols = protocols_for(predictor, settings.protocols)
     split = "test" if settings.split == EVERY_SPLIT else settings.split
@@ -113,8 +113,6 @@ def rows_for_model(
         named_classes: whether plain numbers in memory are indices of the model's classes.
     """
     scaling = predictor.processor.grey_scaling
-    if options.grey_scaling not in (None, scaling):
-        raise InputError(f"The model was trained with the grey scaling {scaling}. Leave --grey-scaling out.")
     if options.mask_values and named_classes and all(map(is_numbered, predictor.class_names)):
         coding = MaskCoding.parse(options.mask_values)
         if (first := coding.indices.get(0, 0)) not in (0, IGNORE):

@@ -56,7 +56,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     settings, folder = settings_from(PredictionSettings, flags), Path(output_dir).expanduser()
     refuse_model_folder(folder, model)
     check_folder(folder)
-    predictor = Predictor.load(model, settings.device, processor, settings.window)
+    predictor = Predictor.load(model, settings.device, processor, settings.window, settings.grey_scaling)
     if settings.outlines and predictor.model.task.answer != "mask":
         raise InputError("--outlines is for a model that draws masks. Leave it out.")
     positive = predictor.positive_class(settings.positive_label)

@@ -16,6 +16,7 @@ from torch.utils.hooks import RemovableHandle
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from fairdomain_hf.errors import InputError, did_you_mean
+from fairdomain_hf.images.input_rule import DEFAULT_SCALING, FORMAT_2_SCALING
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel, after
 from fairdomain_hf.models.foreign.probabilities import gives_probabilities
 from fairdomain_hf.models.parts.lora import has_lora
@@ -65,7 +66,8 @@ class WrappedModel(ForeignModel):
 
     def usual_processor(self) -> FairProcessor:
         config = self.config
-        return FairProcessor(config.image_size, attribute_groups=config.attribute_groups, **config.processing)
+        processing = {"grey_scaling": FORMAT_2_SCALING} | config.processing  # Format 2 did not name its default.
+        return FairProcessor(config.image_size, attribute_groups=config.attribute_groups, **processing)
 
     def tap_features(self, change: Callable[[Any], Any]) -> RemovableHandle | None:
         name = self.config.features
@@ -155,6 +157,7 @@ def wrap(
     if isinstance(first, nn.Conv3d):
         raise InputError("This network is 3-D. Volumes are read slice by slice, so wrap takes a 2-D one.")
     levels = {"image_mean": image_mean, "image_std": image_std}
+    processing = {name: np.broadcast_to(level, 3).tolist() for name, level in levels.items()}
     config = WrappedConfig(
         task_name=kind.name,
         id2label=dict(enumerate(names)),
@@ -166,7 +169,7 @@ def wrap(
         pretrained_backbone=pretrained,
         module_name=type(module).__name__,
         features=features,
-        processing={name: np.broadcast_to(level, 3).tolist() for name, level in levels.items()} | {"pad": pad},
+        processing=processing | {"pad": pad, "grey_scaling": DEFAULT_SCALING},
     )
     model = WrappedModel(config, module)
     model.usual_processor()
