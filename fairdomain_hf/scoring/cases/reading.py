@@ -1,6 +1,6 @@
 """Which rows and columns of a user's table an audit takes, and for what."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -30,14 +30,14 @@ _NO_COVARIATES = (
 )
 
 
-def open_table(frame: Table, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """A table with our headers. A filled-in worklist brings the rows of its plan with it."""
+def open_table(frame: Table, columns: Mapping[str, str] | None = None, values: Collection[str] = ()) -> pd.DataFrame:
+    """A table with our headers. A filled-in worklist gives its labels and `values` to the rows of its plan."""
     if isinstance(frame, str | Path):
         table = read_table(frame, columns)
     else:
         table = rename_columns(pd.DataFrame(frame), columns)
         table.attrs = getattr(frame, "attrs", {})
-    return with_plan(table) if is_worklist(table) else table
+    return with_plan(table, values) if is_worklist(table) else table
 
 
 def audited_rows(table: pd.DataFrame, settings: AuditSettings) -> tuple[np.ndarray, list[str]]:

@@ -23,7 +23,7 @@ from fairdomain_hf.scoring.cases.table import (
     patient_ids,
     rows_of_split,
 )
-from fairdomain_hf.scoring.cases.worklist import CASE, PLAN, PLAN_FILE, SHOWN, WORKLIST_FILE, moved_paths
+from fairdomain_hf.scoring.cases.worklist import CASE, PLAN, PLAN_FILE, ROW, WORKLIST_FILE, moved_paths, naming_columns
 from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, likely_positive, rarity
 from fairdomain_hf.scoring.settings import AuditSettings, Names, PlanSettings
 from fairdomain_hf.scoring.stats.power import USUAL_AUC, auc_variance, detectable, rounded_up, too_small
@@ -73,7 +73,8 @@ class Plan:
                 raise InputError(
                     f"{taken[0]} exists, and labels may depend on it. Remove it, or choose another --output-dir."
                 )
-        keyed = self.table.assign(**{CASE: self.worklist[CASE].reindex(self.table.index)})
+        keys = self.worklist.filter([CASE, ROW]).astype(str).reindex(self.table.index)
+        keyed = self.table.assign(**keys)
         write_table(moved_paths(keyed, start, folder), folder / PLAN_FILE)
         where = {PLAN: (folder / PLAN_FILE).resolve().as_posix()}
         write_table(moved_paths(self.worklist, start, folder).assign(**where), folder / WORKLIST_FILE)
@@ -221,8 +222,9 @@ def _patients(
 
 
 def _worklist(planned: pd.DataFrame, rows: np.ndarray, asked: list[str]) -> pd.DataFrame:
-    shown = [name for name in (*SHOWN, "id", "case_id", "image_id") if name in planned.columns]
-    worklist = planned.iloc[rows][shown] if shown else pd.DataFrame({"row": planned.index[rows]}, planned.index[rows])
+    worklist = planned.iloc[rows][naming_columns(planned)]
+    if worklist.columns.empty or worklist.duplicated().any():  # then only the table's row tells the cases apart
+        worklist = worklist.assign(**{ROW: worklist.index})
     # The mark keeps one plan's labels from being read into another.
     mark = hashlib.sha256(planned[CHANCE].to_numpy().tobytes() + rows.tobytes()).hexdigest()[:6]
     keys = [f"plan-{mark}-{number}" for number in range(1, len(rows) + 1)]
