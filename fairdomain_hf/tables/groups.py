@@ -40,6 +40,9 @@ _RACES = {
     **dict.fromkeys(("not hispanic or latino", "not hispanic/latino", "not hispanic"), "non hispanic"),
 }
 _AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(?:(y|yo|y/o|yrs?|years?)|(m|mos?|months?)|(w|wks?|weeks?)|(d|days?))?( old)?")
+_AGE_HEADER = re.compile(
+    r"(patients?|pt|subject|anchor|approx)?age(approx|at(?!.*(day|week|month))[a-z]+)?((in)?(y|yrs?|years?))?"
+)
 _PER_YEAR = (1, 12, 365.25 / 7, 365.25)
 
 Bins = Mapping[str, Sequence[float]]
@@ -77,16 +80,21 @@ def is_signed(column: str, values: Iterable[object], bins: Bins | None = None) -
 
     Beside `+`, a `-` is a value too.
     """
-    if _is_about(column, "age"):
+    if is_age(column) or _is_about(column, "age"):
         return False
     names = set(map(name_of, values))
     below = {number for number in map(_number, names) if number is not None and number < 0} - {*SENTINELS}
     return bool(below) or "+" in names or min(edges_of(column, bins), default=1) <= 0
 
 
+def is_age(column: str) -> bool:
+    """Whether a header means the patient's age in years, as `Patient Age`, `Age (years)` and `age_at_scan` do."""
+    return bool(_AGE_HEADER.fullmatch(re.sub(r"[ _.,'()\[\]-]", "", column)))
+
+
 def edges_of(column: str, bins: Bins | None) -> list[float]:
     """Where a column is cut, in order. Empty if it is not."""
-    return sorted({**DEFAULT_BINS, **(bins or {})}.get(column, []))
+    return sorted((bins or {}).get(column, DEFAULT_BINS["age"] if is_age(column) else []))
 
 
 def band_names(edges: Sequence[float]) -> list[str]:
@@ -127,6 +135,8 @@ def match_group(
     column: str, value: object, known: Collection[str], bins: Bins | None = None, signed: bool = False
 ) -> str | None:
     """As `group_of`, but in the spelling of the `known` groups, such as those that a model was trained with."""
+    if _is_cut_unasked(column, bins) and set(known).isdisjoint(band_names(DEFAULT_BINS["age"])):
+        bins = {column: []}  # the model took the values as they are
     if not edges_of(column, bins) and name_of(value) in known:
         return name_of(value)
     name = group_of(column, value, bins, signed)
@@ -152,7 +162,10 @@ def intersect(names: Sequence[str | None]) -> str | None:
 def _column_groups(frame: pd.DataFrame, column: str, bins: Bins | None) -> pd.Series:
     if column not in frame.columns:
         raise InputError(f"There is no column {column!r}. The columns are: {', '.join(map(str, frame.columns))}.")
-    values, edges = frame[column].unique(), edges_of(column, bins)
+    values = frame[column].unique()
+    if _is_cut_unasked(column, bins) and all(age_in_years(value) is None for value in values):
+        bins = {column: []}  # it holds bands of its own
+    edges = edges_of(column, bins)
     unclear = unclear_thousands(map(plain_text, values)) if edges else set()
     signed = is_signed(column, values, bins)
 
@@ -168,6 +181,10 @@ def _column_groups(frame: pd.DataFrame, column: str, bins: Bins | None) -> pd.Se
     spellings = sorted(names.dropna().unique(), key=lambda name: (name == group_key(column, name), len(name), name))
     chosen = {group_key(column, name): name for name in spellings}
     return per_value(names, lambda name: chosen[group_key(column, name)] if isinstance(name, str) else None)
+
+
+def _is_cut_unasked(column: str, bins: Bins | None) -> bool:
+    return is_age(column) and column not in {**DEFAULT_BINS, **(bins or {})}
 
 
 def _check_years(ages: pd.Series) -> None:
@@ -194,7 +211,8 @@ def _years(name: str) -> float | None:
 
 def _in_years(column: str, edges: Sequence[float]) -> bool:
     other_unit = _is_about(column, "days", "weeks", "months", "gestational", "gap", "difference")
-    return _is_about(column, "age") and bool(edges) and 0 < edges[0] <= edges[-1] <= OLDEST_AGE and not other_unit
+    in_years = is_age(column) or (_is_about(column, "age") and not other_unit)
+    return in_years and bool(edges) and 0 < edges[0] <= edges[-1] <= OLDEST_AGE
 
 
 def _is_about(column: str, *words: str) -> bool:

@@ -1,5 +1,6 @@
 """Who is one patient, the same way for splits, audits and comparisons."""
 
+import os
 import re
 from decimal import Decimal
 
@@ -29,6 +30,11 @@ _PARTS = (
 _ANSWERS = {*MISSING, "yes", "no", "y", "n", "true", "false", "0", "control", "patient", "case"}  # are no ids
 _FEWEST_PARTS = 10  # With fewer values, a `study_id` names a trial, and an `exam_number` a patient's visit.
 _CASE = re.compile(r"(image|img|case|study|exam|scan|series|sop|dicom)(instance)?(u?id|name|path)|(file)?path")
+_NAMED_IN_PATH = re.compile(
+    r"(?<![a-z])(patient|subject|participant|person|subj|sub|pat|pt)([-_ ]?id)?([-_ ][a-z]*)?\d+(?:[a-f]+\d+)*",
+    re.IGNORECASE,
+)
+_FEWEST_FOLDERS = 20  # Fewer numbered folders are likelier to be batches or classes than patients.
 _SITE = re.compile(r"domain|(site|hospital|cent(er|re)|institution|clinic)(id|name|code)?")
 _TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birthyear|yearofbirth|age)")
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,2})")  # but not `3e12`, which may be hexadecimal
@@ -56,10 +62,11 @@ def patient_key(value: object) -> str:
     return key if re.search(r"\d", key) or not is_unrecorded(key) else ""
 
 
-def patient_column(frame: pd.DataFrame) -> str | None:
+def patient_column(frame: pd.DataFrame, in_paths: bool = True) -> str | None:
     """`patient_id`, or else the column that stands in for it: `subject_id` or the like, or a `lesion_id` that repeats.
 
-    Of several, the one with the fewest values is taken, since it keeps the most rows together.
+    Of several, the one with the fewest values is taken, since it keeps the most rows together. The last resort is a
+    column of paths that name patients, unless `in_paths` is false.
     """
     if "patient_id" in frame.columns and _has_ids(frame["patient_id"]):
         return "patient_id"
@@ -76,6 +83,8 @@ def patient_column(frame: pd.DataFrame) -> str | None:
                     found.append(column)
     if not found and "id" in frame.columns and _repeats_within_parts(frame, "id"):
         return "id"
+    if not found and in_paths and (paths := _path_column(frame)) and _patients_in_paths(frame, paths) is not None:
+        return paths
     return min(found, key=lambda column: frame[column].nunique(), default=None)
 
 
@@ -87,17 +96,18 @@ def case_column(frame: pd.DataFrame) -> str | None:
     return None
 
 
-def read_patients(frame: pd.DataFrame, ids_within: str | None = None) -> pd.Series:
+def read_patients(frame: pd.DataFrame, ids_within: str | None = None, in_paths: bool = True) -> pd.Series:
     """Each row's patient, None where it names none. Call it on the whole table, with all its columns.
 
     Spellings of one id get one of them, whatever the order of the rows. One id is one person, at whichever site: that
     can never put a patient into two splits. If the table's own records say otherwise, `ids_within` must settle it.
     `attrs["notes"]` says what was read otherwise than as written.
     """
-    column = patient_column(frame)
+    column = patient_column(frame, in_paths)
     if column is None:
         return pd.Series([None] * len(frame), index=frame.index, dtype=object)
-    cells = per_value(frame[column], cell_text)
+    named = _patients_in_paths(frame, column) if column == _path_column(frame) else None
+    cells = per_value(frame[column], cell_text) if named is None else named
     keys = per_value(cells, patient_key, where=lambda row: locate(frame, row))
     padded = cells.str.fullmatch(r"0\d+").to_numpy(bool)
     if cells[padded].nunique() == 1:  # Zeros are not this column's habit, so no spreadsheet took them off the others.
@@ -105,6 +115,10 @@ def read_patients(frame: pd.DataFrame, ids_within: str | None = None) -> pd.Seri
     spelling = {key: cell for key, cell in sorted(set(zip(keys, cells, strict=True))) if key}
     ids = per_value(keys, spelling.get)
     notes = [] if column == "patient_id" else [f"There is no patient_id, so rows with one {column} are one patient."]
+    if named is not None:
+        notes = [
+            f"There is no patient_id, so the patient's name or folder in {column} tells which rows are one patient."
+        ]
     if ids_within is None:
         _refuse_contradictions(frame, ids)
     elif (site_column := header_name(ids_within)) != WHOLE_TABLE:
@@ -116,6 +130,38 @@ def read_patients(frame: pd.DataFrame, ids_within: str | None = None) -> pd.Seri
 
 def _letters(header: object) -> str:
     return re.sub(r"[^a-z]", "", str(header).lower())
+
+
+def _path_column(frame: pd.DataFrame) -> str | None:
+    names = ("file_name", case_column(frame) if "file_name" not in frame.columns else None, "mask_file_name")
+    return next((name for name in names if name in frame.columns), None)
+
+
+def _patients_in_paths(frame: pd.DataFrame, column: str) -> pd.Series | None:
+    """`patient00001` or `sub-01` within each path, else its numbered folder. None unless that joins some rows."""
+    paths = per_value(frame[column], lambda cell: cell_text(cell).replace("\\", "/"))
+    root = os.path.commonprefix([path for path in paths if path]).rfind("/") + 1  # noqa: RUF071
+    named = per_value(paths, lambda path: found[0] if (found := _NAMED_IN_PATH.search(path, root)) else "")
+    if not named.any():
+        for depth in range(1, max((path.count("/") for path in paths), default=0) + 1):
+            folders = paths.str.extract(rf"^((?:[^/]*/){{{depth - 1}}}[^/]*\d[^/]*)/")[0].fillna("")
+            if len(set(map(os.path.basename, folders)) - {""}) >= _FEWEST_FOLDERS and _may_be_people(frame, folders):
+                named = folders
+                break
+    known = named[named != ""]
+    return named if 1 < known.nunique() < len(known) else None
+
+
+def _may_be_people(frame: pd.DataFrame, folders: pd.Series) -> bool:
+    """A folder for each class is no patient's, nor is one that holds both sexes."""
+
+    def kinds(column: str) -> pd.Series:
+        return per_value(frame[column], group_name).groupby(folders.to_numpy()).nunique()
+
+    if "label" in frame.columns and frame["label"].nunique() == folders.nunique() and (kinds("label") == 1).all():
+        return False
+    sexes = (column for column in frame.columns if _letters(column).endswith(("sex", "gender")))
+    return all((kinds(column) > 1).mean() < _CHANCE_MISMATCH for column in sexes)
 
 
 def _repeats_within_parts(frame: pd.DataFrame, column: str) -> bool:

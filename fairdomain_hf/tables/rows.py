@@ -1,12 +1,17 @@
 """Read and write users' tables, the same way for audits and datasets."""
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import re
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import chardet
 import pandas as pd
@@ -17,8 +22,11 @@ from fairdomain_hf.tables.cells import NUMBER, cell_text
 from fairdomain_hf.tables.flags import PADDING, header_name
 
 _UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".json")
-# By these a path is taken for a table and not for an image. Any other name is read as delimited text.
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".jsonl", ".ndjson", *_UNREAD_SUFFIXES)
+_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".jsonl", ".ndjson", *_UNREAD_SUFFIXES)
+_PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+# By these endings a path is taken for a table and not for an image. Any other name is read as delimited text.
+TABLE_SUFFIXES = tuple(suffix + packed for suffix in _SUFFIXES for packed in ("", *_PACKED_SUFFIXES))
+MAX_UNPACKED_BYTES = 2**30
 _DELIMITERS = "\t;,|"  # in order of preference: a header such as `age, years;sex` holds a comma as text
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -29,21 +37,31 @@ Rows = dict[int, list[str]]  # by the row number that the user sees; the header 
 def read_table(path: str | Path, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
     """A CSV, TSV, xlsx, Parquet or JSON Lines file as trimmed strings, indexed by the row numbers that the user sees.
 
-    `columns` maps our names to the user's. The path is kept in `attrs["path"]` for later messages.
+    It may be compressed. `columns` maps our names to the user's. The path is kept in `attrs["path"]` for messages.
     """
     path = Path(path)
     readers = {".xlsx": _sheet_rows, ".xlsm": _sheet_rows, ".parquet": _parquet_rows}
     readers |= {".jsonl": _json_rows, ".ndjson": _json_rows}
-    if path.suffix.lower() in (*_UNREAD_SUFFIXES, ".zip", ".gz"):
-        raise InputError(f"{path}: cannot read this format. Save it as CSV, TSV, xlsx, Parquet or JSON Lines (.jsonl).")
     try:
-        frame = _to_frame(readers.get(path.suffix.lower(), _delimited_rows)(path))
+        name, data = _unpacked(path) if path.suffix.lower() in _PACKED_SUFFIXES else (path.name, path.read_bytes())
+        if (suffix := Path(name).suffix.lower()) in (*_UNREAD_SUFFIXES, *_PACKED_SUFFIXES, ".tar"):
+            raise InputError("cannot read this format. Save it as CSV, TSV, xlsx, Parquet or JSON Lines (.jsonl).")
+        frame = _to_frame(readers.get(suffix, _delimited_rows)(data))
         frame = rename_columns(frame, columns)
     except OSError as error:
         raise InputError(f"{path}: cannot open the table ({error.strerror or error}).") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (ValueError, KeyError, BadZipFile, csv.Error) as error:
+    except (
+        ValueError,
+        KeyError,
+        EOFError,
+        BadZipFile,
+        NotImplementedError,
+        csv.Error,
+        zlib.error,
+        lzma.LZMAError,
+    ) as error:
         raise InputError(f"{path}: the file is damaged or is not what its name says ({error}).") from None
     frame.attrs["path"] = str(path)
     return frame
@@ -78,16 +96,42 @@ def _guarded(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not NUMBER.fullmatch(text) else text
 
 
-def _text(path: Path) -> str:
-    data = path.read_bytes()
+def _unpacked(path: Path) -> tuple[str, bytes]:
+    """The name and the content of the one file that is compressed in another."""
+    if path.suffix.lower() != ".zip":
+        import pyarrow
+
+        openers: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+        with openers.get(path.suffix.lower(), partial(pyarrow.input_stream, compression="zstd"))(path) as stream:
+            return path.stem, _within_limit(stream)
+    with ZipFile(path) as archive:
+        files = [
+            each for each in archive.infolist() if not each.is_dir() and not Path(each.filename).name.startswith(".")
+        ]
+        if len(files) != 1 or files[0].flag_bits & 1:
+            raise InputError("a zipped table must be the only file in its zip, and have no password. Unpack it.")
+        with archive.open(files[0]) as stream:
+            return files[0].filename, _within_limit(stream)
+
+
+def _within_limit(stream: IO[bytes]) -> bytes:
+    content = bytearray()
+    while chunk := stream.read(2**22):
+        content += chunk
+        if len(content) > MAX_UNPACKED_BYTES:
+            raise InputError(f"it holds over {MAX_UNPACKED_BYTES / 2**30:g} GiB. Unpack it, or split the table.")
+    return bytes(content)
+
+
+def _text(data: bytes) -> str:
     encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
     if encoding is None:
         raise InputError("this is not a text table. Save it as CSV in UTF-8, or as xlsx.")
     return data.decode(encoding)
 
 
-def _delimited_rows(path: Path) -> Rows:
-    text = _text(path)
+def _delimited_rows(data: bytes) -> Rows:
+    text = _text(data)
     # Only the header is sniffed: the data may hold decimal commas and free text.
     header = re.search(rf"[^\r\n{_DELIMITERS}]*[{_DELIMITERS}][^\r\n]*", text[:100_000])
     sniffer = csv.Sniffer()
@@ -103,10 +147,10 @@ def _delimited_rows(path: Path) -> Rows:
     return rows
 
 
-def _sheet_rows(path: Path) -> Rows:
+def _sheet_rows(data: bytes) -> Rows:
     import openpyxl
 
-    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
     sheets = {}
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers record a wrong size
@@ -121,17 +165,17 @@ def _sheet_rows(path: Path) -> Rows:
     return next(iter(tables.values()), {})
 
 
-def _parquet_rows(path: Path) -> Rows:
+def _parquet_rows(data: bytes) -> Rows:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.ParquetFile(path).read()
+    table = pyarrow.parquet.ParquetFile(io.BytesIO(data)).read()
     columns = [[cell_text(cell) for cell in column.to_pylist()] for column in table.columns]
     return dict(enumerate([table.column_names, *map(list, zip(*columns, strict=True))]))
 
 
-def _json_rows(path: Path) -> Rows:
+def _json_rows(data: bytes) -> Rows:
     records: dict[int, dict[str, Any]] = {}
-    for number, line in enumerate(io.StringIO(_text(path), newline=None), 1):
+    for number, line in enumerate(io.StringIO(_text(data), newline=None), 1):
         if line.strip(PADDING):
             try:
                 record = parse_json(line.strip(PADDING), f"row {number}")

@@ -136,3 +136,19 @@ def test_flags_are_read_alike_from_text_and_python():
     assert parse_bins("Age=60,40;bmi=25") == parse_bins({"age": "40,60", "BMI": 25}) == parse_bins(bins) == bins
     with pytest.raises(InputError, match="Cannot read --bins"):
         parse_bins("age=nan")
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["patient age", "patientage", "patient's age", "age (years)", "age_yrs", "ageatscan", "age_approx", "anchor_age"],
+)
+def test_an_age_under_another_name_is_cut_at_60(header):
+    assert assign_groups(pd.DataFrame({header: ["59", "060Y", "-1"]}), header).tolist() == ["under 60", "60+", None]
+    assert assign_groups(pd.DataFrame({header: ["20-39", "80+"]}), header).tolist() == ["20-39", "80+"]
+    assert match_group(header, 65, ["under 60", "60+"]) == "60+"
+    assert match_group(header, 65, ["60", "65"]) == "65"  # a model that was trained on the plain values
+
+
+@pytest.mark.parametrize("header", ["age_group", "age_months", "age_at_scan_days", "gestational age", "stage", "age2"])
+def test_other_columns_are_not_cut(header):
+    assert assign_groups(pd.DataFrame({header: [1, 70]}), header).tolist() == ["1", "70"]

@@ -130,3 +130,31 @@ def test_domains():
     assert named_domains("--source", ["Boston", "NA"], known, "It") == ["Boston", "NA"]
     with pytest.raises(InputError, match="--source EU: there is no such domain"):
         named_domains("--source", "NA,EU", known, "It")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "train/patient{who:05}/study{visit}/view1_frontal.jpg",
+        "/home/patient9/sub-CC{who}/ses-{visit}/anat/T1w.nii.gz",
+        "images/person{who}_bacteria_{visit}.jpeg",
+        "D:\\scans\\Patient_{who}\\{visit}.png",
+        "files/p1{bucket}/p1{bucket}00{who}/s5{who}{visit}/image.jpg",
+        "../subset{bucket}/LIDC-IDRI-{who:04}/{visit}.dcm",
+    ],
+)
+def test_patients_who_are_named_only_in_the_path(path):
+    paths = [path.format(who=who, visit=visit, bucket=who % 3) for who in range(30) for visit in range(2)]
+    assert people(file_name=paths) == people(path=paths) == np.repeat(range(30), 2).tolist()
+    assert people(file_name=paths, subject_id=range(60)) == list(range(60))
+    assert read_patients(pd.DataFrame({"file_name": paths}), in_paths=False).isna().all()
+
+
+def test_batches_classes_and_patches_in_a_path_are_no_patients():
+    folders = [f"{number // 2}/{number}.png" for number in range(60)]
+    for columns in (
+        {"file_name": [f"images_{number % 12:03}/patch{number % 5}_{number}.png" for number in range(60)]},
+        {"file_name": folders, "label": np.repeat(range(30), 2)},
+        {"file_name": folders, "sex": ["f", "m"] * 30},
+    ):
+        assert set(people(**columns)) == {-1}

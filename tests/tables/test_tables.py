@@ -1,8 +1,10 @@
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 
 from fairdomain_hf import InputError
@@ -151,3 +153,32 @@ def test_a_code_for_a_failed_case_is_no_probability(code):
     with pytest.raises(InputError, match=r"row 20: score is .* all other values lie from 0 to 1"):
         read_numbers(pd.DataFrame({"score": [*fractions, code]}), "score")
     assert read_numbers(pd.DataFrame({"score": [*fractions, -0.3, code]}), "score")[-1] == float(code)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "T.CSV.GZ", "t.tsv.bz2", "t.csv.xz", "t.csv.zip", "t.zip", "t.jsonl.gz"])
+def test_a_compressed_table_reads_as_the_plain_one(tmp_path, name):
+    frame, packing = pd.DataFrame(CELLS), "gzip" if name.isupper() else "infer"
+    if "jsonl" in name:
+        frame.to_json(tmp_path / name, orient="records", lines=True)
+    else:
+        frame.to_csv(tmp_path / name, index=False, sep="\t" if "tsv" in name else ",", compression=packing)
+    assert read_table(tmp_path / name).to_dict("list") == CELLS
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-12])
+    with pytest.raises(InputError, match="damaged"):
+        read_table(tmp_path / name)
+
+
+def test_zstandard_and_the_limits_of_compressed_tables(tmp_path, monkeypatch):
+    with pyarrow.output_stream(tmp_path / "t.csv.zst") as stream:
+        stream.write(CLEAN.encode())
+    assert read_table(tmp_path / "t.csv.zst").to_dict("list") == CELLS
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("t.csv", CLEAN), archive.writestr("__MACOSX/._t.csv", "\0")
+    assert read_table(tmp_path / "t.zip").to_dict("list") == CELLS
+    with zipfile.ZipFile(tmp_path / "t.zip", "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    with pytest.raises(InputError, match="the only file"):
+        read_table(tmp_path / "t.zip")
+    monkeypatch.setattr("fairdomain_hf.tables.rows.MAX_UNPACKED_BYTES", 10)
+    with pytest.raises(InputError, match="Unpack it"):
+        read_table(tmp_path / "t.csv.zst")

@@ -16,6 +16,7 @@ from fairdomain_hf.data.sources import download, hub_id, unpack
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.images.folders import list_files
 from fairdomain_hf.settings import flag_of
+from fairdomain_hf.tables.rows import TABLE_SUFFIXES
 
 
 def open_layout(source: str, options: LoadOptions) -> Layout:
@@ -33,7 +34,7 @@ def _recognise(source: str, options: LoadOptions) -> Layout:
     if os.path.isdir(path):
         return _in_folder(source, path, options)
     if os.path.isfile(path):
-        if path.suffix.lower() == ".zip":
+        if path.suffix.lower() == ".zip" and not path.name.lower().endswith(TABLE_SUFFIXES):
             return _in_folder(source, unpack(path), options, foreign=True, archive=path)
         return _with_manifest(MetadataLayout(path, options), path.parent)
     if repository := hub_id(source):

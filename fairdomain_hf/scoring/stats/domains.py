@@ -15,7 +15,7 @@ from fairdomain_hf.scoring.stats.measures import Measure, measures_of, signals_o
 from fairdomain_hf.scoring.stats.weighting import Sample
 from fairdomain_hf.tables.cells import per_value
 from fairdomain_hf.tables.domains import domain_key, read_domains
-from fairdomain_hf.tables.groups import Bins, age_in_years, assign_groups, band_names, edges_of
+from fairdomain_hf.tables.groups import Bins, age_in_years, assign_groups, band_names, edges_of, is_age
 
 Groups = dict[str, np.ndarray]  # which cases lie in each group. Those in none are unknown
 
@@ -47,7 +47,7 @@ class Domain:
         """A column as floats if it holds a quantity, and else as a whole number for each of its values."""
         if column not in self._covariates:
             names = assign_groups(self.table, column, {column: []})
-            read = age_in_years if column == "age" else lambda name: pd.to_numeric(name.replace(",", "."), "coerce")
+            read = age_in_years if is_age(column) else lambda name: pd.to_numeric(name.replace(",", "."), "coerce")
             numbers = per_value(names, lambda name: read(name) if isinstance(name, str) else None).astype(float)
             # A few whole numbers are codes, unless the column is one that is cut into bands.
             fewest = 10 if edges_of(column, self.bins) or (numbers % 1 > 0).any() else 20
@@ -67,9 +67,8 @@ class Domain:
             codes, names = pd.factorize(found, sort=True)
             rows = {name: codes == code for code, name in enumerate(names)}
             edges = edges_of(attribute, self.bins)
-            self._groups[attribute] = (
-                {name: rows[name] for name in band_names(edges) if name in rows} if edges else rows
-            )
+            bands = {name: rows[name] for name in (band_names(edges) if edges else []) if name in rows}
+            self._groups[attribute] = bands | rows
         return self._groups[attribute]
 
 
