@@ -17,6 +17,7 @@ from fairdomain_hf.data.layouts import open_layout
 from fairdomain_hf.data.layouts.memory import MemoryLayout
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding
+from fairdomain_hf.scoring.cases.worklist import is_worklist, with_plan
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import SPLIT_NAMES
 from fairdomain_hf.tables.flags import WHOLE_TABLE
@@ -109,6 +110,7 @@ def task_of(data: Data | DatasetFacts, **given: Any) -> Task:
 def _splits(data: Any, split: str | None) -> dict[str, Dataset]:
     """The datasets by our names of splits, or under "" if the rows are yet to be divided."""
     if isinstance(data, pd.DataFrame):
+        data = with_plan(data) if is_worklist(data) else data
         data = Dataset.from_pandas(data.astype("string"), preserve_index=False)
     if not isinstance(data, Mapping):
         own = str(data.split) if stored_facts(data) and "split" not in data.column_names else None

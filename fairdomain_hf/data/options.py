@@ -29,6 +29,9 @@ class LoaderOptions(Checked):
     )
     format_2_greys: bool = setting(False, "scale CT and DICOM as a run of format 2 began to", formerly=True)
     link_patients: bool = setting(True, "without a patient_id, find patients by subject_id or the like", formerly=False)
+    patients_in_paths: bool = setting(
+        True, "without any column of ids, find patients by a name or folder in file_name", formerly=False
+    )
     ids_within: str | None = setting(None, IDS_WITHIN_HELP)
     prompts: str | None = setting(None, "a table of file_name and text to join on")
     validation_share: float | None = setting(

@@ -30,7 +30,7 @@ from fairdomain_hf.images.pictures import settled_scaling
 from fairdomain_hf.tables.cells import MISSING, cell_text, locate, resolve_path
 from fairdomain_hf.tables.rows import TABLE_SUFFIXES, read_table, rename_columns
 
-TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl")
+TABLE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.xlsx", "metadata.jsonl", "metadata.csv.gz")
 PATH_COLUMNS = ("file_name", "mask_file_name")
 PREDICTIONS_FILE, MASKS_FOLDER, OUTLINES_FOLDER = "predictions.csv", "masks", "outlines"
 
@@ -226,7 +226,7 @@ class Inputs:
 
 def _table_at(path: Path) -> Path | None:
     table = next((path / name for name in TABLE_NAMES if (path / name).is_file()), path)
-    return table if table.suffix.lower() in TABLE_SUFFIXES and not table.is_dir() else None
+    return table if table.name.lower().endswith(TABLE_SUFFIXES) and not table.is_dir() else None
 
 
 def _is_readable_volume(file: str) -> bool:

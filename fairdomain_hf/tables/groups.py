@@ -97,6 +97,18 @@ def edges_of(column: str, bins: Bins | None) -> list[float]:
     return sorted((bins or {}).get(column, DEFAULT_BINS["age"] if is_age(column) else []))
 
 
+def bins_behind(groups: Mapping[str, Sequence[str]], bins: Bins | None) -> dict[str, list[float]]:
+    """The edges that go with a model's groups under each attribute. An age that it took as written has none."""
+    found = {
+        name: list(edges) for name, edges in {**DEFAULT_BINS, **(bins or {})}.items() if name in columns_of(groups)
+    }
+    for column in (name for name in columns_of(groups) if _is_cut_unasked(name, bins)):
+        own = (name for attribute, names in groups.items() if column in columns_of([attribute]) for name in names)
+        edges, parts = edges_of(column, bins), {part for name in own for part in name.split(" & ")}
+        found[column] = edges if band_names(edges)[0] in parts or parts <= {*band_names(edges)} else []
+    return found
+
+
 def band_names(edges: Sequence[float]) -> list[str]:
     """Names of the bands around sorted edges. An edge belongs to the band above it."""
     return [f"under {edges[0]:g}", *(f"{low:g} to under {high:g}" for low, high in pairwise(edges)), f"{edges[-1]:g}+"]
@@ -135,8 +147,6 @@ def match_group(
     column: str, value: object, known: Collection[str], bins: Bins | None = None, signed: bool = False
 ) -> str | None:
     """As `group_of`, but in the spelling of the `known` groups, such as those that a model was trained with."""
-    if _is_cut_unasked(column, bins) and set(known).isdisjoint(band_names(DEFAULT_BINS["age"])):
-        bins = {column: []}  # the model took the values as they are
     if not edges_of(column, bins) and name_of(value) in known:
         return name_of(value)
     name = group_of(column, value, bins, signed)

@@ -3,7 +3,7 @@ import pytest
 
 from fairdomain_hf import InputError
 from fairdomain_hf.tables.flags import parse_bins, parse_names
-from fairdomain_hf.tables.groups import assign_groups, group_name, group_of, match_group
+from fairdomain_hf.tables.groups import assign_groups, bins_behind, group_name, group_of, match_group
 
 
 def test_spellings_of_one_group():
@@ -146,7 +146,9 @@ def test_an_age_under_another_name_is_cut_at_60(header):
     assert assign_groups(pd.DataFrame({header: ["59", "060Y", "-1"]}), header).tolist() == ["under 60", "60+", None]
     assert assign_groups(pd.DataFrame({header: ["20-39", "80+"]}), header).tolist() == ["20-39", "80+"]
     assert match_group(header, 65, ["under 60", "60+"]) == "60+"
-    assert match_group(header, 65, ["60", "65"]) == "65"  # a model that was trained on the plain values
+    assert bins_behind({f"sex*{header}": ["f & under 60", "f & 60+"]}, None) == {header: [60]}
+    stored = {header: ["60", "65"]}  # a model that was trained on the plain values
+    assert match_group(header, 65, stored[header], bins_behind(stored, {})) == "65"
 
 
 @pytest.mark.parametrize("header", ["age_group", "age_months", "age_at_scan_days", "gestational age", "stage", "age2"])

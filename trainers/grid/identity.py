@@ -63,7 +63,7 @@ def _also_deciding(recipe: Mapping[str, Any]) -> Iterator[str]:
 
 def adaptation_name(start: Path, settings: Any) -> str:
     """The defaults belong to the revision, so that a new setting orphans no cell."""
-    usual, ignored = asdict(type(settings)()), (*NOT_COMPARED, "use_cpu", "format_2_greys")
+    usual, ignored = asdict(type(settings)()), (*NOT_COMPARED, "use_cpu", "format_2_greys", "patients_in_paths")
     own = {name: value for name, value in asdict(settings).items() if name not in ignored and value != usual[name]}
     return f"adapt-seed{settings.seed}-{digest([start.name, own, REVISIONS['adapt']])}"
 

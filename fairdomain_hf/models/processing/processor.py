@@ -27,7 +27,7 @@ from fairdomain_hf.models.hub.publishable import Publishable
 from fairdomain_hf.models.hub.shim import in_shim
 from fairdomain_hf.models.parts.fia import UNKNOWN
 from fairdomain_hf.models.processing.templates import filled, template_fields
-from fairdomain_hf.tables.groups import DEFAULT_BINS, INTERSECTION, Bins, columns_of, intersect, match_group
+from fairdomain_hf.tables.groups import INTERSECTION, Bins, bins_behind, columns_of, intersect, match_group
 
 Attributes = Mapping[str, Any]
 Size = tuple[int, int]  # height and width
@@ -100,7 +100,7 @@ class FairProcessor(Publishable, BaseImageProcessor):
         self.image_mean, self.image_std = list(image_mean), list(image_std)
         self.attribute_groups = {name: list(groups) for name, groups in sorted((attribute_groups or {}).items())}
         read = columns_of(self.attribute_groups)
-        self.bins = {name: list(edges) for name, edges in {**DEFAULT_BINS, **(bins or {})}.items() if name in read}
+        self.bins = bins_behind(self.attribute_groups, bins)
         self.signed = [name for name in signed if name in read]
         self.text_length, self.prompt_template = text_length, prompt_template
         self.tokenizer: Any = Tokenizer.from_str(tokenizer) if isinstance(tokenizer, str) else tokenizer

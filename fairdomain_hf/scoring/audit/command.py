@@ -188,7 +188,7 @@ def audit(
         'degraded'
     """
     settings: AuditSettings = settings_from(AuditSettings, {"attributes": attributes, **options})
-    whole, reading_notes = identified(open_table(frame, settings.columns), settings.ids_within)
+    whole, reading_notes = identified(open_table(frame, settings.columns, settings.values), settings.ids_within)
     chosen, split_notes = audited_rows(whole, settings)
     table, notes = whole[chosen], [*settings.notes, *split_notes, *reading_notes]
     check_attributes(table, settings)  # before the slow part

@@ -6,6 +6,7 @@ The sheet may have been sorted, cut, added to and moved. It gives the labels, an
 import math
 import os
 import warnings
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -197,20 +198,24 @@ def _filled_in(held: pd.Series, labels: pd.DataFrame, column: str, position: np.
     return pd.Series(cells, index=held.index, dtype=object)
 
 
-def _refuse_predictions_as_masks(labels: pd.DataFrame, plan: pd.DataFrame) -> None:
+def _refuse_predictions_as_masks(masks: pd.DataFrame, plan: pd.DataFrame) -> None:
+    """A file that serves several cases, such as an empty mask, may be a reference too, but not for all of them."""
+
     def identity(path: str) -> tuple[int, int] | None:
         with suppress(OSError, ValueError):
             found = os.stat(path)
             return found.st_dev, found.st_ino
         return None
 
-    if _MASK not in labels.columns:
+    if _MASK not in masks.columns:
         return
+    given = list(map(identity, masks[_MASK]))
     for column, what in ((_PREDICTION, "the model's own prediction"), ("file_name", "an image of the plan")):
-        files = set(map(identity, plan.get(column, []))) - {None}
-        for row, mask in labels[_MASK].items():
-            if identity(mask) in files:
+        uses = Counter(filter(None, map(identity, plan.get(column, []))))
+        is_one_file = len(uses) == 1 and set(given) - {None} == set(uses)
+        for row, path, file in zip(masks.index, masks[_MASK], given, strict=True):
+            if file and (uses[file] == 1 or is_one_file):
                 raise InputError(
-                    f"{locate(labels, row)}: the mask {mask} is {what}. Keep the labeller's masks in a folder of their "
+                    f"{locate(masks, row)}: the mask {path} is {what}. Keep the labeller's masks in a folder of their "
                     f"own, write their paths from the worklist's folder, and leave {PLAN_FILE} where it was written."
                 )

@@ -155,3 +155,21 @@ def test_a_plan_with_a_repeated_row_is_refused(sheet):
     pd.concat([pd.read_csv(plan)] * 2).to_csv(plan, index=False)
     with pytest.raises(InputError, match=r"plan\.csv, row \d+: the plan_case .* repeats"):
         open_table(saved(sheet))
+
+
+def test_a_column_that_values_names_is_a_label(sheet):
+    path = saved(sheet.drop(columns="mask_file_name").assign(rating=4))
+    assert report(path, "sex", values="rating", higher_is_better="rating")["results"][0]["overall"] == pytest.approx(4)
+
+
+def test_a_worklist_in_memory_loads_with_its_plan(sheet):
+    rows = fairdomain_hf.load_dataset(sheet.assign(mask_file_name="labeller/" + sheet["mask_file_name"]))["train"]
+    assert (len(rows), sum(map(float, rows["label_chance"]))) == (COUNT, pytest.approx(12))
+
+
+def test_a_compressed_table_is_predicted_and_loaded(planned, sheet):
+    for name in ("t.csv.gz", "t.csv.zip"):
+        pd.read_csv("t.csv", index_col=0).assign(label=[0, 1] * 20).to_csv(name, index=False)
+        assert sum(fairdomain_hf.load_dataset(name).num_rows.values()) == COUNT
+        fairdomain_hf.predict(planned[1], name, f"from-{name}")
+        assert pd.read_csv(f"from-{name}/predictions.csv")["sex"].tolist() == ["f", "m"] * 20
