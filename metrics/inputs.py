@@ -15,7 +15,7 @@ from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import adjust_p_values, mean_of_all
 from fairdomain_hf.tables.cells import cell_text
 from fairdomain_hf.tables.flags import INTERSECTION, parse_bins
-from fairdomain_hf.tables.groups import age_in_years, edges_of
+from fairdomain_hf.tables.groups import age_in_years, edges_of, is_age
 from fairdomain_hf.tables.labels import SEPARATOR, is_multi_label, label_column, label_name, score_column
 from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, SEGMENTATION, positive_class
 
@@ -167,7 +167,7 @@ def _group_columns(cases: list[Record], options: Record) -> dict[str, list[str]]
     for name in cases[0]["groups"]:
         cells = [case["groups"][name] for case in cases]
         column = GROUP if name == "0" else f"{GROUP} {name}"
-        if name in bins or (name == "age" and any(age_in_years(cell) is not None for cell in cells)):
+        if name in bins or (is_age(name) and any(age_in_years(cell) is not None for cell in cells)):
             bins[column] = edges_of(name, bins)
         columns[column] = cells
     options["bins"] = {column: edges for column, edges in bins.items() if column in columns}

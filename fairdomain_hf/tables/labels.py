@@ -207,7 +207,7 @@ def _from_cells(frame: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
 
 
 def _never_labelled(frame: pd.DataFrame, states: pd.DataFrame) -> np.ndarray:
-    """Empty rows that nobody looked at: those that a worklist did not choose, and a domain without any label."""
+    """Empty rows that nobody looked at: those that are not on the worklist, and a domain without any label."""
     empty = states.isna().all(axis=1)
     unseen = empty.groupby(read_domains(frame).to_numpy()).transform("all").to_numpy(bool)
     if "label_chance" in frame.columns and "to_label" not in frame.columns:
@@ -216,4 +216,6 @@ def _never_labelled(frame: pd.DataFrame, states: pd.DataFrame) -> np.ndarray:
         unseen = (
             unseen | (per_value(frame["to_label"], lambda cell: _STATES.get(label_name(cell) or "")) != 1).to_numpy()
         )
+    if "plan_case" in frame.columns:
+        unseen = unseen | (per_value(frame["plan_case"], cell_text) == "").to_numpy()
     return empty.to_numpy() & unseen

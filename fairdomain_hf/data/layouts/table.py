@@ -110,7 +110,8 @@ class TableLayout(Layout):
         return self._segments.renumbered(path, stored, self.coding) if self.coding else stored
 
     def _patients(self) -> list[str]:
-        column, ids = patient_column(self.table), read_patients(self.table, self.options.ids_within)
+        in_paths = self.options.patients_in_paths
+        column, ids = patient_column(self.table, in_paths), read_patients(self.table, self.options.ids_within, in_paths)
         if column is None or (column != "patient_id" and not ids.dropna().duplicated().any()):
             return [""] * len(ids)
         self.notes = ids.attrs["notes"]

@@ -173,3 +173,33 @@ def test_a_compressed_table_is_predicted_and_loaded(planned, sheet):
         assert sum(fairdomain_hf.load_dataset(name).num_rows.values()) == COUNT
         fairdomain_hf.predict(planned[1], name, f"from-{name}")
         assert pd.read_csv(f"from-{name}/predictions.csv")["sex"].tolist() == ["f", "m"] * 20
+
+
+def test_a_deleted_row_or_column_of_findings_is_not_healthy(sheet):
+    table = pd.read_csv("t.csv", index_col=0)
+    scores = np.random.default_rng(0).random((COUNT, 4))
+    table[["score:edema", "score:mass", "confidence:edema", "confidence:mass"]] = scores
+    fairdomain_hf.plan(table, "sex", labels=30).save("findings")
+    rows = pd.read_csv("findings/worklist.csv").assign(
+        **{"label:edema": ["1", "", ""] * 10, "label:mass": ["", "1", ""] * 10}
+    )
+    path = saved(rows[:21], "findings/done.csv")
+    with pytest.raises(InputError, match="9 of the 30 chosen have none"):
+        report(path, "sex", blank_labels="negative")
+    assert report(path, "sex", blank_labels="negative", skip_missing=True)["domains"][0]["n_labelled"] == 21
+    labels = fairdomain_hf.load_dataset(path, blank_labels="negative")["train"]["label"]
+    assert sum(each is not None for each in labels) == 21
+    fairdomain_hf.plan(path, "sex", labels=5).save("more")
+    rows = pd.read_csv("more/worklist.csv").drop(columns="label:mass").assign(**{"label:edema": 1})
+    with pytest.raises(InputError, match="no column label:mass"):
+        report(saved(rows, "more/done.csv"), "sex", blank_labels="negative")
+
+
+def test_a_patient_in_the_path_keeps_to_one_split_unless_a_stored_run_says_otherwise(sheet):
+    names = [f"patient{number // 2}_{number}.png" for number in range(COUNT)]
+    for number, name in enumerate(names):
+        shutil.copy(f"scans/v{number}/image.png", name)
+    path = saved(pd.DataFrame({"file_name": names, "label": [0, 1] * 20}), "paths.csv")
+    for in_paths, patients in ((True, 20), (False, 40)):
+        splits = fairdomain_hf.load_dataset(path, patients_in_paths=in_paths).values()
+        assert sum(len(set(rows["patient_id"])) for rows in splits) == patients
