@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch import nn
-from transformers import MODEL_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
+from transformers import MODEL_MAPPING, PreTrainedConfig, PreTrainedModel
 from transformers.image_processing_base import ImageProcessingMixin
 from transformers.image_processing_utils import BaseImageProcessor
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES, AutoImageProcessor
@@ -24,8 +24,10 @@ from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.models.hub.stored import model_place
 from fairdomain_hf.models.parts.class_layers import unnamed
 from fairdomain_hf.models.parts.encoders import quiet_loading
+from fairdomain_hf.models.parts.timm_networks import any_config, is_timm
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.models.processing.stock_processor import StockProcessor, stock_processor_from
+from fairdomain_hf.models.processing.timm_processor import TIMM_PROCESSOR, TimmProcessor
 from fairdomain_hf.tasks import Task, configured_task, task_named
 
 logger = logging.getLogger(__name__)
@@ -96,7 +98,7 @@ def read_config(name: str | Path) -> PreTrainedConfig:
             "model from Python."
         )
     with _explained(name):
-        return AutoConfig.from_pretrained(model_place(name), trust_remote_code=False)
+        return any_config(model_place(name))
 
 
 @contextmanager
@@ -184,6 +186,8 @@ def _saved_processor(source: str | None, model: FairModel) -> Any:
     with _explained(source):
         if ours:
             return ours.from_dict(settings)
+        if settings.get("image_processor_type") == TIMM_PROCESSOR or _timm_config(model):
+            return stock_processor_from(settings)  # transformers would read config.json instead
         return AutoImageProcessor.from_pretrained(source, backend="pil", trust_remote_code=False)
 
 
@@ -192,6 +196,8 @@ def _usual_processor(model: FairModel, source: str | None, training: bool) -> An
     config = model.config
     if isinstance(model, WrappedModel):
         return model.usual_processor()
+    if described := getattr(_timm_config(model), "pretrained_cfg", None):
+        return TimmProcessor.from_dict({"pretrained_cfg": described})
     if (source and not training) or model.prompted:
         raise InputError(
             f"{source or 'This model'} has no preprocessor_config.json, so nothing says how to prepare its images. "
@@ -241,4 +247,11 @@ def _fitted(processor: Any, model: FairModel, training: bool, image_size: int | 
         if training or image_size:
             with model.on_trial() as blank:
                 model(blank, full_size=False)
+    own, stock = _timm_config(model), getattr(processor, "stock", None)
+    if training and own and isinstance(stock, TimmProcessor):
+        own.pretrained_cfg = getattr(own, "pretrained_cfg", {}) | stock.pretrained_cfg()  # where others will read it
     return processor
+
+
+def _timm_config(model: FairModel) -> PreTrainedConfig | None:
+    return model.network.config if isinstance(model, StockModel) and is_timm(model.network.config) else None

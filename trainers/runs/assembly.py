@@ -11,7 +11,6 @@ import numpy as np
 from huggingface_hub.dataclasses import type_validator
 from torch import nn
 from transformers import PreTrainedConfig
-from transformers.image_processing_base import ImageProcessingMixin
 
 from fairdomain_hf import data as loading
 from fairdomain_hf.data.options import loader_keywords
@@ -32,6 +31,7 @@ from fairdomain_hf.models import (
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.foreign.wrapped import WrappedModel
 from fairdomain_hf.models.parts.class_layers import unnamed
+from fairdomain_hf.models.parts.encoders import normalisation_of
 from fairdomain_hf.models.parts.fia import UNKNOWN
 from fairdomain_hf.models.parts.lora import add_lora
 from fairdomain_hf.settings import flag_of
@@ -111,7 +111,7 @@ def make_processor(recipe: Recipe, roles: Roles, start: Start) -> FairProcessor:
     if start.processor is None:
         size = recipe.image_size or _default_image_size(roles, start.task)
         processor = FairProcessor(
-            image_size=size, grey_scaling=roles.facts.grey_scaling, **_normalisation_of(recipe.backbone)
+            image_size=size, grey_scaling=roles.facts.grey_scaling, **normalisation_of(recipe.backbone)
         )
     else:
         processor = start.processor
@@ -144,14 +144,6 @@ def _default_image_size(roles: Roles, task: Task) -> int:
     some = roles.source.select_columns("image").select(range(0, len(roles.source), len(roles.source) // 16 + 1))
     side = np.median([max(row["image"].size) for row in some])
     return int(np.clip(32 * round(side / 32), 64, task.largest_image_size))
-
-
-def _normalisation_of(backbone: str | None) -> dict[str, Any]:
-    try:
-        saved = ImageProcessingMixin.get_image_processor_dict(backbone)[0] if backbone else {}
-    except OSError:
-        return {}  # many folders hold only weights, and nearly all of those expect ImageNet's statistics
-    return {name: np.broadcast_to(saved[name], 3).tolist() for name in ("image_mean", "image_std") if saved.get(name)}
 
 
 def source_classes(roles: Roles, processor: FairProcessor, start: Start) -> list[str]:

@@ -7,15 +7,17 @@ from typing import Any, Self
 
 from torch import nn
 from torch.utils.hooks import RemovableHandle
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_format
 from fairdomain_hf.models.config import FORMAT_VERSION, OUR_KEY, forget_paths
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
+from fairdomain_hf.models.parts import timm_networks
 from fairdomain_hf.models.parts.class_layers import class_layer
 from fairdomain_hf.models.parts.lora import has_lora
+from fairdomain_hf.models.parts.timm_networks import TIMM, is_timm
 from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION, Task, configured_task, task_named
 
 _OWN_PROCESSOR = "fairdomain_processor"
@@ -38,7 +40,8 @@ def stock_task(class_names: Sequence[str], config: PreTrainedConfig) -> Task | N
     """What a model of one of these classes does, if it has a head that we can read."""
     if any(name.endswith("ForSemanticSegmentation") for name in class_names):
         return SEGMENTATION
-    if not any("ForImageClassification" in name for name in class_names):
+    has_timm_head = is_timm(config) and not class_names and config.num_labels  # timm's own configs name no class
+    if not (has_timm_head or any("ForImageClassification" in name for name in class_names)):
         return None
     if config.problem_type == "regression":
         raise InputError("This model predicts a number, not a class. To use its encoder, name it after --backbone.")
@@ -49,6 +52,11 @@ class StockConfig(ForeignConfig):
     """Its `backbone_config` is the whole stock model's own."""
 
     model_type = "fairdomain-stock"
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if isinstance(saved := self.backbone_config, dict) and saved.get("model_type") == TIMM:
+            self.backbone_config = CONFIG_MAPPING[TIMM].from_dict(saved)  # only this reads its classes
+        super().__post_init__(**kwargs)
 
 
 class StockModel(ForeignModel):
@@ -78,7 +86,7 @@ class StockModel(ForeignModel):
             backbone_config=_described(network),
             task_name=task.name,
             id2label=dict(enumerate(names)),
-            channels=getattr(getattr(own, "backbone_config", None) or own, "num_channels", 3),
+            channels=_channels_of(own),
             pretrained_backbone=bool(own.name_or_path),
             positive_label=ours.get("positive_label"),
             training_images=ours.get("training_images", []),
@@ -109,9 +117,13 @@ class StockModel(ForeignModel):
     @property
     def encoder(self) -> Any:
         network = self.network
+        if is_timm(network.config):
+            return timm_networks.without_head(network)
         return next(network.children()) if network.base_model is network else network.base_model
 
     def heads(self) -> list[nn.Module]:
+        if is_timm(self.network.config):
+            return timm_networks.last_layers(self.network)
         named = [part for name, part in self.network.named_children() if "head" in name or "classifier" in name]
         others = [part for part in self.network.children() if part is not self.encoder]
         return [part for part in named or others[-1:] if class_layer(part, self._logit_count())]
@@ -145,6 +157,7 @@ class StockModel(ForeignModel):
         own = self.network.config
         own.id2label, own.label2id = dict(self.config.id2label), dict(self.config.label2id)
         own.problem_type, self.config.task_name = task.problem_type, task.name
+        timm_networks.forget_classes(own)
         if hasattr(self.network, "num_labels"):
             self.network.num_labels = len(classes)
 
@@ -162,6 +175,12 @@ class StockModel(ForeignModel):
         setattr(own, OUR_KEY, {"format_version": FORMAT_VERSION, **ours})
         forget_paths(own)
         return self.network.save_pretrained(folder, **kwargs)
+
+
+def _channels_of(config: PreTrainedConfig) -> int:
+    if is_timm(config):
+        return (config.model_args or {}).get("in_chans", 3)
+    return getattr(getattr(config, "backbone_config", None) or config, "num_channels", 3)
 
 
 def _described(network: PreTrainedModel) -> PreTrainedConfig:

@@ -3,19 +3,23 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from logging import getLogger
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_FOR_BACKBONE_MAPPING, MODEL_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
+from transformers import MODEL_FOR_BACKBONE_MAPPING, MODEL_MAPPING, PreTrainedConfig, PreTrainedModel
+from transformers.image_processing_base import ImageProcessingMixin
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.config import FairConfig
+from fairdomain_hf.models.parts import timm_networks
+from fairdomain_hf.models.parts.timm_networks import any_config, is_timm
 
 # Backbones that are a plain chain of stages, as (stem, stages). Only in these can FIA's output feed the next stage.
 CHAINS = {"segformer": (None, "stages"), "resnet": ("embedder", "encoder.stages")}
@@ -24,7 +28,9 @@ PYRAMID_LEVELS = 4
 
 def read_backbone_config(backbone: str, role: str = "backbone") -> PreTrainedConfig:
     try:
-        config = AutoConfig.from_pretrained(backbone, trust_remote_code=False)
+        config = any_config(backbone)
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot load the {role} {backbone!r}. Name a Hub model that you can reach, or a folder written by "
@@ -34,15 +40,32 @@ def read_backbone_config(backbone: str, role: str = "backbone") -> PreTrainedCon
         raise InputError(f"{backbone} is a whole trained model, not a {role}. Name it after --model.")
     # The backbone's own classes are of no use here, and ImageNet's thousand would fill config.json.
     config.num_labels = 2
+    timm_networks.forget_classes(config)
     return config
 
 
 def note_dropped_head(backbone: str) -> None:
-    if any("For" in name for name in PreTrainedConfig.get_config_dict(backbone)[0].get("architectures") or []):
+    saved = PreTrainedConfig.get_config_dict(backbone)[0]
+    classes = saved.get("architectures")
+    if any("For" in name for name in classes) if classes else saved.get("num_classes"):  # the latter is timm's word
         getLogger(__name__).warning(
             "Only the encoder of %s is used: its trained head is dropped. To keep that, name it after --model.",
             backbone,
         )
+
+
+def normalisation_of(backbone: str | None) -> dict[str, list[float]]:
+    """The `image_mean` and `image_std` that it was trained with, if it says."""
+    if not backbone:
+        return {}
+    try:
+        saved = ImageProcessingMixin.get_image_processor_dict(backbone)[0]
+    except OSError:  # many folders hold only weights, and nearly all of those expect ImageNet's statistics
+        described = {}
+        with suppress(OSError, ValueError):  # loading it will say what is wrong
+            described = PreTrainedConfig.get_config_dict(backbone)[0].get("pretrained_cfg", {})
+        saved = {"image_mean": described.get("mean"), "image_std": described.get("std")}
+    return {name: np.broadcast_to(saved[name], 3).tolist() for name in ("image_mean", "image_std") if saved.get(name)}
 
 
 @contextmanager
@@ -89,13 +112,17 @@ def refuse_checkpointing(encoder: nn.Module) -> None:
 
 
 class PyramidEncoder(nn.Module):
-    """Up to four feature maps from SegFormer's MiT or any `AutoBackbone`."""
+    """Up to four feature maps from SegFormer's MiT, any `AutoBackbone` or a network of timm's."""
 
     def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__()
         self.backbone = self._class_for(config)(config)
         self.chain = CHAINS.get(config.model_type)
-        self.channels: list[int] = list(config.hidden_sizes if self.chain else self.backbone.channels)
+        if is_timm(config):
+            self.channels = timm_networks.stage_channels(self.backbone)
+            self.channels = [self.channels[stage - 1] for stage in _spread_over(len(self.channels))]
+        else:
+            self.channels = list(config.hidden_sizes if self.chain else self.backbone.channels)
 
     @classmethod
     def load_backbone(cls, backbone: str) -> PreTrainedModel:
@@ -108,20 +135,22 @@ class PyramidEncoder(nn.Module):
         if config.model_type == "segformer":
             config.reshape_last_stage = True
             return MODEL_MAPPING[type(config)]
+        if is_timm(config):
+            return MODEL_MAPPING[type(config)]
         if type(config) not in MODEL_FOR_BACKBONE_MAPPING or not hasattr(config, "stage_names"):
             raise InputError(
                 f"A {config.model_type!r} model gives no feature pyramid. Use a MiT, or a model that AutoBackbone "
                 "knows, such as a ResNet, Swin, ConvNeXt or DINOv2."
             )
-        stages = len(config.stage_names) - 1
-        config.out_indices = sorted(
-            {math.ceil(stages * (level + 1) / PYRAMID_LEVELS) for level in range(PYRAMID_LEVELS)}
-        )
+        config.out_indices = _spread_over(len(config.stage_names) - 1)
         if hasattr(config, "reshape_hidden_states"):
             config.reshape_hidden_states = True
         return MODEL_FOR_BACKBONE_MAPPING[type(config)]
 
     def forward(self, pixel_values: Tensor, after_stage: Callable[[int, Tensor], Tensor]) -> list[Tensor]:
+        if is_timm(self.backbone.config):
+            maps = timm_networks.stage_maps(self.backbone, pixel_values)
+            return [after_stage(level, maps[stage - 1]) for level, stage in enumerate(_spread_over(len(maps)))]
         if self.chain is None:
             return [after_stage(*stage) for stage in enumerate(self.backbone(pixel_values).feature_maps)]
         stem, stages = self.chain
@@ -131,6 +160,11 @@ class PyramidEncoder(nn.Module):
             features = after_stage(level, stage(features))
             feature_maps.append(features)
         return feature_maps
+
+
+def _spread_over(stages: int) -> list[int]:
+    """The stages, counted from 1, whose maps make the pyramid."""
+    return sorted({math.ceil(stages * (level + 1) / PYRAMID_LEVELS) for level in range(PYRAMID_LEVELS)})
 
 
 class LastMapEncoder(nn.Module):
@@ -164,7 +198,10 @@ class LastMapEncoder(nn.Module):
             # Swin would shrink its window to a smaller map, but not its position biases. This pads the map instead.
             stride = config.patch_size * 2 ** (len(config.depths) - 1)
             options["always_partition"] = math.ceil(min(pixel_values.shape[2:]) / stride) < config.window_size
-        features = self.backbone(pixel_values, **options).last_hidden_state
+        if is_timm(config):
+            features = timm_networks.last_map(self.backbone, pixel_values)
+        else:
+            features = self.backbone(pixel_values, **options).last_hidden_state
         if features.ndim == 4:
             return features
         if pixel_values.shape[2] != pixel_values.shape[3]:

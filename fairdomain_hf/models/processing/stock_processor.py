@@ -17,9 +17,11 @@ from transformers.image_processing_utils import BaseImageProcessor
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.config import OUR_KEY
 from fairdomain_hf.models.processing.processor import FORMAT_VERSION, FairProcessor, Size, scaling_in
+from fairdomain_hf.models.processing.timm_processor import TIMM_PROCESSOR, TimmProcessor
 
 # The steps that follow the geometry. `normalise` does their work, after any augmentation.
 SCALING_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
+FITTING = ("image_processor_type", "do_resize", "size", "resample", "crop_pct", "do_center_crop", "crop_size", "fit")
 FOLLOWS_FROM_STOCK = ("image_size", "image_mean", "image_std", "pad")
 USUAL_SIDE = 512
 MARKED_SIZES = ((307, 499), (499, 307), (53, 53))  # multiples of nothing, so that any padding shows
@@ -31,6 +33,8 @@ logger = logging.getLogger(__name__)
 def stock_processor_from(settings: Mapping[str, Any]) -> BaseImageProcessor:
     """On Pillow wherever it can be, so that installing torchvision changes no pixel."""
     name = str(settings.get("image_processor_type"))
+    if name == TIMM_PROCESSOR:
+        return TimmProcessor.from_dict(dict(settings))
     for candidate in (f"{name}Pil", name):
         found = getattr(transformers, candidate, None)
         if isinstance(found, type) and issubclass(found, BaseImageProcessor):
@@ -51,6 +55,7 @@ class StockProcessor(FairProcessor):
     """
 
     def __init__(self, stock: BaseImageProcessor | Mapping[str, Any], **settings: Any) -> None:
+        stock = cast(Any, stock).to_dict() if type(stock).__name__ == TIMM_PROCESSOR else stock
         self.stock = stock_processor_from(stock) if isinstance(stock, Mapping) else copy.deepcopy(stock)
         settings.setdefault("grey_scaling", scaling_in(vars(self.stock).pop(OUR_KEY, {})))
         self._geometry = copy.deepcopy(self.stock)
@@ -124,11 +129,10 @@ class StockProcessor(FairProcessor):
         return super().normalise(pixels.flip(1) if self._flips else pixels)
 
     def geometry(self) -> dict[str, Any]:
-        steps = ("do_resize", "size", "resample", "crop_pct", "do_center_crop", "crop_size", "image_processor_type")
         own, fit = self._stock_settings(), {"fit": "stock"}
         if self._mode == "RGB" and self._only_resizes(tolerance=0):
             fit = {"fit": "stretch", "resample": self._resample().name.lower()}
-        return {"shape": self._shape, "stock": {step: own[step] for step in steps if step in own}} | fit
+        return {"shape": self._shape, "stock": {step: own[step] for step in FITTING if step in own}} | fit
 
     def pixel_settings(self) -> dict[str, Any]:
         return {"stock": self._stock_settings(), "grey_scaling": self.grey_scaling}
