@@ -161,7 +161,7 @@ def headline_outcome(headline: dict) -> dict[str, bool]:
 
 def measure_headlines(kind: str, cohort: Cohort, cohorts: int) -> dict:
     rows, start = [], time.process_time()
-    for seed in range(cohorts):
+    for seed in range(cohorts // 3 if kind == "faulty" else cohorts):  # power needs less precision
         frame = cohort.draw(np.random.default_rng([seed, *cohort.name.encode()]))
         options = {"attributes": "group" if "group" in frame else None, **cohort.options}
         found = fairdomain_hf.audit(frame, resamples=HEADLINE_RESAMPLES, seed=seed, **options)

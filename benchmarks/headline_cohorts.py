@@ -151,6 +151,11 @@ FAULTY = [
         finding="threshold_shift",
     ),
     Cohort(
+        "Ten sites of 150 at equal AUC, with scores shifted apart",
+        lambda rng: scores(rng, [150] * 10, shift=np.linspace(-0.8, 0.8, 10).tolist(), by="domain"),
+        finding="threshold_shift",
+    ),
+    Cohort(
         "False outlines on 40% against 10% of the healthy",
         lambda rng: with_healthy(rng, [0.4, 0.1]),
         finding="disparity",

@@ -184,7 +184,7 @@ _ENTRIES = [
     ),
     Metric(
         FALSE_OUTLINES,
-        "False outlines",
+        "False-outline rate",
         "Of the cases without the structure, the share in which the model drew one.",
         "draws more often where there is nothing",
         better="lower",

@@ -234,3 +234,10 @@ def test_a_better_mean_does_not_hide_a_group_that_lost(capsys):
     print_comparison(fairdomain_hf.compare({name: audited(frame) for name, frame in runs.items()}, resamples=100))
     text = " ".join(capsys.readouterr().out.split())
     assert in_order(text, "may be worse for some patients", "scores better", "Dice may have worsened for race “few”")
+
+
+def test_each_group_that_fares_worst_in_something_is_named():
+    frame = measured({"a": 0.7, "b": 0.8}).assign(iou=measured({"a": 0.7, "b": 0.6})["dice"])
+    findings = " ".join(summary_of(audited(frame).to_dict()).findings)
+    assert "for race “a” than for “b”: Dice" in findings
+    assert "for race “b” than for “a”: IoU" in findings

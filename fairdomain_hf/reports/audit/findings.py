@@ -45,9 +45,9 @@ def summary_of(report: Record, full: bool = False) -> Summary:
     found = report["headline"]
     kinds = [
         list(_flagged(found["degraded"])),
-        list(_requirements(found)),
         [_gap_finding(first, rest) for first, *rest in _gap_topics(report)],
         *(list(_flagged(members)) for _, members in group_by(found["warnings"], "kind")),
+        list(_requirements(found)),
         list(_called_healthy(report)),
         list(_adjusted_findings(report)),
         list(_domain_changes(report)) or list(_overall(report)),
@@ -207,7 +207,7 @@ def _flag_text(finding: Record) -> str:
             required = "" if finding["reference"] is None else f" of {_writer(finding)(finding['reference'])}"
             return f"the model's {name}{whom}{value} {'may miss' if unsure else 'misses'} the requirement{required}."
         case "threshold_shift":
-            return f"the model {worse} than on {other}: {figures}. It was not shown to rank cases worse there."
+            return f"the model {worse} than on {other}: {figures}. That may be a trade against the other kind of error."
         case "unknown_worse":
             return f"the model {worse} for patients of unknown {attribute} than for “{other}”: {figures}."
         case "untested_gap":
@@ -230,10 +230,11 @@ def _flag_text(finding: Record) -> str:
 
 
 def _gap_topics(report: Record) -> list[list[Record]]:
-    """The gaps of each domain and attribute, surest first. Those that may be chance are given only if none is sure."""
+    """The gaps of each domain and worst group, surest first. Those that may be chance count only if none is sure."""
     gaps = [each for each in report["results"] if each["verdict"] == "disparity"]
     gaps = [each for each in gaps if is_confirmed(each)] or gaps
-    topics = [members for _, members in group_by(gaps, "domain", "attribute")]
+    gaps = [each | {"worst": (basis(each)["surest_pair"] or [None])[0]} for each in gaps]
+    topics = [members for _, members in group_by(gaps, "domain", "attribute", "worst")]
     return sorted(topics, key=lambda members: min(each["p_adjusted"] for each in members))
 
 
@@ -357,7 +358,8 @@ def _next_steps(report: Record) -> Iterator[str]:
     if groups := [whose_score(each) for each in _not_shown(found) if each["domain"] not in unlabelled]:
         above_all = f", above all of {listed(groups, 3)}" if set(groups) != {"everyone"} else ""
         yield f"Do not read a requirement that is not shown as met. Label more patients{above_all}, and audit again."
-    if found["verdict"] == "inconclusive" and not unlabelled and (found["gap_verdict"] == "inconclusive" or not groups):
+    is_unsure = any(each["kind"].startswith("possible_") for each in found["warnings"])
+    if found["verdict"] == "inconclusive" and not unlabelled and (found["gap_verdict"] == "inconclusive" or is_unsure):
         yield _more_patients(report)
     if not report["settings"]["attributes"]:
         yield "Name the patient groups to compare, with --attributes."

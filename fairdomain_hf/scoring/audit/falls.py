@@ -7,7 +7,7 @@ from fairdomain_hf.scoring.audit.evidence import Score, Test, basis, findings_of
 from fairdomain_hf.scoring.metrics import ClassMetric, mask_metrics, metric_named
 from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.estimates import Record
-from fairdomain_hf.scoring.stats.intervals import ALPHA
+from fairdomain_hf.scoring.stats.intervals import ALPHA, holm
 from fairdomain_hf.scoring.stats.summaries import group_by
 from fairdomain_hf.tasks import SEGMENTATION
 
@@ -18,7 +18,9 @@ def falls(report: Record, settings: AuditSettings) -> list[Record]:
     if settings.source or settings.target or settings.values:
         return findings_of(tests)
     # Lower scores cost one domain sensitivity and the other specificity. Neither is at fault unless it ranks worse.
-    worse_ranked = {_pair(test) for test in tests if test.score.result["metric"] == "auc" and test.p_value < ALPHA / 2}
+    aucs = [test for test in tests if test.score.result["metric"] == "auc"]
+    adjusted = zip(aucs, holm([test.p_value for test in aucs]), strict=True)
+    worse_ranked = {_pair(test) for test, p_value in adjusted if p_value < ALPHA / 2}
     return findings_of(
         test._replace(kind="threshold_shift") if _needs_threshold(test) and _pair(test) not in worse_ranked else test
         for test in tests

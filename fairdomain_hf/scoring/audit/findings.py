@@ -6,6 +6,7 @@ Each kind of finding is one family of tests, so that more domains, groups or met
 from collections import Counter
 from collections.abc import Iterator
 from itertools import permutations
+from typing import Any
 
 from fairdomain_hf.scoring.audit.evidence import DEGRADED, Score, Test, basis, distance, findings_of, scores_of
 from fairdomain_hf.scoring.audit.falls import falls, unproven_falls
@@ -122,7 +123,7 @@ def _unfamiliar(report: Record, _settings: AuditSettings) -> Iterator[Test]:
 def _signal_shifts(report: Record, settings: AuditSettings) -> Iterator[Test]:
     sources = [domain["name"] for domain in report["domains"] if domain["compared_from"]]
     watched = [each["name"] for each in report["domains"] if each["labels"] != "all" and not each["compared_from"]]
-    scores = {
+    scores: dict[tuple[Any, ...], Score] = {
         (each.result["domain"], each.result["metric"], each.result["class_name"], each.attribute, each.group): each
         for each in _signals(report)
     }

@@ -119,7 +119,9 @@ def score_mask_files(
     stale = [column for column in frame.columns if column in scores or column.partition(":")[0] in structure_metrics()]
     scored = pd.concat([frame.drop(columns=stale), scores], axis=1)
     scored.attrs = frame.attrs
-    return scored if "file_name" in frame.columns else scored.assign(file_name=frame["mask_file_name"])
+    # A reference names its case, unless several share it, as the healthy may share one empty mask.
+    is_shared = pd.DataFrame({"domain": read_domains(frame).to_numpy(), "mask": truths}).dropna().duplicated().any()
+    return scored if "file_name" in frame.columns or is_shared else scored.assign(file_name=frame["mask_file_name"])
 
 
 class _References:

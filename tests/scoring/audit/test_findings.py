@@ -110,6 +110,12 @@ def test_a_trade_of_sensitivity_for_specificity_condemns_only_a_named_target(shi
     assert pick(report(frame, (), source="a")["headline"]["degraded"], metric=lost)["domain"] == "b"
 
 
+def test_many_sites_with_shifted_scores_are_not_condemned_for_a_chance_difference_in_auc():
+    frame = pd.concat(scanner(f"site {n}", shift) for n, shift in enumerate(np.linspace(-0.8, 0.8, 10)))
+    assert set(kinds(found := report(frame, (), resamples=100))) == {"threshold_shift"}
+    assert kinds(found, "degraded") == []
+
+
 def test_a_scanner_that_ranks_worse_is_degraded_without_roles():
     degraded = report(pd.concat([scanner("a", -0.9, 0.8), scanner("b")]), ())["headline"]["degraded"]
     assert {(each["domain"], each["metric"]) for each in degraded} == {("a", "auc"), ("a", "sensitivity")}

@@ -3,13 +3,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import stats
 
 import fairdomain_hf
 from fairdomain_hf import InputError
 from fairdomain_hf.cli import main
 from fairdomain_hf.reports import save_audit
-from tests.scoring.cohorts import classified, measured, report
+from tests.scoring.cohorts import classified, disc, measured, report
 
 BASELINE = {"a": 0.7, "b": 0.8}
 
@@ -193,3 +194,16 @@ def test_a_file_that_several_patients_share_pairs_no_cases():
     frame = measured(BASELINE, 24).assign(file_name=[f"mask{i % 5}.png" for i in range(48)])
     found = change(frame, frame.assign(dice=frame["dice"] + 0.01)[::-1])
     assert (found["n_paired"], found["overall"]["verdict"]) == (48, "better")
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_cases_that_share_their_reference_masks_stay_apart_in_a_saved_audit(tmp_path, with_ids):
+    for index in range(5):
+        Image.fromarray(disc(0, 8 + index)).save(tmp_path / f"{index}.png")
+    frame = measured(BASELINE, 24).drop(columns="dice" if with_ids else ["dice", "patient_id"])
+    files = {"mask_file_name": [f"{i % 5}.png" for i in range(48)], "prediction_file_name": "2.png"}
+    frame = frame.assign(**files).replace({"mask_file_name": {"2.png": "1.png"}})
+    for name in "ab":
+        save_audit(audited(frame, folder=tmp_path), tmp_path / name)
+    found = fairdomain_hf.compare(tmp_path / "a", tmp_path / "b", resamples=100).changes[0]
+    assert (found["scores"]["n_patients"], found["n_paired"]) == ([48, 48], 48 if with_ids else 0)
