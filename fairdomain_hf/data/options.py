@@ -13,6 +13,9 @@ class LoaderOptions(Checked):
     mask_values: str | None = setting(
         None, "the class of each stored value, such as 255=background,128=rim,0=cup", read=parse_mask_values
     )
+    mask_axes: str | None = setting(
+        None, "the order of the axes in a mask without an affine, such as xyz or zyx", formerly="xyz"
+    )
     columns: Mapping[str, str] | None = setting(
         None, "the table's own names for our columns, such as label=dx", read=parse_columns
     )

@@ -194,7 +194,9 @@ def _is_bare(geometry: Geometry) -> bool:
 
 def _exact_turn(own: Geometry, onto: Geometry) -> Reorientation | None:
     """From one stored grid to the other, if the two have the same voxels."""
-    if own.affine is not None and own.sides == onto.sides and np.array_equal(own.affine, onto.affine):
+    if own.affine is None or onto.affine is None:
+        return None
+    if own.sides == onto.sides and np.array_equal(own.affine, onto.affine):
         return Reorientation((0, 1, 2))
     turn = _turn_by_direction(own, onto)
     if turn is None or tuple(own.sides[axis] for axis in turn.axes) != onto.sides:

@@ -13,6 +13,7 @@ from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
 from fairdomain_hf.data.reader import file_case
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.images import Geometry, MaskCoding, PaletteWatch, read_geometry
+from fairdomain_hf.images.geometry import scoring_spacing
 from fairdomain_hf.images.segments import Segments
 from fairdomain_hf.tables.cells import MISSING, locate, read_spacings
 from fairdomain_hf.tables.domains import ONE_DOMAIN, read_domains
@@ -34,6 +35,7 @@ class TableLayout(Layout):
     def __init__(self, source: str, table: pd.DataFrame, options: LoadOptions) -> None:
         super().__init__(source, options)
         self._palettes = PaletteWatch()
+        self._stated_spacings: dict[str, tuple[float, float] | None] = {}  # by the row's place
         self._mask_files: list[Path] = []
         self._segments = Segments([])
         # A table need not have a case with two findings to suit a model that looks for several.
@@ -71,6 +73,7 @@ class TableLayout(Layout):
         rows = zip(self.table.to_dict("index").items(), spacings, patients, domains, findings, strict=True)
         for (number, row), spacing, patient, domain, found in rows:
             where, split = locate(self.table, number), ""
+            self._stated_spacings[where] = spacing
             if named and not domain:
                 problems.add(f"{where}: the domain is empty. Write one of {named} or another.")
             with problems.noting(where):
@@ -100,13 +103,17 @@ class TableLayout(Layout):
             geometry = read_geometry(image)
         case = file_case(where, name, image, self.grey_scaling, bool(geometry and geometry.is_volume))
         case.spacing = geometry.spacing if geometry else None
+        if geometry and mask:
+            tells_more = set(geometry.spacing or [1]) == {1} and mask.suffix.lower() not in PLAIN_SUFFIXES
+            masks, stated = [read_geometry(mask)] if tells_more else [], self._stated_spacings.get(where)
+            case.spacing = scoring_spacing(geometry, *masks, stated=stated, axes=self.options.mask_axes)
         if mask is not None:
             self._mask_files.append(mask)
             case.read_mask = partial(self._read_mask, mask, geometry)
         return case
 
     def _read_mask(self, path: Path, onto: Geometry | None) -> np.ndarray:
-        stored = self._palettes.read_mask(path, onto)
+        stored = self._palettes.read_mask(path, onto, self.options.mask_axes)
         return self._segments.renumbered(path, stored, self.coding) if self.coding else stored
 
     def _patients(self) -> list[str]:

@@ -209,6 +209,7 @@ def audit(
             settings.prediction_values,
             settings.spacing,
             on_case,
+            mask_axes=settings.mask_axes,
             nsd_tolerance=settings.nsd_tolerance,
             attributes=settings.attributes,
             bins=settings.bins,

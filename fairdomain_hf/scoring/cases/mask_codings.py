@@ -215,7 +215,8 @@ def _painted_labels(path: Path) -> dict[int, int] | None:
 
     nnU-Net paints the regions one over another, each with its entry in that list.
     """
-    if (order := read_json(path).get("regions_class_order")) is None:
+    record = read_json(path)
+    if not isinstance(record, dict) or (order := record.get("regions_class_order")) is None:
         return None
     regions = [labels for name, labels in _named_labels(path) if name != "ignore"]
     if not isinstance(order, list) or len(order) != len(regions) or not all(type(each) is int for each in order):

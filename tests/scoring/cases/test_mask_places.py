@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairdomain_hf import InputError
+from fairdomain_hf import InputError, audit, load_dataset
 from fairdomain_hf.images import read_geometry, read_mask
 from fairdomain_hf.scoring.cases.mask_files import score_mask_files
 from fairdomain_hf.scoring.cases.mask_folders import pair_masks
@@ -72,6 +72,13 @@ def test_named_axes_never_overrule_a_header_and_must_fit(tmp_path):
     nifti(tmp_path / "p.nii", MOVED, None)
     with pytest.raises(InputError, match=r"With --mask-axes zyx, .* is 6 x 12 x 12"):
         first_organ(tmp_path, mask_axes="zyx")
+
+
+def test_an_audit_takes_the_axes(tmp_path):
+    nifti(tmp_path / "r.nii", SQUARE, AFFINE)
+    nifti(tmp_path / "p.nii", MOVED.T, np.eye(4))
+    table = pd.DataFrame({"mask_file_name": ["r.nii"], "prediction_file_name": ["p.nii"]})
+    assert audit(table, folder=tmp_path, mask_axes="zyx").cases["dice:class_1"].tolist() == [0.8]
 
 
 def test_an_identity_that_may_be_true_of_a_turned_prediction_is_not_laid_by_index(tmp_path):
@@ -264,3 +271,27 @@ def test_what_monai_saves(tmp_path, crop):
     transforms.SaveImage(tmp_path / "out", print_log=False)(mask)
     table, _ = pair_masks(pd.DataFrame({"case": ["case_7"]}), tmp_path / "labelsTs", tmp_path / "out")
     assert score_mask_files(table, tmp_path).loc[0, list(BY_HAND)].to_dict() == pytest.approx(BY_HAND, rel=1e-4)
+
+
+def loaded(folder, image, mask, spacing="", **options):
+    (folder / "metadata.csv").write_text(f"file_name,mask_file_name,split,spacing\n{image},{mask},test,{spacing}\n")
+    rows = load_dataset(folder / "metadata.csv", mask_values="1=a,2=b", **options)["test"]
+    steps = [rows[0]["slice_spacing"], *rows[0]["spacing"]]
+    return np.stack([row["mask"] for row in rows]).tolist(), pytest.approx(steps, rel=1e-4)
+
+
+def test_a_dataset_places_masks_as_an_audit_does(tmp_path):
+    expected = SQUARE.T[:, ::-1, ::-1].tolist(), [3, 0.75, 0.5]
+    nifti(tmp_path / "tilted.nii", SQUARE * 50, TILTED)
+    nifti(tmp_path / "box.nii", *cropped(SQUARE, TILTED))
+    assert loaded(tmp_path, "tilted.nii", "box.nii") == expected
+    nifti(tmp_path / "bare.nii", SQUARE.swapaxes(0, 1), np.eye(4))
+    with pytest.raises(InputError, match="--mask-axes"):
+        loaded(tmp_path, "tilted.nii", "bare.nii")
+    assert loaded(tmp_path, "tilted.nii", "bare.nii", mask_axes="yxz") == expected
+    nifti(tmp_path / "whole.nii", SQUARE, AFFINE)
+    assert loaded(tmp_path, "bare.nii", "whole.nii", mask_axes="yxz")[1] == [3, 0.5, 0.75]
+    with_steps(tmp_path / "torn.nii", SQUARE * 50, [2, 2, 5])
+    with pytest.raises(InputError, match="two spacings"):
+        loaded(tmp_path, "torn.nii", "whole.nii")
+    assert loaded(tmp_path, "torn.nii", "whole.nii", spacing=2)[1] == [5, 2, 2]
