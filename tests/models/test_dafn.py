@@ -56,6 +56,11 @@ def test_the_terms_of_a_patients_known_groups_add_up_and_act_on_the_standardised
     assert layer(torch.full((4, 1, 1), 5.0), ids).flatten().tolist() == pytest.approx([7, -2, 7, 2], abs=1e-4)
 
 
+def test_the_terms_learn_at_the_heads_rate(tmp_path):
+    trainer = prepared(tmp_path, "classifier", dafn="gender", learning_rate=0.001, head_lr_factor=7).trainer
+    assert trainer.learning_rates()[trainer.network.dafn[0].terms] == pytest.approx(0.007)
+
+
 def test_a_model_of_format_2_loads_without_group_terms(tmp_path):
     groups = {"dafn_groups": {"sex": ["f", "m"]}, "group_terms": False}
     MODELS["classifier"].from_backbone(image_size=32, **groups, **TINY_CONFIGS["classifier"]).save_pretrained(tmp_path)

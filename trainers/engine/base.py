@@ -310,7 +310,8 @@ class FairTrainer(EvaluatingTrainer):
 
     def learning_rates(self) -> dict[nn.Parameter, float]:
         rate = self.args.learning_rate * self.settings.head_lr_factor
-        return dict.fromkeys([*self.network.head_parameters(), *self.memory.parameters()], rate)
+        new = [*self.network.head_parameters(), *self.network.dafn.parameters(), *self.memory.parameters()]
+        return dict.fromkeys(new, rate)
 
     # Batches
 
