@@ -209,7 +209,9 @@ class Inputs:
         chosen = np.flatnonzero(_in_split(table, self.split)).tolist() if self.split and "split" in table else numbers
         for number in chosen:
             cell = partial(columns.picture, "image", number)
-            self.cases.append(cell_case(table.index[number], names[number], cell, self.scaling))
+            case = cell_case(table.index[number], names[number], cell, self.scaling)
+            case.path = Path(cells["image"][number]) if "image" in cells and cells["image"][number] else None
+            self.cases.append(case)
         return table.drop(columns=["image", "mask"], errors="ignore").iloc[list(chosen)]
 
     def _images_below(self, folder: Path) -> list[Path]:

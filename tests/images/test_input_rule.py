@@ -10,6 +10,7 @@ import pytest
 import tifffile
 import torch
 import transformers
+from datasets import Dataset
 from PIL import Image
 
 from fairdomain_hf import InputError, evaluate_model, load_dataset, predict, train, wrap
@@ -90,6 +91,8 @@ def test_cases_that_state_different_windows_need_one(tmp_path):
             rows_of(tmp_path, files)
         with pytest.raises(InputError, match="one window for all cases"):
             predict(brighter_than_half(), files, tmp_path / "refused")
+    with pytest.raises(InputError, match="one window for all cases"):
+        predict(brighter_than_half(), Dataset.from_dict({"image": list(map(str, files))}), tmp_path / "refused")
     table = predict(brighter_than_half(), folders, tmp_path / "out", window="40,400").table
     assert table["size:bright"][0] == table["size:bright"][1] == pytest.approx(np.mean(TISSUES >= 2), abs=0.05)
 

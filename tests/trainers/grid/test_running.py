@@ -127,7 +127,7 @@ def test_a_failed_cell_is_shown_stops_no_other_leaks_nothing_and_is_tried_again(
     assert command(grid, out) == 1
     assert [cell["state"] for cell in cells_of(out / "tiny")] == ["failed", "done"]
     assert "| Flaky | 1 (1 failed) |" in (out / "tiny" / "tables.md").read_text()
-    assert "Failed: RuntimeError: out of memory" in capsys.readouterr().out
+    assert "Failed: The computer ran out of memory" in capsys.readouterr().out
     assert "Traceback" in (out / "logs" / f"{fits[0][0].name}.log").read_text()
     assert "LEFT_BY_A_CELL" not in os.environ
 
