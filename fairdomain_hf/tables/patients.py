@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 
 import numpy as np
@@ -143,13 +144,21 @@ def _patients_in_paths(frame: pd.DataFrame, column: str) -> pd.Series | None:
     root = os.path.commonprefix([path for path in paths if path]).rfind("/") + 1  # noqa: RUF071
     named = per_value(paths, lambda path: found[0] if (found := _NAMED_IN_PATH.search(path, root)) else "")
     if not named.any():
-        for depth in range(1, max((path.count("/") for path in paths), default=0) + 1):
-            folders = paths.str.extract(rf"^((?:[^/]*/){{{depth - 1}}}[^/]*\d[^/]*)/")[0].fillna("")
-            if len(set(map(os.path.basename, folders)) - {""}) >= _FEWEST_FOLDERS and _may_be_people(frame, folders):
-                named = folders
-                break
+        folders = per_value(paths, lambda path: path.rpartition("/")[0])
+        named = next((each for each in _numbered_folders(folders) if _may_be_people(frame, each)), named)
     known = named[named != ""]
     return named if 1 < known.nunique() < len(known) else None
+
+
+def _numbered_folders(folders: pd.Series) -> Iterator[pd.Series]:
+    """Each row's folder at every depth that has many numbered ones, from the top."""
+    parts = {folder: folder.split("/") for folder in set(folders)}
+    for depth in range(max(map(len, parts.values()), default=0)):
+        numbered = {
+            folder: each for folder, each in parts.items() if re.search(r"\d", "".join(each[depth : depth + 1]))
+        }
+        if len({each[depth] for each in numbered.values()}) >= _FEWEST_FOLDERS:
+            yield folders.map({folder: "/".join(each[: depth + 1]) for folder, each in numbered.items()}).fillna("")
 
 
 def _may_be_people(frame: pd.DataFrame, folders: pd.Series) -> bool:

@@ -45,7 +45,7 @@ def with_plan(worklist: pd.DataFrame, values: Collection[str] = ()) -> pd.DataFr
 
     Only the rows that came back keep their `plan_case`, so that a deleted row is not taken for one without findings.
     """
-    if CASE not in worklist.columns:
+    if not any(map(cell_text, worklist.get(CASE, []))):
         raise InputError(f"{locate(worklist)} is a worklist without its column {CASE}, which ties it to its plan.")
     sheet, folder = worklist.map(cell_text), Path(worklist.attrs.get("path", "")).parent
     sheet.attrs = dict(worklist.attrs)

@@ -73,8 +73,9 @@ class Plan:
                 raise InputError(
                     f"{taken[0]} exists, and labels may depend on it. Remove it, or choose another --output-dir."
                 )
-        keys = self.worklist.filter([CASE, ROW]).astype(str).reindex(self.table.index)
-        keyed = self.table.assign(**keys)
+        keyed = self.table.assign(**{CASE: self.worklist[CASE].reindex(self.table.index)})
+        if ROW in self.worklist.columns and ROW not in keyed.columns:
+            keyed[ROW] = keyed.index
         write_table(moved_paths(keyed, start, folder), folder / PLAN_FILE)
         where = {PLAN: (folder / PLAN_FILE).resolve().as_posix()}
         write_table(moved_paths(self.worklist, start, folder).assign(**where), folder / WORKLIST_FILE)
@@ -223,7 +224,7 @@ def _patients(
 
 def _worklist(planned: pd.DataFrame, rows: np.ndarray, asked: list[str]) -> pd.DataFrame:
     worklist = planned.iloc[rows][naming_columns(planned)]
-    if worklist.columns.empty or worklist.duplicated().any():  # then only the table's row tells the cases apart
+    if ROW not in worklist.columns and (worklist.columns.empty or worklist.duplicated().any()):
         worklist = worklist.assign(**{ROW: worklist.index})
     # The mark keeps one plan's labels from being read into another.
     mark = hashlib.sha256(planned[CHANCE].to_numpy().tobytes() + rows.tobytes()).hexdigest()[:6]

@@ -203,3 +203,16 @@ def test_a_patient_in_the_path_keeps_to_one_split_unless_a_stored_run_says_other
     for in_paths, patients in ((True, 20), (False, 40)):
         splits = fairdomain_hf.load_dataset(path, patients_in_paths=in_paths).values()
         assert sum(len(set(rows["patient_id"])) for rows in splits) == patients
+
+
+def test_a_second_worklist_names_the_rows_of_the_first_table(tmp_path):
+    table = classified(200).drop(columns="patient_id")
+    rows = planned_sheet(table.drop(columns="label"), tmp_path)
+    path = saved(rows.assign(label=table["label"][rows["row"]].to_numpy()), f"{tmp_path}/done.csv")
+    more = planned_sheet(path, tmp_path / "more")
+    assert set(more["row"]) <= set(table.index) - set(rows["row"])
+    found = open_table(saved(more.assign(label=table["label"][more["row"]].to_numpy()), f"{tmp_path}/more/done.csv"))
+    known = (found["label"] != "").to_numpy()
+    assert (
+        known.sum() == 60 + len(more) and found["label"][known].astype(int).tolist() == table["label"][known].tolist()
+    )
