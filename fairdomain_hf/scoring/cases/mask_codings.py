@@ -219,15 +219,22 @@ def _painted_labels(path: Path) -> dict[int, int] | None:
     if not isinstance(record, dict) or (order := record.get("regions_class_order")) is None:
         return None
     regions = [labels for name, labels in _named_labels(path) if name != "ignore"]
-    if not isinstance(order, list) or len(order) != len(regions) or not all(type(each) is int for each in order):
-        raise InputError(f"{path}: regions_class_order must list a value for each of its {len(regions)} regions.")
+    try:
+        steps = list(zip(map(_whole, order), regions, strict=True))
+    except (TypeError, ValueError):
+        raise InputError(f"{path}: regions_class_order must list a value for each of its regions.") from None
     painted = {0: 0}
-    for place, (value, labels) in enumerate(zip(order, regions, strict=True)):
-        if left := set(labels).difference(*regions[place + 1 :]):
-            label = value if value in left else min(left, key=lambda label: sum(label in each for each in regions))
-            painted[value] = label
-        else:  # Later regions cover it, so the value shows only where the model disagrees with itself.
-            painted[value] = value if value in labels else labels[0]
+    for place, (value, labels) in enumerate(steps):
+        left = set(labels).difference(*regions[place + 1 :])
+        if value in (left or labels):
+            painted[value] = value
+        elif left:
+            painted[value] = min(left, key=lambda label: sum(label in each for each in regions))
+        else:
+            raise InputError(
+                f"{path} lists a region before others that paint over all of it, as when its keys were sorted. "
+                f"Put the labels in the order of regions_class_order, or name the predictions' values with {_FLAG}."
+            )
     return None if all(value == label for value, label in painted.items()) else painted
 
 

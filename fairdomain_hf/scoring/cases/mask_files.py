@@ -97,7 +97,7 @@ def score_mask_files(
     _refuse_two_references(frame, images, truths, guesses)
     references = _References()
     codings = Codings.decide(
-        frame, mask_values, prediction_values, lambda: references.coding(frame, truths), (truths, guesses)
+        frame, mask_values, prediction_values, lambda: references.coding(frame, truths, guesses), (truths, guesses)
     )
     scorer = _PairScorer(references, codings, mask_axes, nsd_tolerance, ours="prediction_values" in frame.columns)
     groups = case_groups(frame, attributes, bins) if on_case else []
@@ -131,13 +131,19 @@ class _References:
         self._palettes = PaletteWatch()
         self._kept: dict[Path, tuple[Runs, Geometry]] = {}
 
-    def coding(self, frame: pd.DataFrame, paths: Sequence[Path | None]) -> MaskCoding:
+    def coding(self, frame: pd.DataFrame, paths: Sequence[Path | None], guesses: Sequence[Path | None]) -> MaskCoding:
+        guess_of = dict(zip(paths, guesses, strict=True))
         survey, rows = MaskSurvey(), {path: row for row, path in zip(frame.index, paths, strict=True) if path}
 
         def look_at(path: Path) -> None:
             with _at_row(frame, rows[path]):
                 mask, runs = self.open(path)
-            survey.add(mask.values, path, runs.distinct())
+                guess = guess_of[path] if has_voxels(path) and mask.values[[0, -1]].any() else None
+                is_box = guess is not None and box_in(mask.geometry, read_geometry(guess)) is not None
+            if is_box:  # Its structures reach its edges, and the background lies beyond them.
+                survey.add(np.pad(mask.values, 1), path)
+            else:
+                survey.add(mask.values, path, runs.distinct())
             if runs.nbytes * len(rows) <= _KEPT_BYTES:
                 self._kept[path] = runs, mask.geometry
 

@@ -136,6 +136,14 @@ def test_slicer_says_that_it_cropped_even_to_one_slice_or_a_corner(tmp_path, box
     assert (found["dice:a"], found["mask_depth"]) == (pytest.approx(2 / 3 if values.any() else 0), 6)
 
 
+def test_a_structure_that_fills_its_box_is_no_background(tmp_path):
+    reference = (SQUARE == 1).astype(np.uint8)
+    reference[1, 2, 1] = 0
+    nifti(tmp_path / "r.nii", *cropped(reference, AFFINE))
+    nifti(tmp_path / "p.nii", (MOVED == 1).astype(np.uint8), AFFINE)
+    assert scored(tmp_path, "r.nii", "p.nii")["dice:class_1"] == pytest.approx(64 / 79)
+
+
 def test_a_mask_of_another_size_is_not_taken_for_a_cropped_one(tmp_path):
     grid = read_geometry(nifti(tmp_path / "r.nii", organs((16, 16, 6)), AFFINE))
     box, place = cropped(SQUARE, AFFINE)

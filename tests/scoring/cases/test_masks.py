@@ -259,6 +259,13 @@ def test_two_datasets_regions_are_matched_by_name(folders):
         audited(folders, labels={"background": 0, "oedema": 1, "core": 2})
 
 
+def test_regions_that_were_sorted_out_of_their_order_are_refused(folders):
+    record = {"labels": {"background": 0, "whole": [1, 2], "core": 2}, "regions_class_order": ["1", 2.0]}
+    (folders / "dataset.json").write_text(json.dumps(record, sort_keys=True))
+    with pytest.raises(InputError, match="keys were sorted"):
+        audited(folders)
+
+
 def test_predicted_classes_may_be_named_after_regions(folders):
     (folders / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "whole": [2, 1], "core": 2}}))
     nifti(folders / "predicted/001.nii.gz", (3 - organs(shift=1)) % 3, AFFINE)
