@@ -13,6 +13,7 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--output-dir", default="onnx", help="a new folder (default: onnx)")
-    parser.add_argument("--window", help="for CT and a model trained elsewhere, the centre and width, as for predict")
+    parser.add_argument("--window", help="for CT and a model that stores none, the centre and width, as for predict")
+    parser.add_argument("--grey-scaling", help="how deep images become 8-bit, for a model that stores no such rule")
     options = vars(parser.parse_args(argv))
     loaded("export_model")(**options)

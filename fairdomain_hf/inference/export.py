@@ -42,14 +42,16 @@ class Deployed(nn.Module):
         return logits, F.interpolate(logits, image.shape[2:], mode="bilinear").argmax(1).to(torch.uint8)
 
 
-def export_model(model: Any, output_dir: str | Path, processor: Any = None, *, window: Any = None) -> Path:
+def export_model(
+    model: Any, output_dir: str | Path, processor: Any = None, *, window: Any = None, grey_scaling: str | None = None
+) -> Path:
     """Write `model.onnx`, once ONNX Runtime is seen to give torch's outputs from it. Returns the file.
 
     Args:
         model: a run's folder, a model's folder, a Hub id, a model object, or a module from `wrap`.
         output_dir: a new folder.
         processor: the image processor of a model object that was not loaded from a folder that holds one.
-        window: for CT and a model trained elsewhere, the centre and width that `predict` was given.
+        window, grey_scaling: for a model that stores no input rule, what `predict` was given.
 
     Example:
         >>> export_model("runs/first", "onnx")
@@ -60,7 +62,8 @@ def export_model(model: Any, output_dir: str | Path, processor: Any = None, *, w
     refuse_model_folder(folder, model)
     check_folder(folder)
     device = "cpu" if isinstance(model, str | Path) else None
-    predictor = _exportable(Predictor.load(model, device, processor, None if window is None else parse_window(window)))
+    window = None if window is None else parse_window(window)
+    predictor = _exportable(Predictor.load(model, device, processor, window, grey_scaling))
     deployed = Deployed(predictor).eval()
     content = _converted(deployed, predictor)
     difference = _checked(content, deployed, predictor)

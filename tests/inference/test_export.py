@@ -86,7 +86,8 @@ def test_the_documented_code_gives_predicts_mask_or_stops(fit, segment, tmp_path
 
 def test_the_documented_code_stops_at_a_classifier_whose_file_says_that_it_crops(segment, tmp_path):
     cropping = stock_processor("ConvNext", size={"shortest_edge": 32}, crop_pct=0.875)
-    file = str(export_model(stock_model("resnet"), tmp_path / "onnx", cropping))
+    file = str(export_model(stock_model("resnet"), tmp_path / "onnx", cropping, grey_scaling="volume"))
+    assert onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map["grey_scaling"] == '"volume"'
     assert (
         json.loads(onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map["geometry"])["fit"] == "stock"
     )
