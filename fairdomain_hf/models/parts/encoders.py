@@ -54,7 +54,7 @@ def note_dropped_head(backbone: str) -> None:
         )
 
 
-def normalisation_of(backbone: str | None) -> dict[str, list[float]]:
+def normalisation_of(backbone: str | None) -> dict[str, Any]:
     """The `image_mean` and `image_std` that it was trained with, if it says."""
     if not backbone:
         return {}

@@ -25,7 +25,7 @@ class TimmProcessor(BaseImageProcessor):
         **others: Any,
     ) -> None:
         super().__init__()
-        vars(self).update(others)
+        self.__dict__.update(others)
         self.size, self.fit, self.do_normalize = dict(size), dict(fit), do_normalize
         self.image_mean, self.image_std = list(image_mean), list(image_std)
 
