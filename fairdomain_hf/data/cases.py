@@ -108,6 +108,7 @@ class Layout(ABC):
     mask_classes: Sequence[str] = ()  # the names of the masks' values, if those are indices but for a 255
     classes_declared = True  # whether the names in `coding` or `mask_classes` mean anything
     label_classes: list[str] | None = None
+    positive_label: str | None = None  # as it was settled when these rows were first loaded
     multi_label = False
     lists_masks = False  # True where that is known without looking at its cases
     has_patient_ids: bool | None = None  # None: if any case has one

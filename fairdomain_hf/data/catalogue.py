@@ -12,7 +12,7 @@ from fairdomain_hf.data.splits import assign_splits, hold_out_validation
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.tables.labels import label_classes, label_name
-from fairdomain_hf.tasks import task_named
+from fairdomain_hf.tasks import positive_class, task_named
 
 _BOTH = {
     "mask": "if each outlines another structure, merge them into one label map",
@@ -104,10 +104,13 @@ class Catalogue:
         if not labels:
             return [], None
         try:
-            if known and labels <= set(map(label_name, known)):
-                names = label_classes(known, options.positive_label) if options.positive_label else known
-            else:
+            if not (known and labels <= set(map(label_name, known))):
                 names = label_classes(labels, options.positive_label)
+            elif options.positive_label:
+                names = label_classes(known, options.positive_label)
+            else:  # The order in which a dataset declares its classes is often only that of the alphabet.
+                positive = positive_class(known, self.layout.positive_label)
+                return sorted(known, key=lambda name: name == positive), positive
         except InputError as error:
             if options.reads_labels:
                 self.problems.add(error, self.layout.source)

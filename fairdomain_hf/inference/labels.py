@@ -12,7 +12,16 @@ from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.inference.class_map import ClassMap, LabelMap
 from fairdomain_hf.tables.labels import label_column, positive_column
-from fairdomain_hf.tasks import CLASSIFICATION, IGNORE, MULTI_LABEL, SEGMENTATION, Task, class_key, is_numbered
+from fairdomain_hf.tasks import (
+    CLASSIFICATION,
+    IGNORE,
+    MULTI_LABEL,
+    NO_FINDING,
+    SEGMENTATION,
+    Task,
+    class_key,
+    is_numbered,
+)
 
 Names = Sequence[str]
 
@@ -57,6 +66,7 @@ class ClassLabels:
 
     def targets(self, rows: Dataset, model: Names) -> np.ndarray | None:
         """What a loss takes for each row, all of which have labels. None if they are read with the images."""
+        self._refuse_other_task(describe(rows))
         labels = np.array(metadata(rows)["label"].tolist())
         return self._places(rows, model, np.unique(labels).astype(int))[labels.astype(int)]
 
@@ -65,11 +75,13 @@ class ClassLabels:
         found = set(np.asarray(self.targets(rows, model)))
         return [name for index, name in enumerate(model) if index not in found]
 
+    def _refuse_other_task(self, facts: DatasetFacts) -> None:
+        if (theirs := self.task.with_findings(facts.multi_label)) != self.task:
+            raise InputError(f"The data has {theirs.labelling}, and the model does {self.task}.")
+
     def _places(self, rows: Dataset, model: Names, found: Any) -> np.ndarray:
         """The model's index of each of the data's classes. It must know those that are `found`."""
         facts = describe(rows)
-        if (theirs := self.task.with_findings(facts.multi_label)) != self.task:
-            raise InputError(f"The data has {theirs.labelling}, and the model does {self.task}.")
         places = self.by_name(facts.label_classes, model).of_data.astype(np.int64)
         if unknown := [facts.label_classes[index] for index in found if places[index] == len(model)]:
             raise InputError(f"The data has the label {unknown[0]!r}. The model has {listed(model, 10)}.")
@@ -94,9 +106,15 @@ class FindingLabels(ClassLabels):
         return {label_column(name): states[:, index] for index, name in enumerate(classes.names)}
 
     def targets(self, rows: Dataset, model: Names) -> np.ndarray:
-        places = self._places(rows, model, range(len(describe(rows).label_classes)))
+        facts, states = describe(rows), np.array(metadata(rows)["label"].tolist(), float)
+        named = [index for index, name in enumerate(facts.label_classes) if class_key(name) not in NO_FINDING]
+        if facts.multi_label or len(named) == len(facts.label_classes):
+            named = list(range(len(facts.label_classes)))
+            self._refuse_other_task(facts)
+        else:  # No case has two findings, so the table reads as plain classes, one of which is that of the healthy.
+            states = np.eye(len(facts.label_classes))[states.astype(int)]
         findings = np.full((len(rows), len(model)), IGNORE, np.int64)
-        findings[:, places] = np.nan_to_num(np.array(metadata(rows)["label"].tolist(), float), nan=IGNORE)
+        findings[:, self._places(rows, model, named)[named]] = np.nan_to_num(states[:, named], nan=IGNORE)
         return findings
 
     def absent_classes(self, rows: Dataset, model: Names) -> list[str]:

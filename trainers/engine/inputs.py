@@ -102,9 +102,18 @@ def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, Fai
         # Format 2 saved its default also for a model that was never trained here.
         is_open = processor.grey_scaling == FORMAT_2_SCALING and not model.config.training_images
         processor = processor.replace(grey_scaling=facts.grey_scaling) if is_open else processor
+    model, rows = _with_classes_of(data, model, processor, is_given_by_name)
+    if positive := loading.describe(rows).positive_label:
+        model.config.positive_label = model.task.positive_among(model.config.class_names, positive)
+    return model, processor, rows
+
+
+def _with_classes_of(
+    data: Dataset, model: FairModel, processor: FairProcessor, is_given_by_name: bool
+) -> tuple[FairModel, Dataset]:
     own, takes_new_head = model.config.class_names, is_given_by_name and isinstance(model, StockModel)
     if not (takes_new_head or unnamed(own)):
-        return model, processor, rows_for(model, processor, data, "train")
+        return model, rows_for(model, processor, data, "train")
     label = data.features.get(model.task.label_column)
     own_names = isinstance(label, Value) and "string" in label.dtype
     if takes_new_head and model.card_source is None:  # A bare 0 and 1 are not two of another's 1,000 classes.
@@ -114,7 +123,7 @@ def trainable(model: Any, processor: Any, data: Dataset) -> tuple[FairModel, Fai
     if unnamed(own) and isinstance(label, ClassLabel):  # The rows may have moved the positive class to the end.
         model = model.with_classes(label.names)
     task = model.task.with_findings(True) if loading.describe(rows).multi_label else model.task
-    return model.with_classes(_classes_of(rows, model), task), processor, rows
+    return model.with_classes(_classes_of(rows, model), task), rows
 
 
 def _classes_of(rows: Dataset, model: FairModel) -> list[str]:

@@ -208,7 +208,6 @@ def make_model(recipe: Recipe, roles: Roles, start: Start, processor: FairProces
         if (recipe.fia or recipe.dafn_attributes) and not model.config.attribute_groups:
             model.config.group_terms = recipe.group_terms
         model = with_parts(model, wishes, recipe.fia or [], recipe.dafn_attributes, groups_of)
-    model.config.positive_label = roles.facts.positive_label if start.task.needs_positive(classes) else None
     if recipe.lora is None and (recipe.lora_rank or (model.default_lora_rank and model.config.pretrained_backbone)):
         recipe.lora = True
     if recipe.lora:

@@ -22,9 +22,8 @@ from fairdomain_hf.data.reader import cell_case, is_deep, read_mask_cell
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.cells import cell_text
 from fairdomain_hf.tables.flags import WHOLE_TABLE
-from fairdomain_hf.tables.labels import SEPARATOR, UnclearPositiveError, label_classes, label_column, label_name
+from fairdomain_hf.tables.labels import SEPARATOR, label_column, label_name
 
-_HEALTHY = ("normal", "healthy", "benign", "control", "negative")
 _UNLABELLED = (-100, 255)  # as torch's losses and segmentation sets mark it
 
 
@@ -68,6 +67,7 @@ class MemoryLayout(TableLayout):
             setattr(self, name, getattr(facts, name))
         self.has_patient_ids, self.other_columns = facts.has_patient_ids, facts.other_columns
         self.grey_scaling = check_scaling(self.options.grey_scaling, facts.grey_scaling, facts.rescaled, "this dataset")
+        self.positive_label = facts.positive_label
         self.mask_classes, self.published = facts.mask_classes, True  # Repeated images were looked for already.
         self.coding = indexed_coding(facts.mask_classes) if facts.ignores_pixels else None
 
@@ -114,7 +114,7 @@ class MemoryLayout(TableLayout):
         item = getattr(feature, "feature", feature)
         if isinstance(item, datasets.ClassLabel):
             if {*map(label_name, item.names)} - {*map(label_name, self._names)}:
-                self._names = _positive_last(item.names) if is_plain else list(item.names)
+                self._names = list(item.names)
             by_index = dict(enumerate(item.names)) | {-1: ""}
         else:
             by_index = dict(enumerate(self._names))
@@ -162,14 +162,3 @@ class MemoryLayout(TableLayout):
 
 def _is_flag(value: object) -> bool:
     return value in (0, 1, -1, None, *_UNLABELLED) or (isinstance(value, float) and math.isnan(value))
-
-
-def _positive_last(names: Sequence[str]) -> list[str]:
-    """Of two declared classes the second is the positive one, unless their names say otherwise."""
-    if len(names) != 2:
-        return list(names)
-    try:
-        first_is_positive = label_classes(names)[-1] == label_name(names[0])
-    except UnclearPositiveError:
-        first_is_positive = label_name(names[1]) in _HEALTHY and label_name(names[0]) not in _HEALTHY
-    return list(names[::-1] if first_is_positive else names)

@@ -19,7 +19,6 @@ from fairdomain_hf.tables.cells import MISSING, locate, read_spacings
 from fairdomain_hf.tables.domains import ONE_DOMAIN, read_domains
 from fairdomain_hf.tables.labels import columns_by_class, is_multi_label, label_name, read_findings
 from fairdomain_hf.tables.patients import patient_column, read_patients
-from fairdomain_hf.tasks import MULTI_LABEL
 
 KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain", "split", "text", "spacing")
 # Rows hold the decoded files under these names, so no attribute can have them.
@@ -38,9 +37,7 @@ class TableLayout(Layout):
         self._stated_spacings: dict[str, tuple[float, float] | None] = {}  # by the row's place
         self._mask_files: list[Path] = []
         self._segments = Segments([])
-        # A table need not have a case with two findings to suit a model that looks for several.
-        wants_findings = options.task == MULTI_LABEL and "label" in table and any(table["label"])
-        self.multi_label = options.reads_labels and (wants_findings or is_multi_label(table))
+        self.multi_label = options.reads_labels and is_multi_label(table)
         self.other_columns = [name for name in _PLAN_COLUMNS if name in table]
         unkept = [*KNOWN_COLUMNS, *_DECODED_COLUMNS]
         unkept += columns_by_class(table, "label").values() if self.multi_label else []

@@ -31,7 +31,7 @@ from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.groups import DEFAULT_BINS, columns_of
 from fairdomain_hf.tables.labels import UnclearPositiveError, label_name
-from fairdomain_hf.tasks import IGNORE, is_numbered
+from fairdomain_hf.tasks import IGNORE, is_numbered, positive_class
 
 PROTOCOLS_FOLDER = "protocols"
 
@@ -128,7 +128,8 @@ def rows_for_model(
     try:
         return as_rows(data, labelled=False, **keywords)
     except UnclearPositiveError as error:  # The model may know which of two labels is the positive one.
-        if label_name(positive := predictor.positive_class()) not in error.labels:
+        positive = predictor.positive_class() or positive_class(error.labels)
+        if label_name(positive) not in error.labels:
             raise
         return as_rows(data, labelled=False, **keywords | {"positive_label": positive})
 

@@ -35,6 +35,7 @@ from fairdomain_hf.scoring.stats.summaries import adjust_p_values, summarise
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import cell_text, locate
 from fairdomain_hf.tables.domains import UNKNOWN_DOMAIN, domain_key, named_domains
+from fairdomain_hf.tables.labels import POSITIVE_COLUMN, columns_by_class
 from fairdomain_hf.tables.rows import read_table
 from fairdomain_hf.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION
 
@@ -234,6 +235,8 @@ def load_audit(path: str | Path) -> Audit:
         raise InputError(f"{audit_folder(path) / 'audit.json'} is damaged or is not an audit. Run the audit again.")
     settings = stored_settings(saved)
     table, _ = identified(read_table(audit_folder(path) / "cases.csv"))
+    if len(scored := columns_by_class(table, "score")) == 1:  # Its class was the positive one, whatever its name.
+        table = table.assign(**{POSITIVE_COLUMN: next(iter(scored))})
     cases, _ = prepare_cases(table, replace(settings, blank_labels="ignore", uncertain_labels="ignore"), True)
     return Audit(cases, settings, saved.get("notes", []), saved.get("subject") or {"model": None, "data": None})
 
