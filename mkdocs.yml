@@ -63,6 +63,7 @@ nav:
       - docs/reference/simulated.md
   - Models:
       - docs/models/own-model.md
+      - docs/models/classes.md
       - docs/models/fpn.md
       - docs/models/transunet.md
       - docs/models/classifiers.md
