@@ -51,6 +51,7 @@ nav:
       - docs/reference/plan.md
       - docs/reference/audit.md
       - docs/reference/adapt.md
+      - docs/reference/calibrate.md
       - docs/reference/export.md
       - docs/reference/training.md
       - docs/reference/evaluate.md

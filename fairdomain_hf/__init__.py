@@ -20,6 +20,8 @@ _PUBLIC_NAMES = {
     "inference.prediction.command": ["predict"],
     "models": ["FairIdentityAttention", "wrap"],
     "scoring.audit.command": ["audit"],
+    "scoring.calibrate.command": ["calibrate"],
+    "scoring.cases.decision": ["DecisionRule"],
     "scoring.compare.command": ["compare"],
     "scoring.plan.command": ["plan"],
     "trainers.adapt.command": ["adapt"],

@@ -21,6 +21,7 @@ COMMANDS = {
     "plan": "choose which cases to label, and say what they can show",
     "audit": "audit any model's predictions, group by group",
     "adapt": "mend a model on a new scanner, or keep it if nothing does better",
+    "calibrate": "find a classifier's threshold for a new scanner, from its scores alone",
     "export": "write a model as ONNX",
     "train": "train a model, then audit it on the test split of each domain",
     "evaluate": "audit a model on labelled data, and probe what it leans on",

@@ -15,6 +15,8 @@ MIN_RESAMPLES, MAX_RESAMPLES = 100, 20_000
 AIMS = ("sensitivity", "specificity")
 SCALINGS = ("fairdomain", "fairvlm", "std")
 USUAL_SPREAD = 0.1  # the standard deviation of Dice that is assumed before any is measured
+BLANK_HELP = "what a finding's empty label means: negative or ignore"
+UNCERTAIN_HELP = "what a finding's label of -1 means: positive, negative or ignore"
 
 Names = str | Iterable[str] | None
 Numbers = float | str | Mapping[str, float]
@@ -155,8 +157,8 @@ class AuditSettings(AuditOptions, TableOptions):
     target: list[str] = setting([], "the domains to compare to", read=_read_domains)
     skip_missing: bool = setting(False, "leave out the scores and labels that are missing, and go on")
 
-    blank_labels: str | None = setting(None, "what a finding's empty label means: negative or ignore")
-    uncertain_labels: str | None = setting(None, "what a finding's label of -1 means: positive, negative or ignore")
+    blank_labels: str | None = setting(None, BLANK_HELP)
+    uncertain_labels: str | None = setting(None, UNCERTAIN_HELP)
 
     references: str | None = setting(None, "a folder of reference masks, named by case id")
     predictions: str | None = setting(None, "a folder of predicted masks, named alike")
@@ -247,3 +249,44 @@ class CompareSettings(ResamplingOptions):
     attributes: list[str] = setting(
         [], "the columns to compare groups by; by default those that every run was audited for", read=parse_names
     )
+
+
+def read_goals(given: Numbers) -> dict[str, float]:
+    """Goals such as `{"sensitivity": 0.9, "specificity:mass": 0.8}`, or a threshold under the name ""."""
+    goals = named_numbers(given, "--threshold", "sensitivity=0.9, specificity:CLASS=0.95 or 0.3")
+    for name, value in goals.items():
+        if name and not (name.partition(":")[0] in AIMS and 0 < value < 1):
+            raise InputError(
+                f"A goal for --threshold is a {' or a '.join(AIMS)} between 0 and 1, not {name}={value:g}."
+            )
+    if len({name.partition(":")[2] for name in goals}) < len(goals):
+        raise InputError(f"--threshold {given}: one threshold can meet only one goal.")
+    return goals
+
+
+@dataclass
+class CalibrationSettings(TableOptions):
+    """The options of `fairdomain calibrate`, which are the keywords of `fairdomain_hf.calibrate`."""
+
+    threshold: dict[str, float] | None = setting(
+        None,
+        "the goal, such as sensitivity=0.9 or specificity:CLASS=0.95; or the old threshold, to keep its sensitivity",
+        read=read_goals,
+    )
+    source: list[str] = setting([], "the old scanner's domains; by default those labelled in full", read=_read_domains)
+    target: list[str] = setting([], "the new scanner's domains; by default the others", read=_read_domains)
+    by_group: bool = setting(False, "give each group its own threshold; the decision then reads the attribute")
+    skip_missing: bool = setting(False, "leave out the scores and labels that are missing, and go on")
+    blank_labels: str | None = setting(None, BLANK_HELP)
+    uncertain_labels: str | None = setting(None, UNCERTAIN_HELP)
+    seed: int = setting(0, "the seed of the draws behind the intervals")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.by_group and len(self.attributes) != 1:
+            raise InputError("--by-group needs one attribute. For two together, write --attributes sex*age.")
+
+    def for_reading(self) -> AuditSettings:
+        """The table is read as an audit reads it."""
+        shared = ("attributes", "bins", "positive_label", "blank_labels", "uncertain_labels")
+        return AuditSettings(**{name: getattr(self, name) for name in shared})

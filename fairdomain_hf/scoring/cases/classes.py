@@ -111,7 +111,7 @@ class Classification:
             last, others = score[order][np.searchsorted(reached, aim - 1e-9)], scores[usable, index]
             below = others[others < last].max(initial=last - 1) if wanted else last
             above = last if wanted else others[others > last].min(initial=last + 1)
-            thresholds[name] = _round_between(below, above, last)
+            thresholds[name] = round_between(below, above, last)
         return thresholds
 
 
@@ -138,7 +138,7 @@ def with_scores_of_labels(frame: pd.DataFrame, positive_label: str | None) -> pd
     return frame.assign(**{column: 1 - scores}).rename(columns={column: score_column(other)})
 
 
-def _round_between(below: float, above: float, near: float) -> float:
+def round_between(below: float, above: float, near: float) -> float:
     """A short number near `near` that parts the two scores. It is saved, so it should be no patient's own score."""
     middle = float(np.clip((below + above) / 2, near - 0.005, near + 0.005))
     rounded = (round(middle, digits) for digits in range(2, 18 - int(math.log10(abs(middle) or 1))))

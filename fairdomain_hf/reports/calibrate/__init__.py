@@ -1,0 +1,1 @@
+"""What `calibrate` expects of its rule."""

@@ -1,0 +1,1 @@
+"""`fairdomain calibrate`."""
