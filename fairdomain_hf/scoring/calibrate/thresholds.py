@@ -63,12 +63,15 @@ class OperatingPoints:
 
 def shared_cut(goal: Goal, groups: list[OperatingPoints]) -> int:
     """The one cut at which it is as likely as not that every group meets the goal."""
-    return _cuts_for_all(goal, [_strictest(goal, [each.boldest_cuts(goal) for each in groups])])[0]
+    return _cuts_for_all(goal, [_strictest(goal, [each.boldest_cuts(goal) for each in groups])], 0.5)[0]
 
 
 def own_cuts(goal: Goal, groups: list[OperatingPoints]) -> list[int]:
-    """A cut for each group, each as sure as the others, so that it is as likely as not that all meet the goal."""
-    return _cuts_for_all(goal, [each.boldest_cuts(goal) for each in groups])
+    """A cut for each group, each as sure as the others, so that all meet the goal three times in four.
+
+    Every group then lies near the goal, and not only the worst, so an even chance would mostly leave one below it.
+    """
+    return _cuts_for_all(goal, [each.boldest_cuts(goal) for each in groups], 0.75)
 
 
 def safer_if_cheap(goal: Goal, cut: int, everyone: OperatingPoints) -> int:
@@ -85,11 +88,11 @@ def _strictest(goal: Goal, cuts: list[Any]) -> Any:
     return np.min(cuts, axis=0) if goal.metric == "sensitivity" else np.max(cuts, axis=0)
 
 
-def _cuts_for_all(goal: Goal, boldest: list[np.ndarray]) -> list[int]:
+def _cuts_for_all(goal: Goal, boldest: list[np.ndarray], chance: float) -> list[int]:
     sign = 1 if goal.metric == "sensitivity" else -1
     allowed = sign * np.array(boldest)  # so that a lower number is always the safer cut
     candidates = np.sort(allowed, axis=1).T
-    holds = (allowed >= candidates[:, :, None]).all(axis=1).mean(axis=1) >= 0.5
+    holds = (allowed >= candidates[:, :, None]).all(axis=1).mean(axis=1) >= chance
     return (sign * candidates[max(holds.sum() - 1, 0)]).tolist()
 
 

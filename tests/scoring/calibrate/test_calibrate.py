@@ -96,7 +96,7 @@ def test_one_threshold_meets_the_goal_for_the_worst_served_group(two_groups):
 def test_each_group_can_have_its_own_threshold_and_the_unknown_get_the_shared_one(two_groups, tmp_path):
     rule = calibrate(two_groups, "sex", threshold="sensitivity=0.9", by_group=True)
     women, men = rule.classes["1"].by_group.values()
-    assert [true_sensitivity(women, shift=-1), true_sensitivity(men)] == pytest.approx([0.905] * 2, abs=0.025)
+    assert [true_sensitivity(women, shift=-1), true_sensitivity(men)] == pytest.approx([0.91] * 2, abs=0.025)
     assert "child" not in rule.save(tmp_path).read_text()
     rows = pd.DataFrame({"Score": expit(0.2), "Sex": ["female", "Male", None, "child"]}, index=[7, 7, 3, 1])
     assert DecisionRule.load(tmp_path).decide(rows).tolist() == [True, False, True, True]
