@@ -25,6 +25,7 @@ INPUTS = {
 SAME_ROWS = {"fairdomain-table-2", "fairdomain-table-3", "fairvlm-table-10"}
 OF_THE_PAPERS = {"restyle": 0, "target_colours": 0, "restyle_source": False, "min_crop_area": 0.2, "views": 3}
 DISTINCT_RUNS = {
+    "confirmation": 3 + 2,
     "fairdomain-table-1": 9,
     "fairdomain-table-4": 5 + 3 * 3,
     "fairvlm-figure-7": 6,
@@ -51,6 +52,7 @@ def test_every_row_of_a_full_grid_has_valid_flags_and_the_one_budget(name):
             if name.startswith("fair"):  # whatever the defaults become, the papers' grids keep the papers' choices
                 assert recipe.model in ("transunet", "daformer", "classifier", "cdtrans", "samed", "lvit")
                 assert recipe.pad is False
+                assert settings.roughen is False or recipe.model == "classifier"
                 assert recipe.fia_full_attention or not recipe.fia
                 assert not recipe.group_terms or not (recipe.fia or recipe.dafn_attributes)
                 assert recipe.environments or not METHODS[recipe.method].min_environments
@@ -70,6 +72,8 @@ def test_a_small_preset_resolves_to_its_distinct_runs(name, tmp_path, monkeypatc
     cells = [cell for _, own in plan_cells(grids, tmp_path) for cell in own]
     # With one cohort for every set, the other real shifts repeat the runs of these two.
     fullest = sum(len(grid.rows) for grid in grids if grid.part in ("skin", "malignancy"))
+    if fullest:
+        fullest += 3  # the rows of `degraded` on DAFormer's network
     assert len({cell.folder for cell in cells}) == (fullest or DISTINCT_RUNS[name])
     assert all(cell.audit.simulated for cell in cells)
 

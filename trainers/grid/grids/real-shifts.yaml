@@ -1,25 +1,7 @@
-# Six shifts between real scanners and sites, in public sets. Each part lists its rows in the order of their interest.
-extends: common/small
+# The shifts in public sets that our defaults are chosen on. Each part lists its rows in the order of their interest.
+extends: common/real
 inputs:
-  data: the folder that holds ham10000_lesions, refuge_cup_disc, drishti_cup_disc, jsrt_lungs and shenzhen_montgomery_lungs
-seeds: [0, 1, 2]
-attributes: [age, sex]
-budget:
-  max_steps: 300
-  per_device_train_batch_size: 9  # a multiple of the three environments
-  image_size: 128
-settings:
-  model: fpn
-  backbone: microsoft/resnet-18
-  source: $source
-  target: $target
-  save_strategy: "no"  # a cell is too short to be worth resuming
-evaluate:
-  domains: $target
-  resamples: 100  # the tables use none of a single audit's intervals
-tables:
-  - {metrics: [dice], columns: [overall, worst, groups, adapted, cpu_minutes]}
-figures: []
+  data: the folder that holds ham10000_lesions, refuge_cup_disc, drishti_cup_disc, jsrt_lungs, shenzhen_montgomery_lungs and fitzpatrick17k_skin
 parts:
   skin:
     title: Skin lesions, from vidir_molemax to vidir_modern
@@ -81,6 +63,31 @@ parts:
     defaults: {source: shenzhen, target: [montgomery, jsrt]}
     settings: {data: $data/jsrt_lungs/three_sites.csv, bins: age=40}
     rows: {erm: *erm, robust: *robust, daformer: *daformer, adapt 10: *ten}
+  slides:
+    title: Skin lesions, from vienna_dias to rosendahl
+    defaults: {source: vienna_dias, target: rosendahl}
+    settings: {data: $data/ham10000_lesions/metadata.csv, bins: age=60}
+    rows: {erm: *erm, robust: *robust, daformer: *daformer}
+  degraded:
+    title: Optic rim and cup, from drishti to an artificially degraded copy
+    attributes: []
+    defaults: {source: drishti, target: degraded}
+    settings: {<<: *fundus, data: $data/drishti_cup_disc/two_domains.csv}
+    rows:
+      erm: *erm
+      robust: *robust
+      daformer: *daformer
+      erm with daformer: {model: daformer, baseline: null}
+      robust with daformer: {method: robust, model: daformer, baseline: erm with daformer}
+      daformer with daformer: {method: daformer, model: daformer, baseline: erm with daformer}
+      pixmatch: {method: pixmatch}
+      cbst: {method: cbst}
+      daformer-dg: {method: daformer-dg}
+      gin-ipa: {method: gin-ipa}
+      aadg: {method: aadg}
+      irm: {method: irm}
+      group-dro: {method: group-dro}
+      g2dm: {method: g2dm}
   malignancy:
     title: Malignant skin lesions, from vidir_modern to rosendahl
     defaults: {source: vidir_modern, target: rosendahl}
@@ -111,13 +118,13 @@ parts:
     settings: {data: $data/shenzhen_montgomery_lungs/metadata.csv, bins: age=40, model: classifier}
     tables: *auc
     rows: {erm: *erm, robust: *robust, adapt 40: *forty}
+  atlases:
+    title: Malignant lesions in photographs, from dermaamin to atlas_dermatologico
+    attributes: [skin_tone]
+    defaults: {source: dermaamin, target: atlas_dermatologico}
+    budget: *classifiers
+    settings: {data: $data/fitzpatrick17k_skin/metadata.csv, model: classifier}
+    tables: *auc
+    rows: {erm: *erm, robust: *robust}
 defaults:
   vit: google/vit-base-patch32-224-in21k
-presets:
-  small:  # the simulated cohort stands in for every set
-    notes: A smoke run of a few steps, which reads no --data. Its scores mean nothing.
-    attributes: [age]
-    defaults: {source: en-face, target: slo, vit: null}
-    budget: {max_steps: 4, per_device_train_batch_size: 3, image_size: 32}
-    settings: {data: "simulated:patients=120,size=32", mask_values: null, bins: age=60}
-    adapt: {max_steps: 2}
