@@ -65,8 +65,8 @@ class Waits(TrainerCallback):
 
     def note(self, message, *_, **__):
         callers = traceback.extract_stack()
-        # A refresh, and the check of the weights before it, are meant to reach the host.
-        meant = any(frame.name in ("refresh", "before_keeping") for frame in callers)
+        # A refresh, and the checks of the weights and of what the model draws, are meant to reach the host.
+        meant = any(frame.name in ("refresh", "before_keeping", "_stop_if_collapsed") for frame in callers)
         if "called a synchronizing" in str(message) and not meant:
             self.places.add(" > ".join(f"{frame.name}:{frame.lineno}" for frame in callers[-9:-2]))
 

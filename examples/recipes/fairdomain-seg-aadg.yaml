@@ -12,6 +12,7 @@ group_terms: false
 backbone: microsoft/resnet-18
 method: aadg
 hold_statistics: false
+roughen: false
 soft_dice_weight: 0
 environments: appearance
 image_size: 256

@@ -11,6 +11,7 @@ group_terms: false
 backbone: nvidia/mit-b5
 method: daformer
 hold_statistics: false
+roughen: false
 soft_dice_weight: 0
 restyle: 0
 target_colours: 0

@@ -11,6 +11,7 @@ group_terms: false
 backbone: microsoft/resnet-18
 method: gin-ipa
 hold_statistics: false
+roughen: false
 image_size: 192
 pad: false
 dice_weight: 0.5

@@ -79,7 +79,7 @@ def test_a_recipe_is_accepted(recipe, tmp_path):
     model_config = architecture.model_settings() | TINY_CONFIGS[architecture.model]
     run = Run.prepare(**options | stand_ins | {"model_config": model_config})
     assert run.resolved["method"] == architecture.method
-    ours = ("hold_statistics", "restyle", "target_colours", "match_proportions")
+    ours = ("hold_statistics", "roughen", "restyle", "target_colours", "match_proportions")
     assert not any(run.resolved.get(name) for name in ours if name != "target_colours" or run.trainer.adapts)
     assert run.trainer.network.prompted or not (run.trainer.source.has_masks and run.resolved.get("soft_dice_weight"))
 

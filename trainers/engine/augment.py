@@ -109,9 +109,30 @@ def restyle(pixels: Tensor, strength: float = 1.0) -> Tensor:
     return blend(gaussian_blur(styled, 0.5, 1.3), styled, 1 + uniform(pixels, -1, 1) * min(strength, 1))
 
 
+def roughen(pixels: Tensor) -> Tensor:
+    """A poorer scanner's look: a fifth of the images lose their colours, and half get noise."""
+    pixels = sometimes(0.2, grey(pixels), pixels)
+    return sometimes(0.5, pixels + uniform(pixels, 0, 0.06) * torch.randn_like(pixels[:, :1]), pixels).clamp(0, 1)
+
+
 def borrow_colours(pixels: Tensor, lenders: Tensor) -> Tensor:
     """Give each channel the mean of the lender's, and a deviation between its own and the lender's."""
     (deviation, mean), (lent_deviation, lent_mean) = (
         torch.std_mean(each, (2, 3), keepdim=True) for each in (pixels, lenders)
     )
     return ((pixels - mean) * (lent_deviation / (deviation + 1e-3)) ** uniform(pixels, 0, 1) + lent_mean).clamp(0, 1)
+
+
+def fade_like(pixels: Tensor, lenders: Tensor) -> Tensor:
+    """Lower each image's saturation to the lender's, as measured against its contrast. A grey lender makes it grey."""
+
+    def saturation(images: Tensor) -> Tensor:
+        colour, light = ((images - grey(images)).std((2, 3), keepdim=True), grey(images).std((2, 3), keepdim=True))
+        return colour.mean(1, keepdim=True) / (light + 1e-3)
+
+    return blend(grey(pixels), pixels, (saturation(lenders) / (saturation(pixels) + 1e-3)).clamp(max=1))
+
+
+def borrow_grain(pixels: Tensor, lenders: Tensor) -> Tensor:
+    """Add the lender's finest detail, which holds its scanner's noise and stripes."""
+    return (pixels + lenders - gaussian_blur(lenders, 1.5, 1.5)).clamp(0, 1)

@@ -28,7 +28,7 @@ from fairdomain_hf.models.parts.lora import add_peft, has_lora
 from fairdomain_hf.models.precision import use_channels_last
 from fairdomain_hf.tables.flags import parse_bins, parse_names
 from fairdomain_hf.trainers.engine import inputs
-from fairdomain_hf.trainers.engine.augment import random_affine, warp
+from fairdomain_hf.trainers.engine.augment import random_affine, roughen, warp
 from fairdomain_hf.trainers.engine.batches import Batch, Pool, Sample, to_device
 from fairdomain_hf.trainers.engine.cache_lock import in_turn
 from fairdomain_hf.trainers.engine.copies import batch_norms
@@ -220,6 +220,8 @@ class FairTrainer(EvaluatingTrainer):
             settings.soft_dice_weight = 1.0
         if settings.hold_statistics is None:
             settings.hold_statistics = model.task.holds_statistics
+        if settings.roughen is None:
+            settings.roughen = self.source.has_masks
         self.why_not_mirrored = None
         if settings.flip is None:
             self.why_not_mirrored = inputs.reason_not_to_mirror(self.source, self.target, model.config.class_names)
@@ -325,6 +327,8 @@ class FairTrainer(EvaluatingTrainer):
         if self.environments:
             source.environments = to_device(self.environments.of_positions(len(source)), self.args.device)
             source.pixels = self.environments.restyle(source.pixels)
+        if self.settings.roughen:
+            source.pixels = roughen(source.pixels)
         return Batch(source, self.augmented(self.target_sample()) if self.target else None, rows)
 
     @property

@@ -6,6 +6,7 @@ from typing import ClassVar
 from fairdomain_hf.settings import Checked, setting
 
 HOLDING = "keep a pretrained encoder's batch norm statistics as they are"
+ROUGHENING = "make some source images grey, and some noisy"
 
 
 @dataclass
@@ -26,5 +27,6 @@ class Settings(Checked):
     dice_weight: float = setting(0.0, "the share of soft Dice in a segmenter's supervised loss", high=1)
     soft_dice_weight: float | None = setting(None, "the weight of each image's own Dice loss: 1 with prompts, else 0")
     hold_statistics: bool | None = setting(False, HOLDING)
+    roughen: bool | None = setting(False, ROUGHENING, formerly=False)
     augment: bool = setting(True, "zoom, turn and shift the training images a little")
     flip: bool | None = setting(None, "mirror training images; on unless a class or a prompt has a side")

@@ -6,10 +6,10 @@ from torch import Tensor
 from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.trainers.engine.batches import Sample
 from fairdomain_hf.trainers.engine.copies import batch_norms
-from fairdomain_hf.trainers.methods.restyling import RestylingTrainer
+from fairdomain_hf.trainers.methods.collapse import WatchedTrainer
 
 
-class SelfTrainer(RestylingTrainer):
+class SelfTrainer(WatchedTrainer):
     tasks = (SEGMENTATION,)
     adapts = True
 

@@ -5,23 +5,25 @@ from typing import ClassVar
 
 from fairdomain_hf.prompts.settings import SRCPSettings
 from fairdomain_hf.settings import setting
-from fairdomain_hf.trainers.engine.settings import HOLDING, Settings
+from fairdomain_hf.trainers.engine.settings import HOLDING, ROUGHENING, Settings
 
 STATISTICS = ("running", "batch")
 
 
 @dataclass
 class SteadySettings(Settings):
-    """Two defaults that `erm` and the papers lack, and that help a segmenter on a real new scanner."""
+    """Defaults that `erm` and the papers lack, and that help a segmenter on a real new scanner."""
 
     soft_dice_weight: float | None = setting(1.0, "the weight of each image's own Dice loss", formerly=0.0)
     hold_statistics: bool | None = setting(None, f"{HOLDING}; on for a segmenter", formerly=False)
+    roughen: bool | None = setting(None, f"{ROUGHENING}; on for a segmenter", formerly=False)
 
 
 @dataclass
 class RestylingSettings(SteadySettings):
     restyle: float = setting(1.0, "how widely the source's colours, light and sharpness vary", high=2, formerly=0.0)
     target_colours: float = setting(0.5, "the share of source images in a target image's colours", high=1, formerly=0.0)
+    target_grain: bool = setting(True, "those also take its noise, and its lack of colour", formerly=False)
 
 
 @dataclass
@@ -42,6 +44,9 @@ class RobustSettings(MatchingSettings):
 class TeacherSettings(RestylingSettings):
     teacher_statistics: str | None = setting(
         None, "for batch norm in labelling: running if the encoder's are held", choices=STATISTICS, formerly="batch"
+    )
+    min_drawn: float = setting(
+        0.1, "fail if a class's area on the target falls below this share of the source's", high=1, formerly=0.0
     )
 
     def choose_statistics(self, held: bool) -> None:

@@ -3,14 +3,14 @@ import math
 import pytest
 import torch
 
-from fairdomain_hf.trainers.engine.augment import borrow_colours, restyle
+from fairdomain_hf.trainers.engine.augment import borrow_colours, restyle, roughen
 from fairdomain_hf.trainers.engine.batches import Sample
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.methods.robust import swollen
 from tests.trainers.lineup import saved_backbone
 from tests.trainers.tiny import RESNET, differing, prepared, state_of, trained
 
-BARE = {"restyle": 0, "target_colours": 0, "swell": 0, "match_proportions": 0, "soft_dice_weight": 0}
+BARE = {"restyle": 0, "target_colours": 0, "swell": 0, "match_proportions": 0, "soft_dice_weight": 0, "roughen": 0}
 HOLDERS = ("robust", "daformer", "daformer-dg", "pixmatch", "cbst", "gin-ipa", "aadg", "irm", "group-dro", "g2dm")
 
 
@@ -48,6 +48,26 @@ def test_borrowed_colours_have_the_lenders_mean_and_the_images_own_pattern():
     assert 0.99 < growth.min() < 1.2 and 2.4 < growth.max() < 3.5
 
 
+def test_roughening_greys_a_fifth_of_the_images_and_adds_noise_to_half():
+    torch.manual_seed(0)
+    found = roughen(torch.tensor([0.7, 0.5, 0.3])[:, None, None].expand(2000, 3, 16, 16))
+    deviations = found[:, 1].std((1, 2))
+    assert (found[:, 0] == found[:, 2]).all(2).all(1).float().mean() == pytest.approx(0.2, abs=0.03)
+    assert (deviations > 1e-5).float().mean() == pytest.approx(0.5, abs=0.03)
+    assert deviations[deviations > 1e-5].mean() == pytest.approx(0.03, abs=0.002)
+
+
+@pytest.mark.parametrize("grain", [True, False])
+def test_a_grey_and_striped_target_lends_its_greyness_and_its_stripes(grain, tmp_path):
+    torch.manual_seed(0)
+    ramp = torch.linspace(-0.2, 0.2, 16).expand(16, 16)
+    own = 0.5 + torch.stack([ramp, ramp, -ramp])[None]
+    lender = (0.5 + 0.05 * (-1) ** torch.arange(16.0))[:, None].expand(1, 3, 16, 16)
+    found = prepared(tmp_path, "fpn", "robust", target_grain=grain).trainer.in_look_of(own, lender)[0]
+    assert torch.allclose(found[0], found[2], atol=1e-5) == grain
+    assert (found[0, 8] - found[0, 9]).mean() == pytest.approx(0.1 if grain else 0, abs=0.002)
+
+
 def test_restyling_goes_both_ways_and_vanishes_with_its_strength():
     torch.manual_seed(0)
     pixels = (0.3 + 0.3 * torch.rand(1, 3, 16, 16)).expand(400, -1, -1, -1)
@@ -66,7 +86,7 @@ def test_each_part_changes_the_weights_and_without_them_it_is_erm(tmp_path):
     plain = weights("erm")
     assert not differing(plain, weights("bare", method="robust", **BARE))
     for part in BARE:
-        assert differing(plain, weights(part, method="robust", **BARE | {part: 0.5})), part
+        assert differing(plain, weights(part, method="robust", **BARE | {part: 1})), part
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.engine.copies import FrozenCopy
 from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.methods.case_mix import MatchingTrainer
+from fairdomain_hf.trainers.methods.collapse import WatchedTrainer
 from fairdomain_hf.trainers.methods.daformer.source import DAFormerSourceTrainer
 from fairdomain_hf.trainers.methods.settings import DAFormerSettings
 
@@ -48,7 +49,7 @@ def jitter_source(pixels: Tensor) -> Tensor:
     return sometimes(0.5, gaussian_blur(pixels, 0.15, 1.15), pixels)
 
 
-class DAFormerTrainer(DAFormerSourceTrainer, MatchingTrainer):
+class DAFormerTrainer(DAFormerSourceTrainer, MatchingTrainer, WatchedTrainer):
     """Adapts a segmenter: a slowly moving teacher labels the target, and source classes are pasted into it.
 
     Args:
@@ -78,6 +79,7 @@ class DAFormerTrainer(DAFormerSourceTrainer, MatchingTrainer):
         return self.step - self.step_at(self.settings.source_only)
 
     def before_step(self) -> None:
+        super().before_step()
         if self.adapted_steps >= 0:
             self.memory.teacher.follow(self.network, teacher_keep(self.adapted_steps, self.settings.teacher_momentum))
 
