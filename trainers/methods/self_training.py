@@ -7,9 +7,10 @@ from fairdomain_hf.models import SEGMENTATION
 from fairdomain_hf.trainers.engine.batches import Sample
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.methods.collapse import WatchedTrainer
+from fairdomain_hf.trainers.methods.restyling import RestylingTrainer
 
 
-class SelfTrainer(WatchedTrainer):
+class SelfTrainer(RestylingTrainer, WatchedTrainer):
     tasks = (SEGMENTATION,)
     adapts = True
 
