@@ -9,11 +9,12 @@ import torch
 from datasets import ClassLabel, Dataset
 from PIL import Image
 from torch import nn
-from transformers import AutoConfig, SegformerImageProcessorPil
+from transformers import AutoConfig, SegformerImageProcessorPil, pipeline
 
 from fairdomain_hf import InputError, adapt, audit, evaluate_model, load_dataset, plan, predict, train, wrap
 from fairdomain_hf.data import describe
 from fairdomain_hf.models import present
+from fairdomain_hf.models.adapters import load_adapter
 from tests.inference.stock import resnet, segformer
 
 # Of 20 sick patients 15 look it, and of 20 healthy ones 2.
@@ -263,6 +264,25 @@ def test_training_keeps_a_stock_segmenters_background_last():
     own = loaded.network(pixels).logits
     assert torch.allclose(run.trainer.network.eval()(pixels, full_size=False).logits, own[:, [2, 1, 0]], atol=1e-4)
     assert torch.equal(loaded(pixels, full_size=False).logits, own[:, [2, 0, 1]])
+
+
+def test_an_adapter_and_a_model_with_fia_keep_the_background_last_inside_and_first_outside():
+    for part in segformer(["spleen", "liver", "background"]):
+        part.save_pretrained("model")
+    pd.read_csv(organs(0, 1, 2)).assign(split=["train", "test"] * 6).to_csv("cases.csv", index=False)
+    run = train(data="cases.csv", model="model", lora=True, mask_values="1=liver,2=spleen", output_dir="run", **QUICK)
+    pixels, loaded = torch.rand(1, 3, 48, 64), load_adapter("run/adapter", model="model")
+    assert list(loaded.network.config.id2label.values()) == ["spleen", "liver", "background"]
+    assert torch.allclose(loaded(pixels).logits, run.trainer.network.eval()(pixels).logits, atol=1e-3)
+
+    model, processor = present("model")
+    model.with_fia({"sex": ["female", "male"]}).save_pretrained("fia")
+    extended, processor = present("fia", processor)
+    segments = pipeline("image-segmentation", model=extended, image_processor=processor)(Image.open("0.png"))
+    table = predict("model", "0.png", "new").table
+    drawn = {each["label"]: np.mean(np.array(each["mask"]) > 0) for each in segments}
+    for name in ("liver", "spleen"):
+        assert drawn.get(name, 0) == pytest.approx(table[f"size:{name}"][0], abs=0.01)
 
 
 def slicer_cases(references, predictions):
