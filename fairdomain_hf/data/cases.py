@@ -114,6 +114,7 @@ class Layout(ABC):
     has_patient_ids: bool | None = None  # None: if any case has one
     rescaled = False  # its pixels are 8-bit already, and were made so by `grey_scaling`
     other_columns: Sequence[str] = ()  # in every row, but no attributes
+    from_headers: Sequence[str] = ()
     notes: Sequence[str] = ()
     split_origin = "given"
     own_options: Sequence[str] = ()  # those that it takes, of the options that only some layouts do

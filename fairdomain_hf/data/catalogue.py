@@ -79,6 +79,7 @@ class Catalogue:
             rescaled=self._rescaled,
             ignores_pixels=bool(self.coding and IGNORE in map(self.coding.indices.get, self.mask_values)),
             other_columns=list(dict.fromkeys(other_columns)),
+            from_headers=list(layout.from_headers),
             notes=list(layout.notes),
         )
 

@@ -33,6 +33,7 @@ class DatasetFacts:
     rescaled: bool = False  # whether `grey_scaling` may have played a part
     ignores_pixels: bool = False
     other_columns: list[str] = field(default_factory=list)  # in every row, but no attributes
+    from_headers: list[str] = field(default_factory=list)  # the columns that files gave, and no table
     notes: list[str] = field(default_factory=list)  # what was read otherwise than as written
 
     def to_json(self) -> str:

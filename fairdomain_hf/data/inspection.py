@@ -15,6 +15,7 @@ from fairdomain_hf.data.contact_sheet import ContactSheet
 from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.images import MaskCoding
 from fairdomain_hf.scoring.stats.power import detectable_gap, too_small
+from fairdomain_hf.tables.acquisition import ACQUISITION_COLUMNS
 from fairdomain_hf.tables.groups import Bins, assign_groups
 from fairdomain_hf.tables.labels import label_column, label_name
 
@@ -77,6 +78,8 @@ def inspect_layout(layout: Layout, attributes: Sequence[str] = (), bins: Bins | 
         states = pd.DataFrame([case.findings or [] for case in cases]).reindex(columns=range(len(facts.label_classes)))
         for name, (_, state) in zip(facts.label_classes, states.items(), strict=True):
             groups[label_column(name)] = state.map({1: "present", 0: "absent"}).fillna("unknown")
+    unasked = set(facts.from_headers).intersection(ACQUISITION_COLUMNS).difference(attributes)
+    compared = {name: members for name, members in groups.items() if name not in unasked}
     domain = frame["domain"].reset_index(drop=True)
     split = frame["split"].reset_index(drop=True).astype(pd.CategoricalDtype(SPLITS))
     return Inspection(
@@ -84,8 +87,8 @@ def inspect_layout(layout: Layout, attributes: Sequence[str] = (), bins: Bins | 
         patients=len({case.patient_id for case in catalogue.cases}),
         counts=pd.crosstab(domain, split),
         groups={name: pd.crosstab(members.rename(name), [domain, split]) for name, members in groups.items()},
-        differences=[found for name, members in groups.items() for found in _differences(name, members, domain)],
-        reach=list(_reach(cases, groups, facts)),
+        differences=[found for name, members in compared.items() for found in _differences(name, members, domain)],
+        reach=list(_reach(cases, compared, facts)),
         sizes=sizes,
         mask_values=catalogue.mask_values,
         coding=catalogue.coding,
@@ -104,7 +107,8 @@ def _groups(
     for name in names:
         with problems.noting():
             members = frame[name] if name == "label" else assign_groups(frame, name, bins)
-            if named or name == "label" or members.nunique() <= _MOST_GROUPS:
+            is_idle = name in facts.from_headers and (name == "date" or members.isna().all())
+            if named or name == "label" or (members.nunique() <= _MOST_GROUPS and not is_idle):
                 groups[name] = members.reset_index(drop=True).fillna("unknown")
     return groups
 

@@ -7,6 +7,8 @@ from typing import Any
 from fairdomain_hf.settings import Checked, setting
 from fairdomain_hf.tables.flags import IDS_WITHIN_HELP, parse_columns, parse_mask_values, parse_window
 
+HEADERS_HELP = "take patient_id, sex, age, date, the scanner and view from DICOM files, where no table has them"
+
 
 @dataclass
 class LoaderOptions(Checked):
@@ -35,6 +37,7 @@ class LoaderOptions(Checked):
     patients_in_paths: bool = setting(
         True, "without any column of ids, find patients by a name or folder in file_name", formerly=False
     )
+    dicom_headers: bool = setting(True, HEADERS_HELP, formerly=False)
     ids_within: str | None = setting(None, IDS_WITHIN_HELP)
     prompts: str | None = setting(None, "a table of file_name and text to join on")
     validation_share: float | None = setting(

@@ -5,7 +5,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,12 +18,13 @@ from PIL import Image
 
 from fairdomain_hf.data.cases import Case
 from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
+from fairdomain_hf.data.header_columns import HEADER_COLUMNS, header_columns
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import is_volume, read_image, read_mask, read_volume
 from fairdomain_hf.images.decoding import as_picture, reading
 from fairdomain_hf.images.folders import list_files, with_series_joined
-from fairdomain_hf.images.formats import is_image
+from fairdomain_hf.images.formats import is_image, read_record
 from fairdomain_hf.images.masks import as_mask
 from fairdomain_hf.images.picture_files import PILLOW_FORMATS, decode_pillow
 from fairdomain_hf.images.pictures import settled_scaling
@@ -116,21 +117,25 @@ class Inputs:
         series: whether a folder that holds the DICOM slices of one volume is that volume.
         columns: the tables' own names for our columns.
         split: the only split that is wanted of a table.
+        headers: the columns to take from the files' headers, where no table has them.
 
     Attributes:
         where: how messages name all of it.
         rows: a row of text cells for each case, indexed by where it was named. The paths of files are absolute.
-        notes: what was left out.
+        notes: what was left out or added.
+        from_headers: the columns that were taken from headers.
     """
 
     scaling: str
     series: bool
     columns: Mapping[str, str] | None = None
     split: str | None = None
+    headers: Collection[str] = HEADER_COLUMNS
     where: str = "The input"
     cases: list[Case] = field(default_factory=list)
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)
     notes: list[str] = field(default_factory=list)
+    from_headers: list[str] = field(default_factory=list)
     _has_table: bool = False
 
     def gather(self, inputs: Any) -> "Inputs":
@@ -144,8 +149,19 @@ class Inputs:
         if (self.columns or self.split) and not self._has_table:
             raise InputError("--columns and --split are for a table, and none is named. Leave them out.")
         scale_alike(self.cases, self.scaling)
-        self.rows = pd.concat(parts).fillna("")
+        self.rows = self._with_headers(pd.concat(parts)).fillna("")
         return self
+
+    def _with_headers(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Where a table and a folder are both named, the table's columns win in its own rows."""
+        shared = rows.drop(columns=[name for name in HEADER_COLUMNS if name in rows and rows[name].isna().any()])
+        stated, notes = header_columns(shared.fillna(""), [case.path for case in self.cases], self.headers)
+        self.notes += notes
+        self.from_headers = [name for name in stated if name not in rows]
+        for name, cells in stated.items():
+            is_own = name in rows and name not in shared
+            rows[name] = np.where(rows[name].isna(), cells, rows[name]) if is_own else cells
+        return rows
 
     def _add(self, item: Any) -> pd.DataFrame:
         """Add an item's cases, and return their rows."""
@@ -162,7 +178,8 @@ class Inputs:
         path = Path(item).expanduser()
         if table := _table_at(path):
             return self._add_table(read_table(table, self.columns), table.parent)
-        files = self._images_below(path) if path.is_dir() else [path]
+        files, notes = images_below(path, self.series) if path.is_dir() else ([path], [])
+        self.notes += notes
         return self._add_files(pd.DataFrame({"file_name": list(map(_absolute, files))}, index=[""] * len(files)))
 
     def _add_files(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -214,16 +231,24 @@ class Inputs:
             self.cases.append(case)
         return table.drop(columns=["image", "mask"], errors="ignore").iloc[list(chosen)]
 
-    def _images_below(self, folder: Path) -> list[Path]:
-        found = _outside_earlier_predictions(list_files(folder, complete=True))
-        files = list(filter(is_image, found))
-        if not files:
-            raise InputError(f"{folder} holds no images and no metadata.csv. Name image files, a folder or a table.")
-        if others := sorted(set(found) - set(files)):
-            self.notes.append(
-                f"{len(others)} files in {folder} are no images and are left out, such as {others[0].name}."
-            )
-        return with_series_joined(files) if self.series else files
+
+def images_below(folder: Path, series: bool) -> tuple[list[Path], list[str]]:
+    """The images or volumes below a folder, and a note on its other files."""
+    found = _outside_earlier_predictions(list_files(folder, complete=True))
+    images = list(filter(is_image, found))
+    files = with_series_joined(images) if series else images
+    documents = set(filter(_is_document, files))
+    if len(documents) == len(files):
+        raise InputError(f"{folder} holds no images and no metadata.csv. Name image files, a folder or a table.")
+    notes = []
+    if others := sorted(set(found) - set(images) | documents):
+        notes.append(f"{len(others)} files in {folder} are no images and are left out, such as {others[0].name}.")
+    return [file for file in files if file not in documents], notes
+
+
+def _is_document(path: Path) -> bool:
+    record = None if path.suffix.lower() in PLAIN_SUFFIXES else read_record(path)
+    return record is not None and not record.is_scan
 
 
 def _table_at(path: Path) -> Path | None:

@@ -11,8 +11,9 @@ import numpy as np
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import grey
 from fairdomain_hf.images.decoding import check_shape, optional_module, reading
+from fairdomain_hf.images.dicom_record import record_of
 from fairdomain_hf.images.geometry import LPS_TO_RAS, Geometry, check_voxels, lengths, radiological_view
-from fairdomain_hf.images.image_file import ImageFile
+from fairdomain_hf.images.image_file import ImageFile, Record
 from fairdomain_hf.images.input_rule import BY_VOLUME, DEFAULT_SCALING, WINDOW_CURE, InputRule, Window, one_window
 from fairdomain_hf.images.runs import values_in
 
@@ -37,6 +38,10 @@ class DicomFile(ImageFile):
         bare = start[:2] in _FIRST_TAGS and start[3:4] == b"\0" and b"1.2.840.10008." in start
         marked = start[_PREAMBLE : _PREAMBLE + 4] == b"DICM"
         return (marked or bare or super().recognises(path)) and path.name.upper() != "DICOMDIR"
+
+    @classmethod
+    def record(cls, path: Path) -> Record:
+        return record_of(_header(path))
 
     @cached_property
     def header(self) -> Any:
@@ -84,6 +89,10 @@ class DicomSeries(ImageFile):
     def source_files(cls, path: Path) -> list[Path]:
         files = (file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith("."))
         return list(filter(DicomFile.recognises, files))
+
+    @classmethod
+    def record(cls, path: Path) -> Record | None:
+        return next((record for record in map(record_of, cls(path)._headers()) if record.is_scan), None)
 
     @property
     def is_volume(self) -> bool:

@@ -11,7 +11,7 @@ from fairdomain_hf.files import AnyPath
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.dicom import DicomFile, DicomSeries
 from fairdomain_hf.images.geometry import Geometry
-from fairdomain_hf.images.image_file import ImageFile
+from fairdomain_hf.images.image_file import ImageFile, Record
 from fairdomain_hf.images.picture_files import PictureFile
 from fairdomain_hf.images.voxel_files import NiftiFile, NrrdFile
 
@@ -66,6 +66,13 @@ def source_files(path: Path) -> list[Path]:
     """The files that an image is made of."""
     with reading(path):
         return format_of(path).source_files(path)
+
+
+def read_record(path: Path) -> Record | None:
+    """What a header states about its case. A file that cannot be read has none, and is reported with its pixels."""
+    with suppress(InputError), reading(path):
+        return format_of(path).record(path)
+    return None
 
 
 def case_name(path: AnyPath) -> str:

@@ -1,6 +1,8 @@
 """What the reader of a file format provides."""
 
+import datetime
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,23 @@ from fairdomain_hf.images.geometry import Geometry
 from fairdomain_hf.images.input_rule import InputRule, Window
 
 _SCANNER_COORDINATES = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a file's header states about its case. The birth date serves to find the age, and is never written."""
+
+    is_scan: bool = True  # and no report, outline or other document that an archive files with the scans
+    patient_id: str = ""
+    study: str = ""
+    sex: str = ""
+    age: float | None = None  # in years
+    birth_date: datetime.date | None = field(default=None, repr=False)
+    date: datetime.date | None = None
+    manufacturer: str = ""
+    scanner_model: str = ""
+    software_version: str = ""
+    view: str = ""
 
 
 class ImageFile(ABC):
@@ -39,6 +58,11 @@ class ImageFile(ABC):
     def source_files(cls, path: Path) -> list[Path]:
         """The files that the image is made of."""
         return [path]
+
+    @classmethod
+    def record(cls, path: Path) -> Record | None:
+        """None in a format that says nothing of the patient."""
+        return None
 
     @property
     def is_volume(self) -> bool:

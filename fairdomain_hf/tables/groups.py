@@ -65,7 +65,7 @@ def group_key(column: str, name: str) -> str:
     """What the names of one group share: `f` and `female`, `y` and `yes`, or `non-hispanic` and `non hispanic`."""
     if _is_about(column, *_TRAITS):
         name = re.sub(r"(?<=[a-z])[_-](?=[a-z])", " ", name)
-    synonyms = _SEXES if _is_about(column, "sex", "gender") else _RACES if _is_about(column, *_ORIGIN) else _SHORT_FORMS
+    synonyms = _SEXES if is_sex(column) else _RACES if _is_about(column, *_ORIGIN) else _SHORT_FORMS
     return synonyms.get(name, name)
 
 
@@ -90,6 +90,10 @@ def is_signed(column: str, values: Iterable[object], bins: Bins | None = None) -
 def is_age(column: str) -> bool:
     """Whether a header means the patient's age in years, as `Patient Age`, `Age (years)` and `age_at_scan` do."""
     return bool(_AGE_HEADER.fullmatch(re.sub(r"[ _.,'()\[\]-]", "", column)))
+
+
+def is_sex(column: str) -> bool:
+    return _is_about(column, "sex", "gender")
 
 
 def edges_of(column: str, bins: Bins | None) -> list[float]:
@@ -120,7 +124,7 @@ def group_of(column: str, value: object, bins: Bins | None = None, signed: bool 
     edges = edges_of(column, bins)
     if name and (edges or _is_about(column, *_TRAITS)) and is_unrecorded(name, of_a_person=True):
         return None
-    if name == "u" and _is_about(column, "sex", "gender"):
+    if name == "u" and is_sex(column):
         return None
     if name is None or not edges or name in band_names(edges):
         return name

@@ -101,7 +101,8 @@ def select_data(
 
     attributes, bins = settings.attributes, settings.bins or {}
     if attributes is None:
-        attributes, unprotected = attributes_in(frame[usable], [*facts.attributes, "domain"], bins)
+        columns = [name for name in facts.attributes if name not in facts.from_headers or name in ("sex", "age")]
+        attributes, unprotected = attributes_in(frame[usable], [*columns, "domain"], bins)
         notes += unprotected
     if scored.any():
         check_attributes(_named(frame[usable], where), replace(settings, attributes=attributes).for_scoring())

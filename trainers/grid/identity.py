@@ -63,7 +63,8 @@ def _also_deciding(recipe: Mapping[str, Any]) -> Iterator[str]:
 
 def adaptation_name(start: Path, settings: Any) -> str:
     """The defaults belong to the revision, so that a new setting orphans no cell."""
-    usual, ignored = asdict(type(settings)()), (*NOT_COMPARED, "use_cpu", "format_2_greys", "patients_in_paths")
+    usual = asdict(type(settings)())
+    ignored = (*NOT_COMPARED, "use_cpu", "format_2_greys", "patients_in_paths", "dicom_headers")
     own = {name: value for name, value in asdict(settings).items() if name not in ignored and value != usual[name]}
     if own.get("mask_axes") == "xyz":  # which earlier releases assumed
         del own["mask_axes"]

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from fairdomain_hf.data.cases import Layout, LoadOptions
+from fairdomain_hf.data.layouts.dicom_folder import DicomFolderLayout
 from fairdomain_hf.data.layouts.exported import ExportedLayout
 from fairdomain_hf.data.layouts.harvard import HarvardLayout
 from fairdomain_hf.data.layouts.harvard_release import find_release
@@ -14,7 +15,9 @@ from fairdomain_hf.data.manifest import MANIFEST, apply_manifest
 from fairdomain_hf.data.reader import TABLE_NAMES
 from fairdomain_hf.data.sources import download, hub_id, unpack
 from fairdomain_hf.errors import InputError, listed
+from fairdomain_hf.images.dicom import DicomFile
 from fairdomain_hf.images.folders import list_files
+from fairdomain_hf.images.formats import format_of, is_image
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.tables.rows import TABLE_SUFFIXES
 
@@ -58,10 +61,12 @@ def _in_folder(
         return LvitLayout(source, _only(source, roots), files, options)
     if release := find_release(root, files, options.task, archive):
         return _with_manifest(HarvardLayout(source, release, options), *release.surroundings)
+    if any(format_of(file) is DicomFile for file in filter(is_image, files)):
+        return DicomFolderLayout(source, root, files, options)
     found = sorted({file.relative_to(root).parts[0] for file in files})
     raise InputError(
-        f"{source} is in no known layout: it has no metadata.csv, Harvard .npz files, LViT Train_Folder or export. "
-        f"It holds {listed(found or ['nothing'], 8)}. "
+        f"{source} is in no known layout: it has no metadata.csv, DICOM files, Harvard .npz files, LViT Train_Folder "
+        f"or export. It holds {listed(found or ['nothing'], 8)}. "
         "Add a metadata.csv with a file_name column, or give the path of your own table."
     )
 

@@ -67,7 +67,7 @@ class MemoryLayout(TableLayout):
             setattr(self, name, getattr(facts, name))
         self.has_patient_ids, self.other_columns = facts.has_patient_ids, facts.other_columns
         self.grey_scaling = check_scaling(self.options.grey_scaling, facts.grey_scaling, facts.rescaled, "this dataset")
-        self.positive_label = facts.positive_label
+        self.positive_label, self.from_headers = facts.positive_label, facts.from_headers
         self.mask_classes, self.published = facts.mask_classes, True  # Repeated images were looked for already.
         self.coding = indexed_coding(facts.mask_classes) if facts.ignores_pixels else None
 
@@ -135,6 +135,10 @@ class MemoryLayout(TableLayout):
         self._names = self._names or [str(position) for position in range(width)]
         states = [[None if value in _UNLABELLED else value for value in row or [None] * width] for row in values]
         return {label_column(name): [cell_text(row[at]) for row in states] for at, name in enumerate(self._names)}
+
+    def _image_files(self) -> list[Path | None]:
+        paths = {os.fspath(path): path for path in self._paths}
+        return [paths.get(self._cells[row].get("image_key", "")) for row in self.table.index]
 
     def _case(self, where: str, number: object, row: dict[str, str], problems: Problems) -> Case:
         cells = self._cells[str(number)]

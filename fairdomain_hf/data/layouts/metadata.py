@@ -43,6 +43,10 @@ class MetadataLayout(TableLayout):
     def content(self) -> object:
         return self.name, self._planned
 
+    def _image_files(self) -> list[Path | None]:
+        paths = map(self._paths.get, self.table["file_name"])
+        return [path if path and self._is_within(path) else None for path in paths]
+
     def _case(self, where: str, number: object, row: dict[str, str], problems: Problems) -> Case:
         if (first := self._first_rows.setdefault(tuple(row.values()), number)) != number:
             problems.add(f"{where} repeats row {first}, so its image would count twice. Remove it.")

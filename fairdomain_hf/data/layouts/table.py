@@ -10,6 +10,7 @@ import pandas as pd
 
 from fairdomain_hf.data.cases import Case, Layout, LoadOptions, Problems
 from fairdomain_hf.data.encoding import PLAIN_SUFFIXES
+from fairdomain_hf.data.header_columns import HEADER_COLUMNS, header_columns
 from fairdomain_hf.data.reader import file_case
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.images import Geometry, MaskCoding, PaletteWatch, read_geometry
@@ -55,6 +56,8 @@ class TableLayout(Layout):
             self.table["split"], self.split_origin = "train", "worklist"
 
     def cases(self, problems: Problems) -> list[Case]:
+        if self.options.dicom_headers:
+            self._add_header_columns()
         spacings: list[tuple[float, float] | None] = [None] * len(self.table)
         findings: list[list[float] | None] = [None] * len(self.table)
         patients = self.table["patient_id"].tolist()
@@ -90,6 +93,17 @@ class TableLayout(Layout):
                 self.coding = MaskCoding.parse(stated) if stated else self._segments.coding()
         return cases
 
+    def _image_files(self) -> list[Path | None]:
+        """Each row's image, if it is a file that may have a header."""
+        return []
+
+    def _add_header_columns(self) -> None:
+        wanted = [name for name in HEADER_COLUMNS if name != "patient_id" or self.options.link_patients]
+        stated, notes = header_columns(self.table, self._image_files(), wanted)
+        self.table, self.notes = self.table.assign(**stated), [*self.notes, *notes]
+        self.columns += [name for name in stated if name not in KNOWN_COLUMNS]
+        self.from_headers = [*self.from_headers, *stated]
+
     @abstractmethod
     def _case(self, where: str, number: object, row: dict[str, str], problems: Problems) -> Case:
         """A row's case, with its file name and its readers."""
@@ -118,7 +132,7 @@ class TableLayout(Layout):
         column, ids = patient_column(self.table, in_paths), read_patients(self.table, self.options.ids_within, in_paths)
         if column is None or (column != "patient_id" and not ids.dropna().duplicated().any()):
             return [""] * len(ids)
-        self.notes = ids.attrs["notes"]
+        self.notes = [*self.notes, *ids.attrs["notes"]]
         written = set(self.table[column])
         first = _first_spellings(self.table[column], ids)
         return [cell if each in written else each or "" for cell, each in zip(first, ids, strict=True)]

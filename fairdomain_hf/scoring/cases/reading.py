@@ -15,6 +15,7 @@ from fairdomain_hf.scoring.cases.table import SIZE, prepare_cases, rows_of_split
 from fairdomain_hf.scoring.cases.worklist import is_worklist, with_plan
 from fairdomain_hf.scoring.metrics import structure_metrics
 from fairdomain_hf.scoring.settings import AuditSettings
+from fairdomain_hf.tables.acquisition import predicted_from_headers
 from fairdomain_hf.tables.cells import cell_text, locate, per_value
 from fairdomain_hf.tables.domains import named_domains, read_domains
 from fairdomain_hf.tables.groups import edges_of
@@ -96,6 +97,7 @@ def covariates_of(table: pd.DataFrame, cases: pd.DataFrame, settings: AuditSetti
         return None
     barred = (*_NO_COVARIATES, *structure_metrics())
     others = [name for name in table.columns if name not in cases.columns and not name.startswith(barred)]
+    others = [name for name in others if name not in predicted_from_headers(table.columns)]
     found = {}
     for name in (name for name in others if ":" not in name and "*" not in name and "file_name" not in name):
         try:
