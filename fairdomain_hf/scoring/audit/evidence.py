@@ -94,16 +94,16 @@ class Test(NamedTuple):
     against: str | None = None  # the reference's domain or group
 
 
-def findings_of(tests: Iterable[Test]) -> list[Record]:
+def findings_of(tests: Iterable[Test], level: float = ALPHA) -> list[Record]:
     """What survives Holm's correction for one family of tests, each score against its farthest reference.
 
-    A warning is raised at 5%. To be degraded takes 2.5%, which for a single test is the end of its 95% interval.
+    A warning is raised at `level`. To be degraded takes half that: for a single test, the end of its 95% interval.
     """
     family = list(tests)
     findings = []
     for test, adjusted in zip(family, holm([test.p_value for test in family]), strict=True):
-        if test.matters and adjusted < ALPHA:
-            is_unsure = test.kind in DEGRADED and adjusted >= ALPHA / 2
+        if test.matters and adjusted < level:
+            is_unsure = test.kind in DEGRADED and adjusted >= level / 2
             kind = f"possible_{test.kind}" if is_unsure else test.kind
             findings.append(test.score.finding(kind, test.reference.value, test.against))
     found: dict[tuple[object, ...], Record] = {}

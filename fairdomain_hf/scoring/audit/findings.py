@@ -25,6 +25,7 @@ WARNINGS = (
 CHANCE = 0.5
 USUAL_UNFAMILIAR = 0.1  # the share of flagged images that a model's own test data stays under
 _USEFUL_AUC = 0.75
+_SIGNAL_LEVEL = 0.005  # the three signs that need no labels are all tested at once, and their false alarms add up
 _SHIFT_IN_SHARE, _SHIFT_IN_SIZE = 0.1, 0.25  # of all cases, and of the source's size
 
 
@@ -37,8 +38,10 @@ def conclude(report: Record, settings: AuditSettings) -> Record:
     of_gaps = "disparity" if confirmed else "within_margin" if set(verdicts) == {"within_margin"} else "inconclusive"
     requirements, found = judge_floors(report, settings)
     found += [*falls(report, settings), *_left_unlabelled(report["domains"])]
-    for family in (_at_chance, _unknown_worse, _untested_gaps, _unfamiliar, _signal_shifts, _confidence_gaps):
+    for family in (_at_chance, _unknown_worse, _untested_gaps):
         found += _overall_or_groups(findings_of(family(report, settings)))
+    for family in (_unfamiliar, _signal_shifts, _confidence_gaps):
+        found += _overall_or_groups(findings_of(family(report, settings), _SIGNAL_LEVEL))
     if of_gaps == "within_margin" and not found:  # no pass hides a fall beyond the margin
         found = unproven_falls(report, settings)
     found.sort(key=lambda each: ((*DEGRADED, *WARNINGS).index(each["kind"]), -distance(each)))
