@@ -73,6 +73,7 @@ class Task(str):
         logit_axes: the axes that logits and labels have after those of the batch and the class.
         answer: what a prediction is called, as among an ONNX graph's outputs.
         fewest_classes: how many classes a model must name.
+        classes_compete: whether a case, or a pixel, has exactly one class.
         takes_volumes: whether a case may be a volume.
         metric: the score by which models are chosen.
         pipeline, problem_type: what transformers calls the task in `pipeline` and in a config.
@@ -89,6 +90,7 @@ class Task(str):
     logit_axes: ClassVar[tuple[str, ...]] = ()
     answer: ClassVar[str] = "probabilities"
     fewest_classes: ClassVar[int] = 2
+    classes_compete: ClassVar[bool] = True
     takes_volumes: ClassVar[bool] = False
     metric: ClassVar[str] = "auc"
     pipeline: ClassVar[str] = "image-classification"
@@ -155,13 +157,9 @@ class Task(str):
         """From a batch of logits, as a tensor."""
         return logits.softmax(1)
 
-    def called(self, probabilities: Sequence[float]) -> list[int]:
-        """The classes that one case is given: here its likeliest."""
-        return [max(range(len(probabilities)), key=probabilities.__getitem__)]
-
-    def confidences(self, classes: Sequence[str], probabilities: Sequence[float]) -> dict[str, float]:
-        """The probability of the answer that one case is given, by its column."""
-        return {"confidence": max(probabilities)}
+    def confidences(self, classes: Sequence[str], probabilities: Any, called: Any) -> dict[str, float]:
+        """The probability of the answer that one case is given, by its column. The arrays have an entry per class."""
+        return {"confidence": float(probabilities[called][0])}
 
     def joined(self, probabilities: Any) -> Any:
         """The probability of each row's classes taken as one, from an array that is 0 for those outside it."""
@@ -231,6 +229,7 @@ class MultiLabel(Task):
 
     unknown = IGNORE
     fewest_classes = 1
+    classes_compete = False
     problem_type = "multi_label_classification"
     activity = "looks for several findings"
     class_noun = "finding"
@@ -254,12 +253,9 @@ class MultiLabel(Task):
     def probabilities(self, logits: Any) -> Any:
         return logits.sigmoid()
 
-    def called(self, probabilities: Sequence[float]) -> list[int]:
-        """Each finding that is likelier than not."""
-        return [index for index, each in enumerate(probabilities) if each >= DEFAULT_THRESHOLD]
-
-    def confidences(self, classes: Sequence[str], probabilities: Sequence[float]) -> dict[str, float]:
-        return {f"confidence:{name}": max(each, 1 - each) for name, each in zip(classes, probabilities, strict=True)}
+    def confidences(self, classes: Sequence[str], probabilities: Any, called: Any) -> dict[str, float]:
+        answers = zip(classes, probabilities.tolist(), called, strict=True)
+        return {f"confidence:{name}": chance if is_called else 1 - chance for name, chance, is_called in answers}
 
     def joined(self, probabilities: Any) -> Any:
         """Findings may occur together, so the likeliest stands for them."""

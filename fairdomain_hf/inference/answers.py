@@ -1,7 +1,8 @@
 """What a model answers for one case, a mask or probabilities, and what that says without a label."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.tables.labels import score_column
+from fairdomain_hf.scoring.cases.decision import DecisionRule, decisions, mirrored
+from fairdomain_hf.tables.labels import PROBABILITY, THRESHOLD
 from fairdomain_hf.tasks import SEGMENTATION, Task
 
 Size = tuple[int, int]  # height and width
@@ -53,26 +55,58 @@ class Mask:
 
 @dataclass(frozen=True)
 class Chances:
-    """The probability of each class or finding."""
+    """The model's own probability of each class or finding.
+
+    Attributes:
+        thresholds: under a decision rule, this case's threshold for each class, or NaN.
+        recalibrated: the probabilities that the rule gives, if it recalibrates.
+    """
 
     values: np.ndarray
     task: Task
+    thresholds: np.ndarray | None = None
+    recalibrated: np.ndarray | None = None
 
     @classmethod
     def of(cls, logits: Tensor, size: Size, task: Task, processor: FairProcessor) -> Self:
         return cls(task.probabilities(logits[None].double())[0].numpy(), task)
 
+    def under(self, rule: DecisionRule, thresholds: np.ndarray) -> Self:
+        recalibrated = rule.recalibrated(self.values[None])[0] if rule.recalibrates else None
+        return replace(self, thresholds=thresholds, recalibrated=recalibrated)
+
     def mapped(self, classes: ClassMap) -> Self:
-        return type(self)(self.task.joined(classes.members * self.values), self.task)
+        def joined(chances: np.ndarray) -> np.ndarray:
+            return self.task.joined(classes.members * chances)
+
+        thresholds = None if self.thresholds is None else classes.thresholds(self.thresholds)
+        recalibrated = None if self.recalibrated is None else joined(self.recalibrated)
+        return type(self)(joined(self.values), self.task, thresholds, recalibrated)
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.values if self.recalibrated is None else self.recalibrated
+
+    @cached_property
+    def is_called(self) -> np.ndarray:
+        thresholds = np.nan if self.thresholds is None else self.thresholds
+        return decisions(self.values[None], thresholds, self.probabilities[None], self.task.classes_compete)[0]
 
     def called(self) -> list[int]:
-        return self.task.called(self.values.tolist())
+        return np.flatnonzero(self.is_called).tolist()
 
     def columns(self, names: Sequence[str], shown: Mapping[str, int] | None = None) -> dict[str, float]:
-        """The scores, and the probability of the answer that they give."""
-        chances, shown = self.values.tolist(), shown or self.task.scored_classes(names)
-        scores = {score_column(name): chances[index] for name, index in shown.items()}
-        return scores | self.task.confidences(names, chances)
+        """The scores, what a rule adds to them, and the probability of the answer."""
+        shown, thresholds = shown or self.task.scored_classes(names), self.thresholds
+        if thresholds is not None and self.task.needs_positive(names):  # the class shown may be the other one
+            thresholds = np.where(np.isnan(thresholds), mirrored(thresholds[::-1]), thresholds)
+        found = {
+            f"{stem}:{name}": float(values[index])
+            for stem, values in {"score": self.values, THRESHOLD: thresholds, PROBABILITY: self.recalibrated}.items()
+            for name, index in shown.items()
+            if values is not None and not np.isnan(values[index])
+        }
+        return found | self.task.confidences(names, self.probabilities, self.is_called)
 
 
 Answer = Mask | Chances

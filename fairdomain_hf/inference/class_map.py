@@ -9,10 +9,9 @@ import numpy as np
 
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.images import IGNORE
-from fairdomain_hf.tables.cells import plain_text
+from fairdomain_hf.scoring.cases.decision import WITHOUT_RULE
 from fairdomain_hf.tables.flags import parse_pairs
-from fairdomain_hf.tables.labels import UnclearPositiveError, label_name
-from fairdomain_hf.tasks import class_key
+from fairdomain_hf.tables.labels import UnclearPositiveError, label_key
 
 JOIN = "+"
 LabelMap = str | Mapping[str, str] | None
@@ -32,9 +31,9 @@ class ClassMap:
     @classmethod
     def by_name(cls, names: Sequence[str], data: Sequence[str], model: Sequence[str], otherwise: int = 0) -> Self:
         """For a model and the data that it was trained on. A class that is not among `names` gets `otherwise`."""
-        index = {_key(name): position for position, name in enumerate(names)}
+        index = {label_key(name): position for position, name in enumerate(names)}
         return cls(
-            list(names), *(_indices([index.get(_key(name), otherwise) for name in side]) for side in (data, model))
+            list(names), *(_indices([index.get(label_key(name), otherwise) for name in side]) for side in (data, model))
         )
 
     @classmethod
@@ -61,8 +60,8 @@ class ClassMap:
     @classmethod
     def of_findings(cls, data: Sequence[str], model: Sequence[str], label_map: LabelMap) -> Self:
         """The data's findings that the model predicts, or that the map names. Each is scored by itself."""
-        named = {*map(_key, model), *map(_key, parse_pairs(label_map))}
-        names = [name for name in data if _key(name) in named] or list(data)
+        named = {*map(label_key, model), *map(label_key, parse_pairs(label_map))}
+        names = [name for name in data if label_key(name) in named] or list(data)
         targets = _targets(names, model, False, label_map)
         place = {index: position for position, target in enumerate(targets) for index in target}
         if len(place) < sum(map(len, targets)):
@@ -84,6 +83,15 @@ class ClassMap:
         """A row for each scored class, with 1 for each of the model's classes that it holds."""
         return (self.of_model == np.arange(len(self.names))[:, None]).astype(float)
 
+    def thresholds(self, of_model: np.ndarray) -> np.ndarray:
+        """The scored classes' thresholds, from those of the model's. NaN stands for none."""
+        if (joined := (self.members.sum(1) > 1) & (self.members @ ~np.isnan(of_model) > 0)).any():
+            raise InputError(
+                f"--label-map joins classes into {self.names[joined.argmax()]!r}, so the model's thresholds for them "
+                f"do not apply. {WITHOUT_RULE}"
+            )
+        return of_model[self.members.argmax(1)]
+
     def reference(self, mask: np.ndarray) -> np.ndarray:
         """A data's mask in the scored classes. Ignored pixels stay so, and a class without a name is background."""
         table = np.zeros(IGNORE + 1, np.uint8)
@@ -99,31 +107,27 @@ def _lowest_index(entry: tuple[frozenset[int], list[str]]) -> int:
     return min(entry[0])
 
 
-def _key(name: str) -> str:
-    return class_key(label_name(name) or plain_text(name))
-
-
 def _targets(data: Sequence[str], model: Sequence[str], segments: bool, label_map: LabelMap) -> list[frozenset[int]]:
     """The model's classes that stand for each of the data's. A class that the map leaves out keeps its name."""
-    known = {_key(name): frozenset([index]) for index, name in enumerate(model)}
-    pairs = {_key(ours): theirs for ours, theirs in parse_pairs(label_map).items()}
+    known = {label_key(name): frozenset([index]) for index, name in enumerate(model)}
+    pairs = {label_key(ours): theirs for ours, theirs in parse_pairs(label_map).items()}
     both = f"The data has {', '.join(data)}, and the model predicts {listed(model, 20)}."
-    if stray := pairs.keys() - {_key(name) for name in data}:
+    if stray := pairs.keys() - {label_key(name) for name in data}:
         raise InputError(f"--label-map names {min(stray)!r}. {both} Write DATA_CLASS=MODEL_CLASS.")
     cure = "Say what corresponds with --label-map DATA_CLASS=MODEL_CLASS,..."
     if segments:
         cure += " or name the data's classes with --mask-values."
         # The background is whatever is not scored, also for a model that has no class of that name.
-        background = known.setdefault(_key(data[0]), frozenset())
-        if len(data) == len(model) == 2 and (_key(model[1]).isdigit() or _key(data[1]).isdigit()):
-            known.setdefault(_key(data[1]), frozenset([1]))
+        background = known.setdefault(label_key(data[0]), frozenset())
+        if len(data) == len(model) == 2 and (label_key(model[1]).isdigit() or label_key(data[1]).isdigit()):
+            known.setdefault(label_key(data[1]), frozenset([1]))
     targets = []
     for name in data:
-        wanted = pairs.get(_key(name), name)
-        parts = [wanted] if _key(wanted) in known else wanted.split(JOIN)
-        if unknown := [part for part in parts if _key(part) not in known]:
+        wanted = pairs.get(label_key(name), name)
+        parts = [wanted] if label_key(wanted) in known else wanted.split(JOIN)
+        if unknown := [part for part in parts if label_key(part) not in known]:
             raise InputError(f"The model has no class {unknown[0].strip()!r}. {both} {cure}")
-        targets.append(frozenset().union(*(known[_key(part)] for part in parts)))
+        targets.append(frozenset().union(*(known[label_key(part)] for part in parts)))
     if segments and not pairs and len(data) < len(model):
         raise InputError(f"The classes differ. {both} {cure}")
     if segments and not background <= targets[0]:

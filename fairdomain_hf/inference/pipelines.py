@@ -1,4 +1,6 @@
-"""`transformers.pipeline` for our models. Any other model still gets transformers' own pipeline class.
+"""`transformers.pipeline` for our models, and for a stock classifier with a decision rule.
+
+Any other model still gets transformers' own pipeline class.
 
 The stock classes would drop `attributes` and `text` without a word, clip 16-bit images, and fail on batches.
 """
@@ -7,6 +9,7 @@ import base64
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +17,9 @@ from typing import Any, ClassVar
 from urllib.request import urlopen
 
 import numpy as np
+import pandas as pd
 from datasets import Column, Dataset
+from transformers import PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.pipelines.image_classification import ClassificationFunction, ImageClassificationPipeline
 from transformers.pipelines.image_segmentation import ImageSegmentationPipeline
@@ -22,8 +27,14 @@ from transformers.utils import ModelOutput
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.decoding import reading
+from fairdomain_hf.inference.answers import Chances
 from fairdomain_hf.inference.predictor import Predictor
-from fairdomain_hf.models import FairModel, FairProcessor
+from fairdomain_hf.models import FairModel, FairProcessor, present
+from fairdomain_hf.models.foreign.stock import rule_of_network
+from fairdomain_hf.scoring.cases.decision import DecisionRule
+from fairdomain_hf.scoring.settings import read_fixed_threshold
+from fairdomain_hf.tables.rows import rename_columns
+from fairdomain_hf.tasks import Task
 
 TOLD = ("attributes", "text")
 _BASE64 = re.compile(r"[A-Za-z0-9+/\s]{64,}={0,2}\s*")
@@ -51,9 +62,13 @@ class FairPipeline:
     _load_video_processor = False  # looking for one would stop to ask whether to run the model's code
 
     def __new__(cls, model: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if model is None or isinstance(model, FairModel):
+        if model is None or cls.takes(model, kwargs):
             return super().__new__(cls)
         return cls.stock_class(*args, model=model, **kwargs)
+
+    @classmethod
+    def takes(cls, model: Any, keywords: dict[str, Any]) -> bool:
+        return isinstance(model, FairModel)
 
     def __init__(self, model: FairModel, **kwargs: Any) -> None:
         if model.task.pipeline != self.task_name:
@@ -101,12 +116,12 @@ class FairPipeline:
             item, text = item["image"], _prompt(item.get("text")) or text
         image = _read(item, timeout, self.image_processor)
         inputs = self.image_processor(images=[image], attributes=[attributes], text=[_prompt(text)])
-        return {**inputs, "target_size": [image.shape[:2]]}
+        return {**inputs, "target_size": [image.shape[:2]], "patient": [attributes or {}]}
 
     def _forward(self, inputs: dict[str, Any]) -> ModelOutput:
-        sizes = inputs.pop("target_size")
+        passed_on = {name: inputs.pop(name) for name in ("target_size", "patient")}
         logits = Predictor(self.model, self.image_processor).run(inputs).logits
-        return ModelOutput({"logits": logits, "target_size": sizes})
+        return ModelOutput({"logits": logits, **passed_on})
 
 
 class FairSegmentationPipeline(FairPipeline, ImageSegmentationPipeline):
@@ -115,15 +130,59 @@ class FairSegmentationPipeline(FairPipeline, ImageSegmentationPipeline):
 
 
 class FairClassificationPipeline(FairPipeline, ImageClassificationPipeline):
+    """Under a decision rule, the classes that it calls come first, and each class also has `called` and `probability`.
+
+    The keywords `threshold` and `positive_label` are those of `predict`.
+    """
+
     stock_class = ImageClassificationPipeline
     task_name = "image-classification"
 
+    @classmethod
+    def takes(cls, model: Any, keywords: dict[str, Any]) -> bool:
+        if isinstance(model, FairModel) or keywords.get("threshold") is not None:
+            return True
+        return isinstance(model, PreTrainedModel) and rule_of_network(model) is not None
+
+    def __init__(self, model: Any, **kwargs: Any) -> None:
+        if not isinstance(model, FairModel):
+            model, kwargs["image_processor"] = present(model, kwargs.get("image_processor"))
+        super().__init__(model, **kwargs)
+
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        deciding = {name: kwargs.pop(name, None) for name in ("threshold", "positive_label")}
+        if deciding["threshold"] is not None:
+            deciding["threshold"] = read_fixed_threshold(deciding["threshold"])
+        preprocess, forward, postprocess = super()._sanitize_parameters(**kwargs)
+        return preprocess, forward, postprocess | {name: each for name, each in deciding.items() if each is not None}
+
     def postprocess(self, outputs: Any, top_k: int | None = None, **options: Any) -> Any:
         usual = self.model.task.top_k(self.model.config.num_labels)
+        deciding = {name: options.pop(name, None) for name in ("threshold", "positive_label")}
+        predictor = Predictor(self.model, self.image_processor, **deciding)
+        if options.get("function_to_apply") is None and predictor.rule:
+            return _decided(predictor.rule, self.model.task, outputs)[: top_k or usual]
         if options.get("function_to_apply") is None:
             options["function_to_apply"] = ClassificationFunction.NONE
             outputs = {"logits": self.model.task.probabilities(outputs["logits"].float())}
         return super().postprocess(outputs, top_k=top_k or usual, **options)
+
+
+def _decided(rule: DecisionRule, task: Task, outputs: Any) -> list[dict[str, Any]]:
+    (patient,) = outputs["patient"]
+    row = rename_columns(pd.DataFrame([patient], [0]), None) if rule.attribute else pd.DataFrame(index=[0])
+    if rule.attribute and not set(rule.columns) <= set(row.columns):  # else its group is merely unknown
+        for note in rule.unread_groups(row):
+            warnings.warn(note, stacklevel=2)
+    scores = task.probabilities(outputs["logits"].double())[0].numpy()
+    answer = Chances(scores, task).under(rule, rule.thresholds(row)[0])
+    found = [
+        {"label": name, "score": float(score), "probability": float(probability), "called": bool(called)}
+        for name, score, probability, called in zip(
+            rule.classes, scores, answer.probabilities, answer.is_called, strict=True
+        )
+    ]
+    return sorted(found, key=lambda each: (each["called"], each["probability"]), reverse=True)
 
 
 def register_pipelines() -> None:

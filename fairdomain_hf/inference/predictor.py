@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -28,6 +29,8 @@ from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.foreign.base import ForeignModel
 from fairdomain_hf.models.outputs import FairOutput
 from fairdomain_hf.models.precision import keep_freed_memory, without_tf32
+from fairdomain_hf.scoring.cases.decision import DecisionRule
+from fairdomain_hf.scoring.settings import Threshold
 from fairdomain_hf.tasks import class_key
 
 MAX_THREADS = 4
@@ -38,19 +41,26 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Context:
-    """What a model is told besides the pixels, with a row per image. A model that reads no text has no `prompts`."""
+    """What a model is told besides the pixels, with a row per image. A model that reads no text has no `prompts`.
+
+    Under a decision rule, `thresholds` has each image's for each class.
+    """
 
     attribute_ids: np.ndarray
     prompts: list[str]
     without_dafn: bool = False
+    thresholds: np.ndarray | None = None
 
     def __getitem__(self, rows: Sequence[int]) -> Self:
         prompts = [self.prompts[row] for row in rows] if self.prompts else []
-        return replace(self, attribute_ids=self.attribute_ids[list(rows)], prompts=prompts)
+        thresholds = None if self.thresholds is None else self.thresholds[list(rows)]
+        return replace(self, attribute_ids=self.attribute_ids[list(rows)], prompts=prompts, thresholds=thresholds)
 
     def differs_from(self, other: "Context") -> np.ndarray:
         """For each image, whether the model is told anything else."""
         differs = (self.attribute_ids != other.attribute_ids).any(axis=1) | (self.without_dafn != other.without_dafn)
+        if self.thresholds is not None and other.thresholds is not None:
+            differs |= ~np.isclose(self.thresholds, other.thresholds, rtol=0, atol=0, equal_nan=True).all(axis=1)
         if self.prompts:
             differs |= np.array([ours != theirs for ours, theirs in zip(self.prompts, other.prompts, strict=True)])
         return differs
@@ -87,12 +97,16 @@ class Predictor:
     Attributes:
         is_own: whether the model was loaded for this predictor alone, which may then change it.
         on_outputs: called with the outputs of each pass, for whoever needs more than the answers.
+        threshold: a `--threshold` that was read. By default the model's own decision rule holds.
+        positive_label: which of two classes a number concerns, and a rule where neither it nor the model says.
     """
 
     model: FairModel
     processor: FairProcessor
     is_own: bool = False
     on_outputs: Callable[[FairOutput], None] | None = None
+    threshold: Threshold = None
+    positive_label: str | None = None
 
     @classmethod
     def load(
@@ -125,8 +139,31 @@ class Predictor:
             names.append(name if seen[key] == 1 else f"{name} ({seen[key]})")
         return names
 
+    @cached_property
+    def rule(self) -> DecisionRule | None:
+        """The decision rule in force, with an entry for each of `class_names`."""
+        task, rule = self.model.task, self.model.decision_rule if self.threshold is None else self.threshold
+        if not rule:
+            return None
+        if task.logit_axes:
+            raise InputError(f"A decision rule and --threshold are for a classifier, and this model {task.activity}.")
+        if isinstance(rule, dict):
+            rule, positive = (
+                DecisionRule.at(rule[""], task, self.class_names),
+                self._named_positive(self.positive_label),
+            )
+        else:  # a saved rule means the same whichever class a report takes for the positive one
+            positive = self._named_positive(None) or self._named_positive(self.positive_label)
+        return rule.for_model(task, self.class_names, positive)
+
     def positive_class(self, stated: str | None = None) -> str | None:
         """Of a classifier's two classes, the one that is looked for. None if nothing says which that is."""
+        if (named := self._named_positive(stated)) or not self.model.task.needs_positive(self.class_names):
+            return named
+        decided = self.rule.classes.items() if self.rule else ()
+        return next((name for name, each in decided if each.threshold is not None), None)
+
+    def _named_positive(self, stated: str | None) -> str | None:
         task, names = self.model.task, self.class_names
         if stated is not None and class_key(task.positive_among(names, stated) or "") != class_key(stated):
             raise InputError(
@@ -179,7 +216,8 @@ class Predictor:
         """From a table's rows. A column that is absent, and a group that the model never saw, are unknown."""
         processor = self.processor
         prompts = processor.prompts_of_rows(rows) if processor.text_length else []
-        return Context(processor.attribute_ids_of_rows(rows), prompts)
+        thresholds = self.rule.thresholds(pd.DataFrame(rows, range(len(rows)))) if self.rule else None
+        return Context(processor.attribute_ids_of_rows(rows), prompts, thresholds=thresholds)
 
     def shrink(self, row: int, image: np.ndarray, is_volume: bool, kept: Any = None) -> PreparedCase:
         """From an 8-bit picture, or the stack of a volume's slices."""
@@ -201,7 +239,11 @@ class Predictor:
                 rows = [case.row for case in owners]
                 logits = self._under_each(np.stack(pixels), [context[rows] for context in contexts])
                 for place, case in enumerate(owners):
-                    found.append([kind.of(each[place], case.size, task, self.processor) for each in logits])
+                    answers = [kind.of(each[place], case.size, task, self.processor) for each in logits]
+                    if self.rule:
+                        pairs: Any = zip(answers, contexts, strict=True)
+                        answers = [each.under(self.rule, context.thresholds[case.row]) for each, context in pairs]
+                    found.append(answers)
                     if len(found) == len(case.pixels):
                         yield case, list(map(Mask.of_volume, zip(*found, strict=True))) if case.is_volume else found[0]
                         found = []

@@ -8,12 +8,13 @@ from typing import Any
 from fairdomain_hf.data.options import LoaderOptions
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.settings import SRCPSettings
-from fairdomain_hf.scoring.settings import AuditOptions
+from fairdomain_hf.scoring.settings import AuditOptions, Threshold, read_fixed_threshold
 from fairdomain_hf.settings import Checked, setting
 from fairdomain_hf.tables.flags import parse_bins, parse_columns, parse_names, parse_pairs, parse_window
 
 SPLITS, EVERY_SPLIT = ("train", "validation", "test"), "all"
 MODEL_HELP = "a run's folder, or the folder or Hub id of any image segmenter or classifier"
+THRESHOLD_HELP = "a classifier's lowest positive score, a saved rule, or none (default: the model's own rule)"
 NONE = "none"
 NEEDS = {"prompts": "reads text", "attributes": "reads attributes", "dafn": "has DAFN"}
 REWRITE_SEED = 104_729  # far from the seeds that people train with
@@ -55,6 +56,7 @@ class PredictionSettings(InferenceSettings):
     window: str | None = setting(None, "for CT and a model that stores none, the centre and width", read=parse_window)
     grey_scaling: str | None = setting(None, "how deep images become 8-bit, for a model that stores no such rule")
     positive_label: str | None = setting(None, "which of a classifier's two classes is the positive one")
+    threshold: Threshold = setting(None, THRESHOLD_HELP, read=read_fixed_threshold)
     outlines: bool = setting(False, "also save each image with the outlines of its mask")
 
 

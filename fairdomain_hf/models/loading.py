@@ -21,7 +21,7 @@ from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.foreign.stock import StockModel, stock_task
 from fairdomain_hf.models.foreign.wrapped import WrappedConfig, WrappedModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
-from fairdomain_hf.models.hub.stored import model_place
+from fairdomain_hf.models.hub.stored import model_place, stored_rule
 from fairdomain_hf.models.parts.class_layers import unnamed
 from fairdomain_hf.models.parts.encoders import quiet_loading
 from fairdomain_hf.models.parts.timm_networks import any_config, is_timm
@@ -48,7 +48,8 @@ def present(
     Args:
         model: a run, a folder or a Hub id; or a model of ours, of transformers, of peft or from `wrap`.
         processor: ours or a stock one. By default it is the one that was saved with the model.
-        training: also take a checkpoint that lacks a head or a processor, and give all images one shape.
+        training: also take a checkpoint that lacks a head or a processor, give all images one shape, and drop any
+            decision rule.
         task, classes: for training, what the head must predict. Classes that it lacks start untrained.
         image_size: another input size.
         module: for a saved wrapped module, the network to load the weights into.
@@ -73,6 +74,8 @@ def model_of(model: Any, training: bool = False, task: str | None = None, module
     """As `present`, without the processor."""
     wanted = task_named(task) if task else None
     found = _loaded(model, wanted, training, module) if isinstance(model, str | Path) else _presented(model)
+    if training:  # its thresholds were fitted for these weights
+        found.decision_rule = None
     if wanted and wanted.pipeline != found.task.pipeline:
         raise InputError(f"This {found.display_name} does {found.task}, but the data is for {wanted}.")
     return found
@@ -153,6 +156,7 @@ def _loaded_stock(place: str, config: PreTrainedConfig, wanted: Task | None, tra
         raise InputError(f"{place} has no weights for {lacking[0]} and {len(lacking) - 1} more of its layers.")
     if hasattr(config, OUR_KEY):  # a card that others wrote would describe another model
         model.remember_source(place, {})
+    model.decision_rule = stored_rule(place)
     return model
 
 

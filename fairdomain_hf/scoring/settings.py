@@ -1,14 +1,21 @@
 """The options of `audit`, `plan` and `compare`. They are the flags and Python's keywords, and need no NumPy."""
 
 import math
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.settings import Checked, setting
 from fairdomain_hf.tables.flags import IDS_WITHIN_HELP, parse_bins, parse_mask_values, parse_names, parse_pairs
 from fairdomain_hf.tasks import DEFAULT_THRESHOLD
+
+if TYPE_CHECKING:
+    from fairdomain_hf.scoring.cases.decision import DecisionRule
 
 DEFAULT_MARGIN = 0.05
 MIN_RESAMPLES, MAX_RESAMPLES = 100, 20_000
@@ -20,6 +27,8 @@ UNCERTAIN_HELP = "what a finding's label of -1 means: positive, negative or igno
 
 Names = str | Iterable[str] | None
 Numbers = float | str | Mapping[str, float]
+Threshold: TypeAlias = "dict[str, float] | DecisionRule | None"
+_NUMBERS = re.compile(r"[-+\d.,eE\s]*")
 
 
 def named_numbers(given: Numbers, flag: str, example: str) -> dict[str, float]:
@@ -49,11 +58,41 @@ def read_floors(given: Numbers) -> dict[str, float]:
     return floors
 
 
-def read_threshold(given: Numbers) -> dict[str, float]:
-    """A number under the name "", or an aim such as `{"sensitivity": 0.9}`."""
+def _saved_rule(given: Any) -> "DecisionRule | None":
+    """The rule, if `given` is one or names one. Text that reads as numbers is never a path."""
+    if isinstance(given, Mapping | Real) or (isinstance(given, str) and _NUMBERS.fullmatch(given)):
+        return None
+    from fairdomain_hf.scoring.cases.decision import DecisionRule  # it loads NumPy, which --help does without
+
+    if isinstance(given, DecisionRule):
+        return given
+    if isinstance(given, str | os.PathLike) and os.path.exists(os.path.expanduser(given)):
+        return DecisionRule.load(Path(given))
+    if "=" not in str(given):
+        raise InputError(f"Cannot read --threshold {given}. It is no finite number, no goal and no saved rule's path.")
+    return None
+
+
+def read_threshold(given: Any) -> Threshold:
+    """A number under the name "", an aim such as `{"sensitivity": 0.9}`, a rule, or for `none` an empty dict."""
+    if given == {} or (isinstance(given, str) and given.strip().lower() == "none"):
+        return {}
+    if rule := _saved_rule(given):
+        return rule
     found = named_numbers(given, "--threshold", "0.3 or sensitivity=0.9")
     if len(found) != 1 or not all(not name or (name in AIMS and 0 < value <= 1) for name, value in found.items()):
         raise InputError(f"--threshold is a number, or one aim from 0 to 1 for {' or '.join(AIMS)}, not {given}.")
+    return found
+
+
+def read_fixed_threshold(given: Any) -> Threshold:
+    """The same for a command that has no labels."""
+    found = read_threshold(given)
+    if isinstance(found, dict) and any(found):
+        raise InputError(
+            f"--threshold {given} is a goal, and there are no labels here to fit it on. Fit it with `fairdomain "
+            "calibrate`, and give the rule that it saves."
+        )
     return found
 
 
@@ -124,10 +163,10 @@ class AuditOptions(ResamplingOptions):
     margin: dict[str, float] = setting(
         None, f"the largest acceptable gap or fall, such as 0.05,hd95=2 (default: {DEFAULT_MARGIN})", read=read_margin
     )
-    threshold: dict[str, float] | None = setting(
+    threshold: Threshold = setting(
         None,
-        f"the lowest positive score (default: {DEFAULT_THRESHOLD}), or an aim such as sensitivity=0.9, fitted on the "
-        "validation split",
+        "the lowest positive score; an aim such as sensitivity=0.9, fitted on the validation split; a saved rule; or "
+        f"none (default: the rule of the model or the table, else {DEFAULT_THRESHOLD})",
         read=read_threshold,
     )
     adjust_for: list[str] = setting(
@@ -138,7 +177,11 @@ class AuditOptions(ResamplingOptions):
     @property
     def aim(self) -> tuple[str, float] | None:
         """The metric and the value for which the threshold is to be fitted."""
-        return next(((metric, value) for metric, value in (self.threshold or {}).items() if metric), None)
+        return next(((metric, value) for metric, value in self._numbers.items() if metric), None)
+
+    @property
+    def _numbers(self) -> dict[str, float]:
+        return self.threshold if isinstance(self.threshold, dict) else {}
 
     @property
     def fits_threshold(self) -> bool:
@@ -206,7 +249,7 @@ class AuditSettings(AuditOptions, TableOptions):
     @property
     def thresholds(self) -> dict[str, float]:
         """The thresholds in force, by class. One that holds for every class has the name ""."""
-        return self.fitted if self.aim else self.threshold or {}
+        return self.fitted if self.aim else self._numbers
 
     def margin_of(self, metric: str = "") -> float:
         return self.margin.get(metric, self.margin.get("", DEFAULT_MARGIN))
@@ -251,8 +294,9 @@ class CompareSettings(ResamplingOptions):
     )
 
 
-def read_goals(given: Numbers) -> dict[str, float]:
-    """Goals such as `{"sensitivity": 0.9, "specificity:mass": 0.8}`, or a threshold under the name ""."""
+def read_goals(given: Any) -> dict[str, float]:
+    """Goals such as `{"sensitivity": 0.9, "specificity:mass": 0.8}`, a threshold under the name "", or a rule's."""
+    given = rule.lasting_goals if (rule := _saved_rule(given)) else given
     goals = named_numbers(given, "--threshold", "sensitivity=0.9, specificity:CLASS=0.95 or 0.3")
     for name, value in goals.items():
         if name and not (name.partition(":")[0] in AIMS and 0 < value < 1):
@@ -270,7 +314,8 @@ class CalibrationSettings(TableOptions):
 
     threshold: dict[str, float] | None = setting(
         None,
-        "the goal, such as sensitivity=0.9 or specificity:CLASS=0.95; or the old threshold, to keep its sensitivity",
+        "the goal, such as sensitivity=0.9 or specificity:CLASS=0.95; the old threshold, to keep its sensitivity; or a "
+        "saved rule, to keep its goals (default: the table's own thresholds)",
         read=read_goals,
     )
     source: list[str] = setting([], "the old scanner's domains; by default those labelled in full", read=_read_domains)

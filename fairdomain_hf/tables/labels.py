@@ -12,9 +12,10 @@ from fairdomain_hf.tables.cells import MISSING, NUMBER, cell_text, locate, per_v
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import group_name
 from fairdomain_hf.tables.unrecorded import is_unrecorded
-from fairdomain_hf.tasks import NEGATIVE_AND_POSITIVE, NO_FINDING, affirms, positive_class
+from fairdomain_hf.tasks import NEGATIVE_AND_POSITIVE, NO_FINDING, affirms, class_key, positive_class
 
 POSITIVE_COLUMN = "positive_label"
+THRESHOLD, PROBABILITY = "threshold", "probability"  # with `:CLASS`, the columns that a decision rule supplies
 BLANK_LABELS = {"negative": 0.0, "ignore": math.nan}
 UNCERTAIN_LABELS = {"positive": 1.0, **BLANK_LABELS}
 SEPARATOR = "|"
@@ -65,6 +66,11 @@ def label_name(value: object) -> str | None:
     if NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
         return str(int(number))
     return None if name in MISSING else name
+
+
+def label_key(name: str) -> str:
+    """What the spellings of a class share, in a model, a rule and a table."""
+    return class_key(label_name(name) or plain_text(name))
 
 
 def label_classes(values: Iterable[object], positive: object = None) -> list[str]:

@@ -63,6 +63,12 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     check_folder(folder, AUDIT_FILES)
     check_folder(folder / PROTOCOLS_FOLDER, SUMMARY_FILES)
     predictor = Predictor.load(model, settings.device, processor, settings.window, settings.grey_scaling)
+    # The predictor applies a rule, and its columns reach the audit. The audit itself applies a number or an aim.
+    is_rule = not isinstance(settings.threshold, dict)
+    predictor = replace(
+        predictor, threshold=settings.threshold if is_rule else {}, positive_label=settings.positive_label
+    )
+    settings, rule = replace(settings, threshold=None) if is_rule else settings, predictor.rule
     processor, where = predictor.processor, str(data) if isinstance(data, str | Path) else "The data"
     protocols = protocols_for(predictor, settings.protocols)
     split = "test" if settings.split == EVERY_SPLIT else settings.split
@@ -72,6 +78,7 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     classes = _with_positive_last(plan, predictor, settings.positive_label)
     plan = replace(plan, classes=classes, options={**plan.options, **subject(model, data)})
     frame = told_frame(plan.cases.frame, processor, where, settings.withhold, settings.prompt_column)
+    plan = replace(plan, notes=[*plan.notes, *(rule.unread_groups(frame) if rule else [])])
     usual = predictor.context(frame.to_dict("records"))
     variants, protocol_notes = variants_of(protocols, predictor, frame, usual, settings.rewriting(), settings.seed)
     for variant in variants:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from fairdomain_hf.inference.predictor import WORTH_TUNING, Context, Predictor, 
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.reports.wording import counted, printable
 from fairdomain_hf.scoring.audit.findings import USUAL_UNFAMILIAR
+from fairdomain_hf.scoring.cases.decision import DecisionRule
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.flags import header_name
 from fairdomain_hf.tables.labels import SEPARATOR, positive_column
@@ -57,6 +58,8 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     refuse_model_folder(folder, model)
     check_folder(folder)
     predictor = Predictor.load(model, settings.device, processor, settings.window, settings.grey_scaling)
+    predictor = replace(predictor, threshold=settings.threshold, positive_label=settings.positive_label)
+    rule = predictor.rule
     if settings.outlines and predictor.model.task.answer != "mask":
         raise InputError("--outlines is for a model that draws masks. Leave it out.")
     positive = predictor.positive_class(settings.positive_label)
@@ -81,6 +84,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     for note in [
         *given.notes,
         *input_notes(told.iloc[list(results)], predictor.processor),
+        *([_deciding(rule, settings), *rule.unread_groups(told)] if rule else []),
         _familiarity(table, predictor),
         _unclear_positive(predictor, positive),
     ]:
@@ -98,8 +102,9 @@ def _filled(rows: pd.DataFrame, settings: PredictionSettings, predictor: Predict
     """The rows, with `--patient` and `--text` in their empty cells."""
     processor = predictor.processor
     given = {header_name(name): value for name, value in (settings.patient or {}).items()}
-    if stray := given.keys() - set(processor.columns):
-        read = ", ".join(processor.columns) or "no attribute"
+    columns = dict.fromkeys([*processor.columns, *(predictor.rule.columns if predictor.rule else [])])
+    if stray := given.keys() - columns.keys():
+        read = ", ".join(columns) or "no attribute"
         raise InputError(f"--patient names {min(stray)!r}, but the model reads {read}.")
     if settings.text:
         if not processor.text_length:
@@ -161,6 +166,11 @@ def _check_name(file: str) -> None:
 
 def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
+
+
+def _deciding(rule: DecisionRule, settings: PredictionSettings) -> str:
+    whose = "the model's own decision rule" if settings.threshold is None else "--threshold"
+    return f"The predictions follow {whose}" + (f", which reads {rule.attribute}." if rule.attribute else ".")
 
 
 def _familiarity(table: pd.DataFrame, predictor: Predictor) -> str | None:

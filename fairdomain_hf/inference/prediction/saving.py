@@ -14,16 +14,17 @@ from fairdomain_hf.data.reader import MASKS_FOLDER, OUTLINES_FOLDER
 from fairdomain_hf.images import case_name, draw_outlines, label_map_suffix, write_label_map
 from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio
 from fairdomain_hf.scoring.metrics import mask_metrics
-from fairdomain_hf.tables.labels import POSITIVE_COLUMN
+from fairdomain_hf.tables.labels import POSITIVE_COLUMN, PROBABILITY, THRESHOLD
 
 _PREDICTED = ("prediction", "prediction_file_name", "prediction_values", "outline_file_name", "predicted_cdr", "score")
 _LABEL_FREE = ("confidence", "unfamiliar")
+_BY_CLASS = ("size:", f"{THRESHOLD}:", f"{PROBABILITY}:")
 
 
 def result_columns(frame: pd.DataFrame) -> list[str]:
     """Those that would pass for a model's results. A plain `size` is the patient's; only `size:CLASS` is a result."""
     stems = (*_PREDICTED, POSITIVE_COLUMN, *_LABEL_FREE, *mask_metrics(), "reference_pixels")
-    return [column for column in frame if column.partition(":")[0].strip() in stems or column.startswith("size:")]
+    return [column for column in frame if column.partition(":")[0].strip() in stems or column.startswith(_BY_CLASS)]
 
 
 def saved_names(files: Sequence[str], volumes: Sequence[bool]) -> list[Path]:

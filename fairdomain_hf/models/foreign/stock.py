@@ -14,13 +14,15 @@ from fairdomain_hf.files import check_format
 from fairdomain_hf.models.config import FORMAT_VERSION, OUR_KEY, forget_paths
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
+from fairdomain_hf.models.hub.stored import stored_rule
 from fairdomain_hf.models.parts import timm_networks
 from fairdomain_hf.models.parts.class_layers import class_layer
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.parts.timm_networks import TIMM, is_timm
+from fairdomain_hf.scoring.cases.decision import DecisionRule
 from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION, Task, configured_task, task_named
 
-_OWN_PROCESSOR = "fairdomain_processor"
+_OWN_PROCESSOR, _OWN_RULE = "fairdomain_processor", "fairdomain_decision_rule"
 # For each family that takes FIA, the part of its encoder that holds the stages, or that comes last.
 # UperNet's encoder may be any, so there FIA acts on what the head reads.
 FIA_PLACES = {
@@ -107,6 +109,15 @@ class StockModel(ForeignModel):
         setattr(self.network, _OWN_PROCESSOR, processor)
 
     @property
+    def decision_rule(self) -> DecisionRule | None:
+        """It stays with the `network` too."""
+        return rule_of_network(self.network)
+
+    @decision_rule.setter
+    def decision_rule(self, rule: DecisionRule | None) -> None:
+        setattr(self.network, _OWN_RULE, rule)
+
+    @property
     def origin(self) -> str | None:
         return super().origin or self.network.name_or_path or None
 
@@ -175,6 +186,16 @@ class StockModel(ForeignModel):
         setattr(own, OUR_KEY, {"format_version": FORMAT_VERSION, **ours})
         forget_paths(own)
         return self.network.save_pretrained(folder, **kwargs)
+
+
+def rule_of_network(network: PreTrainedModel) -> DecisionRule | None:
+    """The rule that it was given, else the one in its folder. The Hub is asked only about a model that we saved."""
+    if not hasattr(network, _OWN_RULE):
+        source, config = network.name_or_path, network.config
+        is_there = source and (Path(source).is_dir() or (hasattr(config, OUR_KEY) and not Path(source).is_absolute()))
+        revision = {"revision": getattr(config, "_commit_hash", None)}
+        setattr(network, _OWN_RULE, stored_rule(source, revision) if is_there else None)
+    return getattr(network, _OWN_RULE)
 
 
 def _channels_of(config: PreTrainedConfig) -> int:

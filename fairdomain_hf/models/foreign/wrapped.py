@@ -19,6 +19,7 @@ from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.images.input_rule import DEFAULT_SCALING, FORMAT_2_SCALING
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel, after
 from fairdomain_hf.models.foreign.probabilities import gives_probabilities
+from fairdomain_hf.models.hub.stored import HUB_OPTIONS, stored_rule
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.tasks import Task, task_named
@@ -26,7 +27,6 @@ from fairdomain_hf.tasks import Task, task_named
 MONAI = "monai.networks.nets"
 # A config may have these built, and nothing else: they take only sizes and names of layers, and read no file.
 REBUILT = ("UNet", "AttentionUnet", "DynUNet", "SegResNet")
-HUB_OPTIONS = ("cache_dir", "revision", "subfolder", "token", "local_files_only", "force_download")
 
 
 class WrappedConfig(ForeignConfig):
@@ -110,6 +110,7 @@ class WrappedModel(ForeignModel):
             )
         model.load_state_dict(weights)
         model.remember_source(source, place)
+        model.decision_rule = stored_rule(source, place)
         return model.eval()
 
 

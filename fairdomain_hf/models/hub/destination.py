@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import CommitInfo, CommitOperationAdd, HfApi, get_token
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.models.hub.shim import SHIM
+from fairdomain_hf.scoring.cases.decision import DECISION_FILE
 
 CARD_FILE, WEIGHTS_FILE = "README.md", "model.safetensors"
-PUBLISHED_FILES = (CARD_FILE, "config.json", WEIGHTS_FILE, SHIM.name, "preprocessor_config.json")
+PUBLISHED_FILES = (CARD_FILE, "config.json", WEIGHTS_FILE, SHIM.name, "preprocessor_config.json", DECISION_FILE)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Destination:
         create_pr: bool = False,
         replace_card: bool = True,
     ) -> CommitInfo:
-        """Commit the `PUBLISHED_FILES` that `folder` holds, all or none."""
+        """Commit the `PUBLISHED_FILES` that `folder` holds, all or none. A model's old decision rule goes with it."""
         names = [name for name in PUBLISHED_FILES if (folder / name).is_file()]
         with self._hub("Nothing on this machine is lost. Publish again when that is mended.") as api:
             repo_id = api.create_repo(self.repo_id, private=self.private is not False, exist_ok=True).repo_id
@@ -63,9 +65,13 @@ class Destination:
                 api.create_branch(repo_id, branch=self.revision, exist_ok=True)
             if not replace_card and api.file_exists(repo_id, CARD_FILE, revision=self.revision):
                 names.remove(CARD_FILE)
+            changes: list[Any] = [CommitOperationAdd(name, folder / name) for name in names]
+            has_no_rule = WEIGHTS_FILE in names and DECISION_FILE not in names
+            if has_no_rule and api.file_exists(repo_id, DECISION_FILE, revision=self.revision):
+                changes.append(CommitOperationDelete(DECISION_FILE))
             return api.create_commit(
                 repo_id,
-                [CommitOperationAdd(name, folder / name) for name in names],
+                changes,
                 commit_message=commit_message or "Publish with fairdomain-hf",
                 commit_description=commit_description,
                 revision=self.revision,

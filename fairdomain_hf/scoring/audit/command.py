@@ -12,14 +12,7 @@ import pandas as pd
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.scoring.audit.findings import conclude
 from fairdomain_hf.scoring.audit.requirements import check_scales, floor_names
-from fairdomain_hf.scoring.audit.stored import (
-    FORMAT_VERSION,
-    SAMPLED_FORMAT,
-    audit_folder,
-    read_audit,
-    settings_record,
-    stored_settings,
-)
+from fairdomain_hf.scoring.audit.stored import audit_folder, format_of, read_audit, settings_record, stored_settings
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN
 from fairdomain_hf.scoring.cases.reading import Table, audited_rows, covariates_of, fit_thresholds, open_table
@@ -113,7 +106,7 @@ class Audit:
         adjust_p_values(changes)
         signals = (each for name, domain in ordered.items() for each in self._signals.of(name, domain, domain.signals))
         report = {
-            "format_version": SAMPLED_FORMAT if CHANCE in self.cases.columns else FORMAT_VERSION,
+            "format_version": format_of(self.cases),
             "settings": settings_record(settings),
             "subject": dict(self.subject),
             "task": self._task,
@@ -272,7 +265,7 @@ def _worst_first(results: list[Record]) -> list[Record]:
 def _reading(cases: pd.DataFrame, settings: AuditSettings) -> list[str]:
     """How the table was understood, where it could have been meant another way."""
     if classification := Classification.of(cases, settings):
-        notes = [classification.describe()]
+        notes = [classification.describe(cases)]
         if cases[list(classification.columns.values())].isin([0, 1]).all(axis=None):
             notes.append("Every score is 0 or 1, so AUC is only balanced accuracy. Audit probabilities if you can.")
         return notes

@@ -4,12 +4,17 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import read_stored
+from fairdomain_hf.scoring.cases.label_chances import CHANCE
 from fairdomain_hf.scoring.settings import DEFAULT_MARGIN, AuditSettings, registered_direction
+from fairdomain_hf.tables.labels import PROBABILITY, THRESHOLD, columns_by_class
 
 FORMAT_VERSION = 1
 SAMPLED_FORMAT = 2  # of an audit with `label_chance`, whose cases a reader of format 1 would not weight
+RULED_FORMAT = 3  # of one whose cases carry a decision rule's columns, which a reader of format 2 would pass over
 # The options that decide the figures of given cases. Paths are not among them, since the file is for sharing.
 _SAVED_AS_GIVEN = (
     *("attributes", "bins", "resamples", "seed", "positive_label", "scaling", "values", "lower_is_better"),
@@ -28,7 +33,14 @@ def audit_folder(path: str | Path) -> Path:
 
 def read_audit(path: str | Path) -> dict[str, Any]:
     """The contents of `audit.json`, refusing a format that this version cannot know."""
-    return read_stored(audit_folder(path) / "audit.json", SAMPLED_FORMAT)
+    return read_stored(audit_folder(path) / "audit.json", RULED_FORMAT)
+
+
+def format_of(cases: pd.DataFrame) -> int:
+    """The oldest format that holds these cases."""
+    if columns_by_class(cases, THRESHOLD) or columns_by_class(cases, PROBABILITY):
+        return RULED_FORMAT
+    return SAMPLED_FORMAT if CHANCE in cases.columns else FORMAT_VERSION
 
 
 def settings_record(settings: AuditSettings) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from fairdomain_hf.scoring.stats.group_scores import Group, by_attribute
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import locate
 from fairdomain_hf.tables.groups import assign_groups
-from fairdomain_hf.tables.labels import label_name
+from fairdomain_hf.tables.labels import THRESHOLD, label_name
 from fairdomain_hf.tasks import CLASSIFICATION
 
 USELESS_AUC = 0.6
@@ -61,8 +61,9 @@ def calibrate(frame: Table | Sequence[Table], attributes: Names = None, **option
     classification = Classification.of(cases, settings.for_reading())
     if classification is None:
         raise InputError(f"{locate(cases)} has no column score. calibrate is for a classifier's scores.")
-    goals = _goals(settings.threshold or {}, classification)
     (truth, known), scores = classification.truth(cases), classification.scores(cases)[0]
+    given = settings.threshold or _carried_goals(classification, cases, source, target)
+    goals = _goals(given, classification)
     patients, rng = number_patients(patient_ids(cases)), np.random.default_rng(settings.seed)
     groups = _groups(cases, settings, patients, target)
     rules, expected = {}, {}
@@ -83,10 +84,27 @@ def calibrate(frame: Table | Sequence[Table], attributes: Names = None, **option
         softmax_over=[label_name(class_of(column)) or "" for column in classification.logits],
         attribute=settings.attributes[0] if any(each.by_group for each in rules.values()) else None,
         bins=settings.bins,
-        goals=settings.threshold or {},
+        goals=settings.threshold or {},  # empty where they were the table's own thresholds
         expected=expected,
         notes=notes,
     )
+
+
+def _carried_goals(
+    classification: Classification, cases: pd.DataFrame, source: np.ndarray, target: np.ndarray
+) -> dict[str, float]:
+    """The thresholds that the table was decided at. Where they differ by case, the sensitivity that they had."""
+    (truth, known), scores = classification.truth(cases), classification.scores(cases)[0]
+    called, given = classification.called(cases, scores), {}
+    for index, (name, carried) in enumerate(
+        zip(classification.columns, classification.carried(cases, THRESHOLD).T, strict=True)
+    ):
+        rows = ~np.isnan(carried) & (source if (source & ~np.isnan(carried)).any() else target)
+        if len(used := np.unique(carried[rows])) == 1:
+            given[f":{name}"] = float(used[0])
+        elif (sick := rows & truth[:, index] & known[:, index]).any():
+            given[f"sensitivity:{name}"] = float(np.clip(called[sick, index].mean(), 0.01, 0.99))
+    return given
 
 
 def _goals(given: dict[str, float], classification: Classification) -> dict[str, Goal | float]:

@@ -7,17 +7,21 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.scoring.cases.decision import DecisionRule, decisions, mirrored
 from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.tables.cells import locate, read_numbers
 from fairdomain_hf.tables.labels import (
     POSITIVE_COLUMN,
+    PROBABILITY,
+    THRESHOLD,
     columns_by_class,
     label_classes,
+    label_key,
     label_name,
     read_labels,
     score_column,
 )
-from fairdomain_hf.tasks import DEFAULT_THRESHOLD, NEGATIVE_AND_POSITIVE, class_key, positive_class
+from fairdomain_hf.tasks import CLASSIFICATION, DEFAULT_THRESHOLD, NEGATIVE_AND_POSITIVE, class_key, positive_class
 
 MIN_CASES_TO_FIT = 10
 _WIDEST_LOGITS = 30  # Scores that are never negative and often lie further apart may be ratings out of 100.
@@ -31,7 +35,9 @@ class Classification:
     multi_label: bool
     logits: list[str]  # the columns that go through a softmax together
     probabilities: bool
-    thresholds: list[float] | None
+    thresholds: list[float] | None  # for the cases that carry none
+    carries_thresholds: bool
+    is_recalibrated: bool
 
     @classmethod
     def of(cls, cases: pd.DataFrame, settings: AuditSettings) -> "Classification | None":
@@ -48,11 +54,21 @@ class Classification:
         by_default = DEFAULT_THRESHOLD if probabilities and (multi_label or len(columns) == 1) else None
         threshold = settings.thresholds.get("", by_default)
         thresholds = [each for name in columns if (each := settings.thresholds.get(name, threshold)) is not None]
-        return cls(columns, multi_label, logits, probabilities, thresholds or None)
+        carried = (any(f"{stem}:{name}" in cases.columns for name in columns) for stem in (THRESHOLD, PROBABILITY))
+        return cls(columns, multi_label, logits, probabilities, thresholds or None, *carried)
 
     @property
     def decides(self) -> bool:
-        return self.thresholds is not None or self.probabilities
+        return self.thresholds is not None or self.carries_thresholds or self.has_chances
+
+    @property
+    def has_chances(self) -> bool:
+        return self.probabilities or self.is_recalibrated
+
+    @property
+    def compete(self) -> bool:
+        """Under one number for several classes, each is judged against the rest."""
+        return len(self.columns) > 1 and not self.multi_label and self.thresholds is None
 
     def truth(self, cases: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Whether each case has each class, and whether that is known."""
@@ -74,23 +90,42 @@ class Classification:
             odds = scores - np.column_stack([np.logaddexp.reduce(each.to_numpy(float), axis=1) for each in others])
             return np.exp(-np.logaddexp(0, -odds)), odds
 
-    def called(self, scores: np.ndarray) -> np.ndarray:
-        if self.thresholds is None:
-            return scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
-        return scores >= np.array(self.thresholds)
+    def carried(self, cases: pd.DataFrame, stem: str) -> np.ndarray:
+        """Each case's `threshold` or `probability` for each class, or NaN."""
+        return cases.reindex(columns=[f"{stem}:{name}" for name in self.columns]).to_numpy(dtype=float)
 
-    def describe(self) -> str:
+    def chances(self, cases: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+        """The recalibrated probabilities, and the scores where there are none."""
+        carried = self.carried(cases, PROBABILITY)
+        return np.where(np.isnan(carried), scores, carried)
+
+    def called(self, cases: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+        carried = self.carried(cases, THRESHOLD)
+        thresholds = np.where(np.isnan(carried), self.thresholds or np.nan, carried)
+        return decisions(scores, thresholds, self.chances(cases, scores), self.compete) & ~np.isnan(scores)
+
+    def describe(self, cases: pd.DataFrame) -> str:
         which = f"The positive class is {next(iter(self.columns))!r}. " if len(self.columns) == 1 else ""
         if self.logits:
             which += "The scores are read as logits, and a softmax turns them into probabilities. "
-        if self.thresholds is None and self.probabilities:
-            return f"{which}The class with the highest score counts as the prediction."
-        if self.thresholds is None:
+        if self.is_recalibrated:
+            which += "Calibration is judged on the recalibrated probabilities. "
+        if not self.decides:
             return f"{which}The scores do not lie between 0 and 1, so only AUC is given. Set --threshold for more."
-        if len(set(self.thresholds)) == 1:
-            return f"{which}A score of {self.thresholds[0]:.10g} or more counts as positive."
-        listed = ", ".join(f"{name} {each:.10g}" for name, each in zip(self.columns, self.thresholds, strict=True))
-        return f"{which}A score counts as positive from these thresholds: {listed}."
+        carried = self.carried(cases, THRESHOLD)
+        used = pd.DataFrame(np.where(np.isnan(carried), self.thresholds or np.nan, carried), columns=[*self.columns])
+        spans = {
+            name: f"{each.min():.10g}" + ("" if each.nunique() == 1 else f" to {each.max():.10g}, by case")
+            for name, each in used.dropna(axis=1, how="all").items()
+        }
+        if not spans:
+            best = "probability" if self.is_recalibrated else "score"
+            return f"{which}The class with the highest {best} counts as the prediction."
+        if used.stack().nunique() == 1 and not self.compete:
+            return f"{which}A score of {min(spans.values())} or more counts as positive."
+        listed = ", ".join(f"{name} {span}" for name, span in spans.items())
+        rest = " Otherwise the likeliest other class counts as the prediction." if self.compete else ""
+        return f"{which}A score counts as positive from these thresholds: {listed}.{rest}"
 
     def fitted(self, cases: pd.DataFrame, metric: str, aim: float) -> dict[str, float]:
         """For each class, the threshold that just reaches the aim on these cases."""
@@ -109,7 +144,7 @@ class Classification:
             order = np.argsort(-score if wanted else score)
             reached = np.cumsum(weights[rows][order]) / weights[rows].sum()
             last, others = score[order][np.searchsorted(reached, aim - 1e-9)], scores[usable, index]
-            below = others[others < last].max(initial=last - 1) if wanted else last
+            below = others[others < last].max(initial=last - (abs(last) or 1) / 2) if wanted else last
             above = last if wanted else others[others > last].min(initial=last + 1)
             thresholds[name] = round_between(below, above, last)
         return thresholds
@@ -120,14 +155,15 @@ def with_scores_of_labels(frame: pd.DataFrame, positive_label: str | None) -> pd
     named = columns_by_class(frame, "score")
     labels = set(read_labels(frame).dropna()) if "label" in frame.columns else set()
     if labels and labels <= set(map(str, range(max(2, len(named))))):  # LABEL_1 is 1 only if both count from 0
-        numbers = {name: class_key(name) for name in named if name.startswith("label_")}
-        frame = frame.rename(columns={named[name]: score_column(number) for name, number in numbers.items()})
+        for stem in ("score", THRESHOLD, PROBABILITY):
+            numbered = {name: each for name, each in columns_by_class(frame, stem).items() if name.startswith("label_")}
+            frame = frame.rename(columns={each: f"{stem}:{class_key(name)}" for name, each in numbered.items()})
         named = columns_by_class(frame, "score")
     if len(named) != 1 or "score" in frame.columns or len(labels - set(named)) != 1:
         return frame
     ((own, column),), (other,) = named.items(), labels - set(named)
-    carried = {label_name(cell) for cell in set(frame.get(POSITIVE_COLUMN, []))} & {own}
-    if positive_class([own, other], label_name(positive_label) or min(carried, default=None)) != other:
+    carried = own if own in map(label_name, set(frame.get(POSITIVE_COLUMN, []))) else None
+    if positive_class([own, other], label_name(positive_label) or carried) != other:
         return frame
     scores = read_numbers(frame, column)
     if ((scores < 0) | (scores > 1)).any():
@@ -135,7 +171,88 @@ def with_scores_of_labels(frame: pd.DataFrame, positive_label: str | None) -> pd
             f"{locate(frame)}: the positive class is {other!r}, but there is no score:{other}, and {column} is no "
             f"probability. Add that column, or pass --positive-label {own}."
         )
-    return frame.assign(**{column: 1 - scores}).rename(columns={column: score_column(other)})
+    turned = {column: 1 - scores}
+    for stem, turn in ((THRESHOLD, mirrored), (PROBABILITY, lambda chances: 1 - chances)):
+        if found := columns_by_class(frame, stem).get(own):
+            turned[f"{stem}:{other}"] = turn(read_numbers(frame, found))
+    return frame.assign(**turned).rename(columns={column: score_column(other)})
+
+
+def rule_columns(
+    table: pd.DataFrame, cases: pd.DataFrame, settings: AuditSettings
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The cases' `threshold:CLASS` and `probability:CLASS`, and notes.
+
+    A saved rule supplies them. Without --threshold they are those of the `table` that the cases were read from.
+    """
+    rule, stems = settings.threshold, (THRESHOLD, PROBABILITY)
+    if isinstance(rule, dict) or (rule is None and not any(columns_by_class(table, stem) for stem in stems)):
+        return {}, []
+    classification = Classification.of(cases, settings)
+    if classification is None and rule:
+        raise InputError(f"{locate(table)}: a decision rule is for a classifier's scores, and there are none.")
+    if classification is None:
+        return {}, []
+    if rule:
+        return _supplied(rule, table, cases, classification)
+    found = {}
+    for stem in stems:
+        own = {label_key(name): column for name, column in columns_by_class(table, stem).items()}
+        for name in (name for name in classification.columns if label_key(name) in own):
+            values = read_numbers(table, own[label_key(name)])
+            if stem == PROBABILITY and (wrong := (values < 0) | (values > 1)).any():
+                raise InputError(f"{locate(table, table.index[wrong][0])}: {stem}:{name} is not from 0 to 1.")
+            if not np.isnan(values).all():
+                found[f"{stem}:{name}"] = values
+    if len(classification.columns) == 1 and not found:
+        _refuse_threshold_of_negative(table, classification)
+    if found and not classification.probabilities:
+        _refuse_blanks(found, table, classification, cases)
+    return found, []
+
+
+def _supplied(
+    rule: DecisionRule, table: pd.DataFrame, cases: pd.DataFrame, classification: Classification
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    task = CLASSIFICATION.with_findings(classification.multi_label)
+    rule = rule.for_table(task, classification.columns, locate(table))
+    if classification.logits if rule.scale == "numbers" else not classification.probabilities:
+        raise InputError(f"{locate(table)}: the decision rule was made for scores on another scale than these.")
+    places = [list(classification.columns).index(name) for name in rule.classes]
+    supplied = {THRESHOLD: rule.thresholds(table)}
+    if rule.recalibrates:
+        supplied[PROBABILITY] = rule.recalibrated(classification.scores(cases)[0][:, places])
+    found = {
+        f"{stem}:{name}": values
+        for stem, each in supplied.items()
+        for name, values in zip(rule.classes, each.T, strict=True)
+        if not np.isnan(values).all()
+    }
+    if not classification.probabilities:
+        _refuse_blanks(found, table, classification, cases)
+    return found, rule.unread_groups(table)
+
+
+def _refuse_threshold_of_negative(table: pd.DataFrame, classification: Classification) -> None:
+    """It would be passed over, and the cases judged at 0.5."""
+    (positive,) = classification.columns
+    for name, column in columns_by_class(table, THRESHOLD).items():
+        if label_key(name) != label_key(positive):
+            raise InputError(
+                f"{locate(table)} has {column}, but the positive class is {positive!r}. Rename the column, or pass "
+                "--positive-label or --threshold."
+            )
+
+
+def _refuse_blanks(
+    found: dict[str, np.ndarray], table: pd.DataFrame, classification: Classification, cases: pd.DataFrame
+) -> None:
+    """Scores that are no probabilities have no usual threshold to fall back on, and cannot stand in for one."""
+    stems = {column.partition(":")[0] for column in found}
+    for stem in sorted(stems - {THRESHOLD} if classification.compete else stems):
+        for name, score in classification.columns.items():
+            if (blank := np.isnan(found.get(f"{stem}:{name}", np.nan)) & cases[score].notna().to_numpy()).any():
+                raise InputError(f"{locate(table, table.index[blank][0])}: {stem}:{name} is missing.")
 
 
 def round_between(below: float, above: float, near: float) -> float:

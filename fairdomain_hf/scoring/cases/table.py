@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairdomain_hf.errors import InputError, did_you_mean
-from fairdomain_hf.scoring.cases.classes import with_scores_of_labels
+from fairdomain_hf.scoring.cases.classes import rule_columns, with_scores_of_labels
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN, read_chances
 from fairdomain_hf.scoring.metrics import mask_metrics, structure_metrics
 from fairdomain_hf.scoring.settings import AuditSettings
@@ -186,7 +186,8 @@ def _typed(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFrame, 
     cases = cases.astype(dict.fromkeys([*words, *{"label"} & labels.keys()], object))
     cases = cases.assign(**{column: read_numbers(frame, column) for column in numbers})
     cases.attrs = frame.attrs
-    return cases, [*outcomes, *labels], scores, notes
+    supplied, rule_notes = rule_columns(frame, cases, settings)
+    return cases.assign(**supplied), [*outcomes, *labels], scores, notes + rule_notes
 
 
 def _signal(frame: pd.DataFrame, column: str) -> np.ndarray | None:

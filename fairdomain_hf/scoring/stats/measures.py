@@ -149,10 +149,11 @@ def signals_of(cases: pd.DataFrame, classification: Classification | None) -> li
     signals = [_per_case(cases, name, name.partition(":")[0], class_of(name)) for name in columns]
     if classification is not None:
         scores, names = classification.scores(cases)[0], list(classification.columns)
+        is_called = classification.called(cases, scores)
         for index, name in enumerate(names):
             class_name, scored = name if len(names) > 1 else None, ~np.isnan(scores[:, index])
             if classification.decides:
-                called = classification.called(scores)[:, index].astype(float)
+                called = is_called[:, index].astype(float)
                 signals.append(Measure("called_positive", class_name, Mean, (called,), scored))
             else:
                 signals.append(Measure("score", class_name, Mean, (scores[:, index],), scored, bounds=None))
@@ -216,10 +217,11 @@ def _class_measures(cases: pd.DataFrame, classification: Classification, sample:
     (truth, known), (scores, ranking) = classification.truth(cases), classification.scores(cases)
     unscored = np.isnan(scores)
     known = known & ~(unscored if multi_label else unscored.any(axis=1, keepdims=True))
-    called, everyone = classification.called(scores), known.all(axis=1)
-    probabilities = scores if classification.probabilities else None
+    called, everyone = classification.called(cases, scores), known.all(axis=1)
+    chances = classification.chances(cases, scores)
+    probabilities = chances if classification.has_chances else None
     by_top = sample and sample.guided_by(scores.max(axis=1))
-    available = {None: True, "threshold": classification.decides, "probabilities": classification.probabilities}
+    available = {None: True, "threshold": classification.decides, "probabilities": classification.has_chances}
 
     def measures(
         taken_on: str,
@@ -247,8 +249,8 @@ def _class_measures(cases: pd.DataFrame, classification: Classification, sample:
         yield Measure("auc", None, Auc, (truth, ranking), everyone, probabilities=probabilities, sample=by_top)
     for index, name in enumerate(names):
         class_name, counted = name if len(names) > 1 or multi_label else None, known[:, index]
-        scored = ClassScores(truth[:, index], called[:, index], scores[:, index])
-        guided = sample and sample.guided_by(scored.score)
+        scored = ClassScores(truth[:, index], called[:, index], chances[:, index])
+        guided = sample and sample.guided_by(scores[:, index])
         context = {"prevalence": np.where(counted, scored.positive, np.nan)}
         if classification.decides:
             context["selection_rate"] = np.where(counted, scored.called, np.nan)
@@ -263,6 +265,6 @@ def _class_measures(cases: pd.DataFrame, classification: Classification, sample:
         if multi_label:
             yield from measures("top class", class_name, scored, counted, guided)
     if not multi_label:
-        is_top = scores.argmax(axis=1)[:, None] == np.arange(len(names))
-        top = ClassScores(truth[is_top], called[is_top], scores[is_top])
+        is_top = chances.argmax(axis=1)[:, None] == np.arange(len(names))
+        top = ClassScores(truth[is_top], called[is_top], chances[is_top])
         yield from measures("top class", None, top, everyone, by_top)
