@@ -13,7 +13,7 @@ from audit_calibration import GROUPS, lean_result, outcome, public_result, rates
 from reports import keep
 from scipy import special
 
-from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, likely_positive, rarity
+from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, leverage, likely_positive
 from fairdomain_hf.scoring.settings import AuditSettings
 from fairdomain_hf.scoring.stats.estimators import Auc, Mean
 from fairdomain_hf.scoring.stats.measures import Measure
@@ -58,7 +58,7 @@ def cohort(metric: str, kind: str, gap: float, seed: int) -> dict:
     group = rng.choice(3, CASES, p=SHARES)
     columns, truth = (segmented if metric == "dice" else classified)(group, kind, gap, rng)
     (name, outcomes), (_, guide) = columns.items()
-    priority = doubt(guide) if metric == "dice" else rarity(likely_positive(guide, group)[:, None])
+    priority = doubt(guide) if metric == "dice" else leverage(likely_positive(guide, group)[:, None])
     chance, order = chances_for(3 * LABELS[metric], np.ones(CASES), priority, [group]), np.lexsort((guide, group))
     chosen = np.zeros(CASES, dtype=bool)
     chosen[order] = draw(chance[order], rng)

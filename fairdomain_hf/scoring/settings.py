@@ -276,6 +276,11 @@ class PlanSettings(TableOptions):
     )
     spread: float = setting(USUAL_SPREAD, "the standard deviation of Dice among cases of one confidence")
     seed: int = setting(0, "the seed of the draw")
+    threshold: Threshold = setting(
+        None,
+        "the lowest positive score, a saved rule, or none; the audit then takes it too (default: the table's)",
+        read=read_fixed_threshold,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

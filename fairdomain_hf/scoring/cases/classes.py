@@ -197,15 +197,12 @@ def rule_columns(
         return _supplied(rule, table, cases, classification)
     found = {}
     for stem in stems:
-        own = {label_key(name): column for name, column in columns_by_class(table, stem).items()}
-        for name in (name for name in classification.columns if label_key(name) in own):
-            values = read_numbers(table, own[label_key(name)])
+        for name, column in _carried_columns(table, stem, classification).items():
+            values = read_numbers(table, column)
             if stem == PROBABILITY and (wrong := (values < 0) | (values > 1)).any():
                 raise InputError(f"{locate(table, table.index[wrong][0])}: {stem}:{name} is not from 0 to 1.")
             if not np.isnan(values).all():
                 found[f"{stem}:{name}"] = values
-    if len(classification.columns) == 1 and not found:
-        _refuse_threshold_of_negative(table, classification)
     if found and not classification.probabilities:
         _refuse_blanks(found, table, classification, cases)
     return found, []
@@ -233,15 +230,21 @@ def _supplied(
     return found, rule.unread_groups(table)
 
 
-def _refuse_threshold_of_negative(table: pd.DataFrame, classification: Classification) -> None:
-    """It would be passed over, and the cases judged at 0.5."""
-    (positive,) = classification.columns
-    for name, column in columns_by_class(table, THRESHOLD).items():
-        if label_key(name) != label_key(positive):
-            raise InputError(
-                f"{locate(table)} has {column}, but the positive class is {positive!r}. Rename the column, or pass "
-                "--positive-label or --threshold."
-            )
+def _carried_columns(table: pd.DataFrame, stem: str, classification: Classification) -> dict[str, str]:
+    """The table's `threshold:CLASS` or `probability:CLASS` for each class that is scored."""
+    own = {label_key(name): column for name, column in columns_by_class(table, stem).items()}
+    found = {name: own[label_key(name)] for name in classification.columns if label_key(name) in own}
+    if found or len(own) != 1 or len(classification.columns) > 1 or classification.multi_label:
+        return found
+    ((key, column),), ((positive, score),) = own.items(), classification.columns.items()
+    if score == "score" and "positive" in (key, positive):  # as it is called until there are labels
+        return {positive: column}
+    if stem == THRESHOLD:  # the cases would be judged at 0.5
+        raise InputError(
+            f"{locate(table)} has {column}, but the positive class is {positive!r}. Rename the column, or pass "
+            "--positive-label or --threshold."
+        )
+    return {}
 
 
 def _refuse_blanks(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import failure_explained
-from fairdomain_hf.scoring.cases.classes import Classification
+from fairdomain_hf.scoring.cases.classes import Classification, rule_columns
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN, read_chosen
 from fairdomain_hf.scoring.cases.reading import Table, open_table
 from fairdomain_hf.scoring.cases.table import (
@@ -24,14 +24,14 @@ from fairdomain_hf.scoring.cases.table import (
     rows_of_split,
 )
 from fairdomain_hf.scoring.cases.worklist import CASE, PLAN, PLAN_FILE, ROW, WORKLIST_FILE, moved_paths, naming_columns
-from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, likely_positive, rarity
+from fairdomain_hf.scoring.plan.drawing import chances_for, doubt, draw, leverage, likely_positive
 from fairdomain_hf.scoring.settings import AuditSettings, Names, PlanSettings
 from fairdomain_hf.scoring.stats.power import USUAL_AUC, auc_variance, detectable, rounded_up, too_small
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import MISSING, locate, per_value, plain_text, read_numbers
 from fairdomain_hf.tables.domains import read_domains
 from fairdomain_hf.tables.groups import assign_groups
-from fairdomain_hf.tables.labels import columns_by_class, label_column
+from fairdomain_hf.tables.labels import PROBABILITY, THRESHOLD, columns_by_class, label_column
 from fairdomain_hf.tables.rows import write_table
 from fairdomain_hf.tasks import SEGMENTATION
 
@@ -139,7 +139,9 @@ def plan(frame: Table, attributes: Names = None, **options: Any) -> Plan:
     """
     settings: PlanSettings = settings_from(PlanSettings, {"attributes": attributes, **options})
     labels, gap = settings.labels, settings.gap
-    as_audited = AuditSettings(settings.attributes, settings.bins, positive_label=settings.positive_label)
+    as_audited = AuditSettings(
+        settings.attributes, settings.bins, positive_label=settings.positive_label, threshold=settings.threshold
+    )
     given = open_table(frame, settings.columns)
     table, notes = identified(given, settings.ids_within)
     rows = np.ones(len(table), dtype=bool) if settings.split is None else rows_of_split(table, settings.split)
@@ -148,10 +150,14 @@ def plan(frame: Table, attributes: Names = None, **options: Any) -> Plan:
         raise InputError(f"{locate(table)} has no rows to choose from.")
     check_attributes(table, as_audited)
     asked = _asked(table)
+    called, supplied = _decided(table, asked, as_audited, notes)
+    if settings.threshold is not None:
+        carried = [column for stem in (THRESHOLD, PROBABILITY) for column in columns_by_class(given, stem).values()]
+        given = given.drop(columns=carried).assign(**supplied)
     labelled, earlier, was_chosen = _so_far(table, asked, notes)
     waiting = ~labelled | (earlier > 0)
     owner = number_patients(patient_ids(table)[waiting])
-    patients = _patients(table[waiting], owner, asked, as_audited, settings.spread, notes)
+    patients = _patients(table[waiting], owner, asked, called[waiting], as_audited, settings.spread, notes)
     patients = replace(patients, earlier=np.bincount(owner, earlier[waiting]) / patients.costs)
     needed = None if gap is None else _labels_for(gap, patients)
     chances = patients.chances(labels + (labelled & waiting).sum() if labels else needed or 0)
@@ -175,6 +181,28 @@ def _asked(table: pd.DataFrame) -> list[str]:
     return list(map(label_column, columns_by_class(table, "score"))) if has_findings(table) else ["label"]
 
 
+def _decided(
+    table: pd.DataFrame, asked: list[str], settings: AuditSettings, notes: list[str]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each case's calls, with no column unless a threshold is known, and the columns that pass it on to the audit."""
+    scores = pd.DataFrame({name: read_numbers(table, name) for name in columns_named(table, "score")}, table.index)
+    scores = scores.assign(**dict.fromkeys(asked, np.nan))
+    supplied, rule_notes = rule_columns(table, scores, settings)
+    notes += rule_notes
+    if settings.thresholds:
+        classification = Classification.of(scores, settings)
+        if classification is None or (len(classification.columns) > 1 and not classification.multi_label):
+            raise InputError(f"{locate(table)}: a number for --threshold needs the scores of two classes or findings.")
+        supplied = {
+            f"{THRESHOLD}:{name}": np.full(len(table), settings.thresholds[""]) for name in classification.columns
+        }
+    if not supplied:
+        return np.empty((len(table), 0)), {}
+    classification = Classification.of(cases := scores.assign(**supplied), settings)
+    assert classification is not None
+    return classification.called(cases, classification.scores(cases)[0]), supplied
+
+
 def _so_far(table: pd.DataFrame, asked: list[str], notes: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which cases have a label and, if an earlier plan was begun, their chances in it and which it chose."""
     labelled, earlier = np.zeros(len(table), dtype=bool), np.zeros(len(table))
@@ -195,7 +223,13 @@ def _so_far(table: pd.DataFrame, asked: list[str], notes: list[str]) -> tuple[np
 
 
 def _patients(
-    table: pd.DataFrame, owner: np.ndarray, asked: list[str], settings: AuditSettings, spread: float, notes: list[str]
+    table: pd.DataFrame,
+    owner: np.ndarray,
+    asked: list[str],
+    called: np.ndarray,
+    settings: AuditSettings,
+    spread: float,
+    notes: list[str],
 ) -> _Patients:
     costs, first = np.bincount(owner), np.unique(owner, return_index=True)[1]
 
@@ -219,7 +253,10 @@ def _patients(
         raise InputError(f"{locate(table)}: a score column is empty. Plan from the model's predictions.")
     positive = np.column_stack([likely_positive(column, cells) for column in values.T])
     likeliest = (positive / positive.mean(axis=0)).argmax(axis=1)
-    return _Patients(costs, rarity(positive), positive, groups, [values.max(axis=1), likeliest, costs, cells], spread)
+    priority = leverage(
+        positive, pd.DataFrame(called, owner).groupby(level=0).mean().to_numpy() if called.size else None
+    )
+    return _Patients(costs, priority, positive, groups, [values.max(axis=1), likeliest, costs, cells], spread)
 
 
 def _worklist(planned: pd.DataFrame, rows: np.ndarray, asked: list[str]) -> pd.DataFrame:

@@ -10,6 +10,8 @@ _DOUBT = (0.02, 0.35)  # The confidence may be wrong about the surest cases, and
 _SEPARATION = 1.5  # log-odds for each standard deviation of a score, which is an AUC of about 0.83
 _PREVALENCE = (0.02, 0.25)
 _LEAST_SHARE = 0.2  # of its group's mean chance
+_SENSITIVITIES = (0.5, 0.6, 0.7, 0.8, 0.9)  # where a threshold may come to lie
+_SLIGHT = 1e-9  # keeps scores that are all alike from dividing by zero
 _ROUNDS = 20
 
 
@@ -32,10 +34,40 @@ def likely_positive(scores: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return odds / (1 + odds)
 
 
-def rarity(positive: np.ndarray) -> np.ndarray:
-    """Neyman's allocation for sensitivity and specificity together, over classes that have a column each."""
-    share = positive.mean(axis=0)
-    return np.sqrt((positive / share**2 + (1 - positive) / (1 - share) ** 2).mean(axis=1))
+def leverage(positive: np.ndarray, called: np.ndarray | None = None) -> np.ndarray:
+    """Neyman's allocation for AUC and sensitivity, over classes that have a column each.
+
+    `called` says which cases reach a threshold that is in use. It may have to move, so others count as well.
+    """
+    variances = []
+    for index, chance in enumerate(positive.T):
+        among_positives, among_negatives = _share_below(chance, chance), _share_below(chance, 1 - chance)
+        auc = chance @ among_negatives / chance.sum()
+        found = _variance_left(chance, among_negatives - auc, 1 - among_positives - auc)
+        found += np.mean([_of_sensitivity(chance, among_positives > 1 - goal) for goal in _SENSITIVITIES], axis=0)
+        variances.append(found if called is None else found + _of_sensitivity(chance, called[:, index]))
+    return np.sqrt(np.mean(variances, axis=0) + _SLIGHT)
+
+
+def _share_below(chance: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of the weights, the share that lies at lower chances than each case's. Ties count half."""
+    places = np.unique(chance, return_inverse=True)[1]
+    shares = np.bincount(places, weights) / weights.sum()
+    return (shares.cumsum() - shares / 2)[places]
+
+
+def _of_sensitivity(chance: np.ndarray, called: np.ndarray) -> np.ndarray:
+    return _variance_left(chance, called - chance @ called / chance.sum(), np.zeros(len(chance)))
+
+
+def _variance_left(chance: np.ndarray, if_positive: np.ndarray, if_negative: np.ndarray) -> np.ndarray:
+    """What each case's unknown label adds to a metric's variance, given its influence either way.
+
+    The unit is that of a random label, so that metrics can be added up. A positive with a low score is unlikely, but
+    would move AUC and sensitivity most.
+    """
+    one, other = if_positive / chance.mean(), if_negative / (1 - chance.mean())
+    return chance * (1 - chance) * (one - other) ** 2 / (np.mean(chance * one**2 + (1 - chance) * other**2) + _SLIGHT)
 
 
 def chances_for(budget: float, costs: np.ndarray, priority: np.ndarray, partitions: list[np.ndarray]) -> np.ndarray:

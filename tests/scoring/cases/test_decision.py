@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
-from fairdomain_hf import DecisionRule, InputError, audit, calibrate
+from fairdomain_hf import DecisionRule, InputError, audit, calibrate, plan
 from fairdomain_hf.reports import save_audit
 from fairdomain_hf.scoring.audit.command import load_audit
 from fairdomain_hf.scoring.cases.decision import ClassRule, decisions
@@ -99,3 +99,16 @@ def test_calibrating_again_keeps_the_sensitivity_of_a_tables_thresholds_or_a_rul
         goal = sensitivity(frame, thresholds)
         assert rule.decide(new)[frame["label"] == 1].mean() == pytest.approx(goal, abs=0.04)
         assert calibrate(frame, threshold=rule).goals == {"sensitivity": round(goal, 3)}
+
+
+@pytest.mark.parametrize("threshold", [0.9, RULE])
+def test_a_plan_passes_its_threshold_on_to_the_audit(frame, threshold):
+    unlabelled = frame.drop(columns="label")
+    planned = plan(unlabelled, labels=200, threshold=threshold).table
+    used = 0.9 if threshold == 0.9 else np.where(frame["sex"] == "F", 0.6, 0.8)
+    found = audit(planned.assign(label=frame["label"]), resamples=100)
+    assert overall(found)["sensitivity"] == pytest.approx(sensitivity(frame, used))
+    carried = plan(planned.drop(columns=["to_label", "label_chance"]), labels=200).table["label_chance"]
+    assert carried.equals(planned["label_chance"]) and not carried.equals(
+        plan(unlabelled, labels=200).table["label_chance"]
+    )

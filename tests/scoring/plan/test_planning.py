@@ -86,11 +86,27 @@ def test_without_the_unlabelled_rows_the_chances_are_weights():
     truth = rng.random(1500) < 0.05
     frame = pd.DataFrame({"age": [40, 70] * 750, "score": expit(rng.normal(size=1500) + 2 * truth - 3)})
     table = labelled(frame, truth, "label", labels=200).dropna()
-    assert table["label"].sum() > 1.5 * 200 * truth.mean()  # rare positives are found
     results, weights = report(table, ())["results"], {"sample_weight": 1 / table["label_chance"]}
     assert results[0]["overall"] == pytest.approx(metrics.roc_auc_score(table["label"], table["score"], **weights))
     specificity = metrics.recall_score(table["label"], table["score"] >= 0.5, pos_label=0, **weights)
     assert pick(results, metric="specificity")["overall"] == pytest.approx(specificity)
+
+
+@pytest.mark.parametrize("prevalence", [0.05, 0.25])
+def test_a_classifiers_labels_go_where_they_make_auc_and_sensitivity_most_exact(prevalence):
+    """A weighted total's variance is the sum of each case's squared influence over its chance."""
+    rng = np.random.default_rng(0)
+    truth = rng.random(20_000) < prevalence
+    scores = expit(rng.normal(size=20_000) + 1.4 * truth + np.log(prevalence))
+    chance = fairdomain_hf.plan(pd.DataFrame({"score": scores}), labels=200).table["label_chance"].to_numpy()
+    sick, well = np.sort(scores[truth]), np.sort(scores[~truth])
+    placements = np.where(truth, well.searchsorted(scores) / len(well), 1 - sick.searchsorted(scores) / len(sick))
+    of_auc = (placements - metrics.roc_auc_score(truth, scores)) / np.where(truth, len(sick), len(well))
+    of_sensitivity = truth * ((scores >= np.quantile(sick, 0.1)) - 0.9)
+    for influence in (of_auc, of_sensitivity):
+        left = influence - pd.Series(influence).groupby(pd.qcut(scores, 50, labels=False)).transform("mean")
+        assert (left**2 / chance).sum() < (influence**2).sum() * 20_000 / 200
+    assert chance @ truth > 200 * truth.mean()  # and more positives are found than at random
 
 
 def test_a_chosen_case_without_its_label_is_never_silently_dropped():
