@@ -53,6 +53,7 @@ nav:
       - docs/reference/adapt.md
       - docs/reference/calibrate.md
       - docs/reference/export.md
+      - docs/reference/monitor.md
       - docs/reference/training.md
       - docs/reference/evaluate.md
       - docs/reference/benchmark.md

@@ -23,6 +23,7 @@ _PUBLIC_NAMES = {
     "scoring.calibrate.command": ["calibrate"],
     "scoring.cases.decision": ["DecisionRule"],
     "scoring.compare.command": ["compare"],
+    "scoring.monitor.command": ["monitor"],
     "scoring.plan.command": ["plan"],
     "trainers.adapt.command": ["adapt"],
     "trainers.grid.command": ["benchmark"],

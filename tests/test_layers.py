@@ -15,7 +15,8 @@ PACKAGE = Path(__file__).parents[1] / "fairdomain_hf"
 TORCH_FREE = ["", "tables", "images", "scoring", "reports", "data"]
 TRAINERS = [f"trainers.{name}" for name in ("objectives", "engine", "methods", "runs", "adapt", "grid")]
 LAYERS = [*TORCH_FREE, "prompts", "models", "inference", "metrics", *TRAINERS, "cli"]
-SCORING = [f"scoring.{name}" for name in ("cases", "stats", "disclosure", "audit", "compare", "plan", "calibrate")]
+COMMANDS = ("audit", "compare", "plan", "calibrate", "monitor")
+SCORING = [f"scoring.{name}" for name in ("cases", "stats", "disclosure", *COMMANDS)]
 NEED_TORCH = {"torch", "transformers", "accelerate", "peft", "sentence_transformers"}
 PUBLIC_HOMES = {name: home for home, names in fairdomain_hf._PUBLIC_NAMES.items() for name in names}
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "adapt": "mend a model on a new scanner, or keep it if nothing does better",
     "calibrate": "find a classifier's threshold for a new scanner, from its scores alone",
     "export": "write a model as ONNX",
+    "monitor": "watch a model's predictions over time, and say when they changed and for whom",
     "train": "train a model, then audit it on the test split of each domain",
     "evaluate": "audit a model on labelled data, and probe what it leans on",
     "compare": "compare audited runs: better, fairer, or only levelled down?",

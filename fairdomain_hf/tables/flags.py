@@ -14,10 +14,11 @@ IDS_WITHIN_HELP = (
     "the column, such as domain or hospital, within whose values patients are numbered; "
     f"or {WHOLE_TABLE}, if an id means one person everywhere"
 )
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 _COMPOUND_HEADERS = (
     *("patient_id", "file_name", "mask_file_name", "prediction_file_name", "prediction_values"),
-    *("label_chance", "to_label", "plan_case", "plan_file_name", "positive_label"),
+    *("label_chance", "label_date", "to_label", "plan_case", "plan_file_name", "positive_label"),
 )
 
 

@@ -105,14 +105,14 @@ def read_labels(frame: pd.DataFrame) -> pd.Series:
             raise InputError(f"the label {cell_text(value)!r} names several findings, where one class is needed.")
         return label_name(value)
 
-    return per_value(frame["label"].map(cell_text), one_class, where=lambda row: locate(frame, row))
+    return per_value(_label_cells(frame), one_class, where=lambda row: locate(frame, row))
 
 
 def is_multi_label(frame: pd.DataFrame) -> bool:
     """Whether the table has `label:FINDING` columns, or `a|b` in a cell of `label`."""
     if columns_by_class(frame, "label"):
         return True
-    return "label" in frame.columns and any(map(_is_list, set(map(cell_text, frame["label"].tolist()))))
+    return "label" in frame.columns and any(map(_is_list, map(cell_text, _label_cells(frame).unique())))
 
 
 def read_findings(
@@ -146,6 +146,12 @@ def read_findings(
             )
         values[cells] = meanings.get(given or "", math.nan)
     return pd.DataFrame(values, index=frame.index, columns=states.columns)
+
+
+def _label_cells(frame: pd.DataFrame) -> pd.Series:
+    """Lists cannot be hashed, and True is hashed as 1, so a column of several kinds is made text."""
+    cells = frame["label"]
+    return cells.map(cell_text) if cells.dtype == object and not pd.api.types.is_string_dtype(cells) else cells
 
 
 def _refuse_other_separators(names: set[str]) -> None:

@@ -51,7 +51,8 @@ def with_plan(worklist: pd.DataFrame, values: Collection[str] = ()) -> pd.DataFr
     sheet.attrs = dict(worklist.attrs)
     plan, start = _find_plan(sheet, folder)
     position = _positions(sheet, plan)
-    given = [*columns_named(sheet, "label", _MASK, *structure_metrics()), *sheet.columns.intersection(list(values))]
+    given = columns_named(sheet, "label", "label_date", _MASK, *structure_metrics())
+    given += list(sheet.columns.intersection(list(values)))
     _check_cases(sheet, plan, position)
     _check_other_columns(sheet, plan.iloc[position], [*given, CASE, PLAN, "file_name"])
 
@@ -72,11 +73,13 @@ def with_plan(worklist: pd.DataFrame, values: Collection[str] = ()) -> pd.DataFr
 def moved_paths(table: pd.DataFrame, start: Path, to: Path | None = None) -> pd.DataFrame:
     """The table with its paths, which begin at `start`, made absolute or made to begin at `to`."""
 
+    start, to = start.resolve(), to and to.resolve()
+
     def moved(cell: object) -> str:
         if cell_text(cell).lower() in MISSING:
             return ""
-        path = os.path.normpath(resolve_path(start.resolve(), cell_text(cell)))
-        return Path(path if to is None else os.path.relpath(path, to.resolve())).as_posix()
+        path = os.path.normpath(resolve_path(start, cell_text(cell)))
+        return Path(path if to is None else os.path.relpath(path, to)).as_posix()
 
     return table.assign(**{name: per_value(table[name], moved) for name in table.columns if name.endswith("file_name")})
 

@@ -1,0 +1,1 @@
+"""What `monitor` prints, and its page."""
