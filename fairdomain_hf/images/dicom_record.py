@@ -21,7 +21,7 @@ def record_of(dicom: Any) -> Record:
         patient = f"patient-{_digest(patient)}"
     study = _text(dicom, "StudyInstanceUID")
     age = _text(dicom, "PatientAge")
-    coded_view = next(iter(dicom.get("ViewCodeSequence") or []), {})
+    coded_view: Any = next(iter(dicom.get("ViewCodeSequence") or []), {})
     return Record(
         is_scan=_text(dicom, "Modality") not in _NO_SCANS,
         patient_id=patient,

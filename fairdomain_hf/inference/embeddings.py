@@ -1,6 +1,7 @@
 """A vector for each picture that a model sees, taken from the passes that it makes anyway."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from fairdomain_hf.inference.answers import Answer
+from fairdomain_hf.inference.predictor import PreparedCase
 from fairdomain_hf.models import FairModel, FairOutput
 
 
@@ -61,3 +64,20 @@ def recorded_embeddings(model: FairModel) -> Iterator[Embeddings]:
                 hooks.enter_context(part.register_forward_pre_hook(before_layer))
         hooks.enter_context(model.register_forward_hook(after_pass))
         yield found
+
+
+def with_embeddings(
+    model: FairModel, predicted: Iterable[tuple[PreparedCase, list[Answer]]]
+) -> Iterator[tuple[PreparedCase, Answer, np.ndarray]]:
+    """What `Predictor.predict` gives under one context, with each case's vector. Only one batch's are held.
+
+    A volume's is the mean of its slices'. It is empty if the network's layers are hidden.
+    """
+    waiting = deque[np.ndarray]()
+    with recorded_embeddings(model) as found:
+        for case, (answer,) in predicted:
+            waiting.extend(vector for vectors in found.passes for vector in vectors)
+            found.passes.clear()
+            count = len(waiting) if case.is_volume else min(len(waiting), 1)  # A volume shares no batch.
+            own = [waiting.popleft() for _ in range(count)]
+            yield case, answer, np.mean(own, axis=0) if own else np.empty(0, np.float32)

@@ -21,7 +21,7 @@ from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
 from fairdomain_hf.images.input_rule import FORMAT_2_SCALING, InputRule, with_window
 from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask
 from fairdomain_hf.inference.class_map import ClassMap
-from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, summaries_of
+from fairdomain_hf.inference.familiarity import appearance, is_unfamiliar, summaries_of
 from fairdomain_hf.inference.tuning import tune
 from fairdomain_hf.models import FairModel, FairProcessor, present
 from fairdomain_hf.models.architectures.prompted import ExtraPrompts
@@ -222,7 +222,7 @@ class Predictor:
     def shrink(self, row: int, image: np.ndarray, is_volume: bool, kept: Any = None) -> PreparedCase:
         """From an 8-bit picture, or the stack of a volume's slices."""
         pictures, summaries = image if is_volume else image[None], summaries_of(self.model)
-        signs = {"unfamiliar": int(is_unfamiliar(summaries, looks(pictures)))} if summaries else {}
+        signs = {"unfamiliar": int(is_unfamiliar(summaries, appearance(pictures)))} if summaries else {}
         pixels = [self.processor.shrink(picture) for picture in pictures]
         return PreparedCase(row, pixels, (pictures.shape[1], pictures.shape[2]), is_volume, signs, kept)
 

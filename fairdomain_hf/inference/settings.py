@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from fairdomain_hf.data.options import LoaderOptions
+from fairdomain_hf.data.options import HEADERS_HELP, LoaderOptions
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.prompts.settings import SRCPSettings
 from fairdomain_hf.scoring.settings import AuditOptions, Threshold, read_fixed_threshold
@@ -58,6 +58,11 @@ class PredictionSettings(InferenceSettings):
     positive_label: str | None = setting(None, "which of a classifier's two classes is the positive one")
     threshold: Threshold = setting(None, THRESHOLD_HELP, read=read_fixed_threshold)
     outlines: bool = setting(False, "also save each image with the outlines of its mask")
+    reference: Any = setting(
+        None, "a folder or table of usual scans; images unlike them are unfamiliar", read=lambda inputs: inputs
+    )
+    looks: int | None = setting(None, "cluster the images into so many looks, such as 12", low=2, high=50)
+    dicom_headers: bool = setting(True, HEADERS_HELP)
 
 
 @dataclass

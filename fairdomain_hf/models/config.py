@@ -28,6 +28,7 @@ class FairConfig(PreTrainedConfig):
         dafn_restore_scale: whether DAFN's output gets the mean and deviation of all patients, or 0 and 1.
         dafn_rate: the weight of new statistics in DAFN's moving averages.
         use_dafn: set it to False to predict without DAFN.
+        reads_headers: whether `predict` may take the attributes that the model reads from DICOM headers.
         training_images: summaries of what the model was trained on, by which unfamiliar images are found.
         positive_label: which of a classifier's two classes is looked for. None leaves that to their names.
     """
@@ -42,6 +43,7 @@ class FairConfig(PreTrainedConfig):
         "dafn_groups",
         "group_terms",
         "use_dafn",
+        "reads_headers",
         "training_images",
         "positive_label",
     )
@@ -59,6 +61,7 @@ class FairConfig(PreTrainedConfig):
     dafn_restore_scale: bool = True
     dafn_rate: float = 0.3
     use_dafn: bool = True
+    reads_headers: bool = True
     training_images: list[dict[str, Any]] = field(default_factory=list)
     positive_label: str | None = None
 
@@ -68,6 +71,8 @@ class FairConfig(PreTrainedConfig):
             self.fia_key_grid = None
         if stored_format < 3 and (self.fia_groups or self.dafn_groups):
             self.group_terms = False
+        if stored_format < 3:
+            self.reads_headers = False
         self.format_version = FORMAT_VERSION
         if self.fia_key_grid is not None and self.fia_key_grid < 1:
             raise InputError(

@@ -279,7 +279,10 @@ _ENTRIES = [
     _signal("size", "Outlined area", "The share of the image that the model marks as the structure."),
     _signal("called_positive", "Called positive", "The share of cases that the model calls positive."),
     _signal(
-        "unfamiliar", "Unfamiliar images", "The share of images unlike those that it was trained on.", higher=False
+        "unfamiliar",
+        "Unfamiliar images",
+        "The share of images unlike those of training or the reference.",
+        higher=False,
     ),
     _signal("score", "score", "", is_share=False),
 ]

@@ -9,7 +9,7 @@ import pytest
 from datasets import Dataset
 from PIL import Image
 
-from fairdomain_hf.inference.familiarity import is_unfamiliar, looks, remember_images, summarise
+from fairdomain_hf.inference.familiarity import appearance, is_unfamiliar, remember_images, summarise
 
 
 def scans(count, seed, tint=(1.0, 1.0, 1.0)):
@@ -21,12 +21,12 @@ def scans(count, seed, tint=(1.0, 1.0, 1.0)):
         yield (grey[..., None] * tint).clip(0, 255).astype(np.uint8)
 
 
-def looks_of(pictures):
-    return np.array([looks(picture[None]) for picture in pictures])
+def appearances(pictures):
+    return np.array([appearance(picture[None]) for picture in pictures])
 
 
 def marked(summaries, pictures):
-    return np.mean([is_unfamiliar(summaries, case) for case in looks_of(pictures)])
+    return np.mean([is_unfamiliar(summaries, case) for case in appearances(pictures)])
 
 
 def remembered(*parts):
@@ -44,7 +44,7 @@ def remembered(*parts):
 
 @pytest.mark.parametrize("patients", [20, 100])
 def test_images_like_the_training_ones_pass_and_others_are_marked(patients):
-    summaries = [summarise(looks_of(scans(patients, 0)))]
+    summaries = [summarise(appearances(scans(patients, 0)))]
     assert marked(summaries, scans(200, 1)) <= 0.03
     assert marked(summaries, scans(20, 1, tint=(1, 0.6, 0.3))) == 1
     assert marked(summaries, [255 - picture for picture in scans(20, 1)]) == 1
@@ -65,7 +65,7 @@ def test_nothing_is_stored_of_few_patients_however_many_images_they_have():
 
 def test_a_summary_does_not_give_back_an_odd_patient():
     """Any two very odd patients leave the same trace, and the stored directions are too few to span the patients."""
-    usual = looks_of(scans(39, 0))
+    usual = appearances(scans(39, 0))
     one, other = (summarise(np.vstack([usual, usual[0] + shift])) for shift in (5.0, np.linspace(3, 9, usual.shape[1])))
     assert (one["mean"], one["spread"], one["directions"]) == (other["mean"], other["spread"], other["directions"])
     assert len(one["directions"]) == 4
@@ -77,6 +77,6 @@ def test_chest_x_rays_are_unlike_fundus_photographs(real_data):
         rows = pd.read_csv(real_data / name / "metadata.csv").query("split == @split").drop_duplicates("patient_id")
         return [np.asarray(Image.open(real_data / name / file)) for file in rows["file_name"][:60]]
 
-    summaries = [summarise(looks_of(pictures("odir_glaucoma", "train")))]
+    summaries = [summarise(appearances(pictures("odir_glaucoma", "train")))]
     assert marked(summaries, pictures("odir_glaucoma", "validation")) <= 0.05
     assert marked(summaries, pictures("chest_xray_lungs", "train")) == 1

@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,11 +27,13 @@ KNOWN_COLUMNS = ("file_name", "mask_file_name", "label", "patient_id", "domain",
 _DECODED_COLUMNS = ("image", "mask")
 _PLAN_COLUMNS = ("to_label", "label_chance")
 # In a worklist these tell of the model that it was planned with, and would pass for the next model's.
-_PREDICTED = re.compile(r"(score|confidence|size|prediction\w*|unfamiliar|plan_case|plan_file_name)(:.*)?")
+_PREDICTED = re.compile(
+    r"(score|confidence|size|prediction\w*|unfamiliar|look_distance|plan_case|plan_file_name)(:.*)?"
+)
 
 
 class TableLayout(Layout):
-    own_options = ("columns", "ids_within")
+    own_options: Sequence[str] = ("columns", "ids_within")
 
     def __init__(self, source: str, table: pd.DataFrame, options: LoadOptions) -> None:
         super().__init__(source, options)

@@ -214,7 +214,8 @@ def _flag_text(finding: Record) -> str:
             return f"the model {worse}{whom} than for “{other}”: {figures}. The group is too small to test."
         case "unfamiliar":
             share = "many" if finding["value"] is None else percent(finding["value"])
-            return f"some images{whom} ({share} of them) are unlike any that the model was trained on."
+            usual = "any that the model was trained on, or had as its reference"
+            return f"some images{whom} ({share} of them) are unlike {usual}."
         case "signal_shift":
             fell = finding["metric"] == "confidence" and (finding["value"] or 0) < (finding["reference"] or 0)
             change = "is less sure of itself" if fell else "behaves differently"

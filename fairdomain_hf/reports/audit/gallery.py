@@ -1,10 +1,10 @@
-"""The worst segmentations, with outlines. They show patients, so they get a file of their own."""
+"""The worst segmentations with outlines, and each look's cases. They show patients, so they get a file of their own."""
 
 import base64
 import io
 import math
 from bisect import insort
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +17,25 @@ from PIL import Image
 from fairdomain_hf.colours import Colour, outline_colour
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import write_file
-from fairdomain_hf.images import DEFAULT_SCALING, IGNORE, draw_outlines, read_image, read_volume
+from fairdomain_hf.images import (
+    DEFAULT_SCALING,
+    IGNORE,
+    draw_outlines,
+    is_volume,
+    read_geometry,
+    read_image,
+    read_volume,
+)
 from fairdomain_hf.images.input_rule import FORMAT_2_SCALING
 from fairdomain_hf.images.runs import values_in
+from fairdomain_hf.reports.audit.looks import Look
 from fairdomain_hf.reports.pages import render
 from fairdomain_hf.scoring.cases.mask_files import ScoredPair
+from fairdomain_hf.tables.looks import LOOK
 
 GALLERY_FILE = "worst_cases.html"
-_SIDE = 384
+_SIDE, _THUMBNAIL_SIDE = 384, 256
+_OUTLINED_PER_LOOK = 2
 _CLASSES_IN_CAPTION = 6
 
 
@@ -59,6 +70,15 @@ def _shown(image: Any, slice_index: int | None = None) -> np.ndarray:
     return read(FORMAT_2_SCALING)
 
 
+def _thumbnail(path: Path) -> str | None:
+    """Of a volume, the middle slice."""
+    with suppress(InputError):
+        picture = Image.fromarray(_shown(path, read_geometry(path).shape[0] // 2 if is_volume(path) else None))
+        picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        return _encoded(np.asarray(picture), "JPEG")
+    return None
+
+
 class WorstCases:
     """Keeps small pictures of the cases with the lowest mean Dice, however many are added. It is false while empty.
 
@@ -72,6 +92,7 @@ class WorstCases:
     def __init__(self, keep: int = 12) -> None:
         self.keep = keep
         self._cases: list[_Case] = []
+        self._by_look: dict[str, list[_Case]] = {}
 
     def __len__(self) -> int:
         return len(self._cases)
@@ -79,7 +100,12 @@ class WorstCases:
     def add(self, pair: ScoredPair) -> None:
         """An image that is given as a path is read only if its case is still kept at the end."""
         dices = {name: dice for name in pair.class_names[1:] if not math.isnan(dice := pair.scores[f"dice:{name}"])}
-        if not dices or sum(case.dice <= fmean(dices.values()) for case in self._cases) >= self.keep:
+        if not dices:
+            return
+        rankings, mean = [(self._cases, self.keep)], fmean(dices.values())
+        if LOOK in pair.groups:
+            rankings.append((self._by_look.setdefault(pair.groups[LOOK], []), _OUTLINED_PER_LOOK))
+        if all(sum(case.dice <= mean for case in kept) >= most for kept, most in rankings):
             return
         shown = sorted(dices, key=dices.__getitem__)[:_CLASSES_IN_CAPTION]
         caption = "Lowest Dice: " if len(shown) < len(dices) else "Dice: "
@@ -99,13 +125,15 @@ class WorstCases:
             image = np.array(Image.fromarray(_shown(image)).resize(size))
         drawn = sorted({*values_in(masks[0]), *values_in(masks[1])} - {0, IGNORE})
         legend = [(pair.class_names[each], outline_colour(each)) for each in drawn]
-        case = _Case(fmean(dices.values()), str(pair.name), pair.groups, caption, legend, image, index, masks)
-        insort(self._cases, case, key=lambda each: each.dice)
-        del self._cases[self.keep :]
+        case = _Case(mean, str(pair.name), pair.groups, caption, legend, image, index, masks)
+        for kept, most in rankings:
+            insort(kept, case, key=lambda each: each.dice)
+            del kept[most:]
 
-    def save(self, folder: str | Path) -> Path:
+    def save(self, folder: str | Path, looks: Sequence[Look] = ()) -> Path:
         path = Path(folder) / GALLERY_FILE
-        write_file(path, render("audit/gallery.html", cases=self._cases), private=True)
+        page = render("audit/gallery.html", cases=self._cases, looks=looks, by_look=self._by_look, thumbnail=_thumbnail)
+        write_file(path, page, private=True)
         return path
 
 
@@ -118,7 +146,7 @@ def _worst_slice(reference: np.ndarray, prediction: np.ndarray) -> int:
     return counts.index(max(counts))
 
 
-def _encoded(pixels: np.ndarray) -> str:
+def _encoded(pixels: np.ndarray, kind: str = "PNG") -> str:
     file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    Image.fromarray(pixels).save(file, kind, compress_level=1, quality=90)
     return base64.b64encode(file.getvalue()).decode()

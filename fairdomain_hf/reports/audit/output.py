@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from fairdomain_hf.files import json_text, write_folder
 from fairdomain_hf.reports.audit.findings import summary_of
 from fairdomain_hf.reports.audit.gallery import GALLERY_FILE, WorstCases
+from fairdomain_hf.reports.audit.looks import looks_of
 from fairdomain_hf.reports.audit.page import report_page
 from fairdomain_hf.reports.audit.tables import LEGEND, audit_tables, brief_tables
 from fairdomain_hf.reports.markup import to_latex, to_markdown
@@ -48,5 +49,5 @@ def save_audit(audit: Audit, folder: str | Path, gallery: WorstCases | None = No
         (stage / "tables.md").write_text(to_markdown(tables, notes), "utf-8")
         (stage / "tables.tex").write_text(to_latex(tables, notes), "utf-8")
         write_table(audit.cases, stage / "cases.csv", private=True)
-        if gallery is not None:
-            gallery.save(stage)
+        if (looks := looks_of(audit)) or gallery is not None:
+            (gallery or WorstCases()).save(stage, looks)

@@ -27,7 +27,7 @@ _MOST_COVARIATES, _MOST_KINDS = 12, 12
 # These are about the model or the files, so they could only seem to explain a gap.
 _NO_COVARIATES = (
     *("predict", "input_", "label", "score", "correct", "mask", "image", "outline", "plan_", "split", "spacing"),
-    *("slice", "text", "error", "loss", "reference_", "confidence", "unfamiliar", CHOSEN, CHANCE),
+    *("slice", "text", "error", "loss", "reference_", "confidence", "unfamiliar", "look_distance", CHOSEN, CHANCE),
 )
 
 

@@ -23,6 +23,7 @@ from fairdomain_hf.tables.labels import (
     read_findings,
     read_labels,
 )
+from fairdomain_hf.tables.looks import LOOK, LOOK_DISTANCE
 from fairdomain_hf.tables.patients import case_column, read_patients
 from fairdomain_hf.tasks import NO_FINDING
 
@@ -176,6 +177,7 @@ def _typed(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFrame, 
         "file_name",
         POSITIVE_COLUMN,
         *columns_of([*settings.attributes, *settings.adjust_for]),
+        *([LOOK_DISTANCE] if LOOK in settings.attributes else []),
     )
     words = {column: per_value(frame[column], cell_text).to_numpy() for column in named if column in frame.columns}
     if "file_name" not in words and (column := case_column(frame)):  # by which `compare` pairs cases
