@@ -123,16 +123,17 @@ def borrow_colours(pixels: Tensor, lenders: Tensor) -> Tensor:
     return ((pixels - mean) * (lent_deviation / (deviation + 1e-3)) ** uniform(pixels, 0, 1) + lent_mean).clamp(0, 1)
 
 
-def fade_like(pixels: Tensor, lenders: Tensor) -> Tensor:
-    """Lower each image's saturation to the lender's, as measured against its contrast. A grey lender makes it grey."""
-
-    def saturation(images: Tensor) -> Tensor:
-        colour, light = ((images - grey(images)).std((2, 3), keepdim=True), grey(images).std((2, 3), keepdim=True))
-        return colour.mean(1, keepdim=True) / (light + 1e-3)
-
-    return blend(grey(pixels), pixels, (saturation(lenders) / (saturation(pixels) + 1e-3)).clamp(max=1))
+def saturation(pixels: Tensor) -> Tensor:
+    """How much each image's colours vary, against how much its brightness does."""
+    light = grey(pixels)
+    return (pixels - light).std((2, 3), keepdim=True).mean(1, keepdim=True) / (light.std((2, 3), keepdim=True) + 1e-3)
 
 
-def borrow_grain(pixels: Tensor, lenders: Tensor) -> Tensor:
-    """Add the lender's finest detail, which holds its scanner's noise and stripes."""
-    return (pixels + lenders - gaussian_blur(lenders, 1.5, 1.5)).clamp(0, 1)
+def fine_detail(pixels: Tensor) -> Tensor:
+    return pixels - gaussian_blur(pixels, 1.5, 1.5)
+
+
+def borrow_modality(pixels: Tensor, lenders: Tensor) -> Tensor:
+    """Fade to the lender's saturation, take its colours, and add its finest detail, with its noise and stripes."""
+    faded = blend(grey(pixels), pixels, (saturation(lenders) / (saturation(pixels) + 1e-3)).clamp(max=1))
+    return (borrow_colours(faded, lenders) + fine_detail(lenders)).clamp(0, 1)

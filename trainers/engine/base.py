@@ -33,6 +33,7 @@ from fairdomain_hf.trainers.engine.batches import Batch, Pool, Sample, to_device
 from fairdomain_hf.trainers.engine.cache_lock import in_turn
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.engine.evaluation import EvaluatingTrainer
+from fairdomain_hf.trainers.engine.modality import is_other_modality
 from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.engine.pushing import push_run
 from fairdomain_hf.trainers.engine.settings import Settings
@@ -221,7 +222,9 @@ class FairTrainer(EvaluatingTrainer):
         if settings.hold_statistics is None:
             settings.hold_statistics = model.task.holds_statistics
         if settings.roughen is None:
-            settings.roughen = self.source.has_masks
+            settings.roughen = bool(
+                self.source.has_masks and self.target and is_other_modality(self.source, self.target)
+            )
         self.why_not_mirrored = None
         if settings.flip is None:
             self.why_not_mirrored = inputs.reason_not_to_mirror(self.source, self.target, model.config.class_names)

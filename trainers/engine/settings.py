@@ -6,7 +6,7 @@ from typing import ClassVar
 from fairdomain_hf.settings import Checked, setting
 
 HOLDING = "keep a pretrained encoder's batch norm statistics as they are"
-ROUGHENING = "make some source images grey, and some noisy"
+ROUGHENING = "train on grey and noisy images too"
 
 
 @dataclass

@@ -1,8 +1,6 @@
 """What several methods share: source images under other scanners' looks."""
 
-from torch import Tensor
-
-from fairdomain_hf.trainers.engine.augment import borrow_colours, borrow_grain, fade_like, restyle, sometimes
+from fairdomain_hf.trainers.engine.augment import borrow_colours, borrow_modality, restyle, sometimes
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Batch
 
@@ -16,13 +14,9 @@ class RestylingTrainer(FairTrainer):
         batch, settings = super().next_batch(), self.settings
         pixels = batch.source.pixels
         if batch.target is not None and settings.target_colours:
-            pixels = sometimes(settings.target_colours, self.in_look_of(pixels, batch.target.pixels), pixels)
+            borrow = borrow_modality if settings.roughen else borrow_colours
+            pixels = sometimes(settings.target_colours, borrow(pixels, batch.target.pixels), pixels)
         if settings.restyle:
             pixels = sometimes(RESTYLED_SHARE, restyle(pixels, settings.restyle), pixels)
         batch.source.pixels = pixels
         return batch
-
-    def in_look_of(self, pixels: Tensor, lenders: Tensor) -> Tensor:
-        if not self.settings.target_grain:
-            return borrow_colours(pixels, lenders)
-        return borrow_grain(borrow_colours(fade_like(pixels, lenders), lenders), lenders)

@@ -6,6 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.models import Classifier
 from fairdomain_hf.models.losses import one_hot
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.trainers.engine.augment import grid_of, resample, uniform
@@ -51,6 +53,12 @@ class RobustTrainer(MatchingTrainer):
             # One label an image is soon learned by heart, and the features that would carry over go with it.
             is_gentle = self.held_norms and not (self.source.has_masks or has_lora(self.network))
             self.settings.encoder_lr_factor = 0.25 if is_gentle else 1.0
+        if isinstance(self.network, Classifier):
+            if self.settings.mirror_average is None:
+                self.settings.mirror_average = self.settings.flip
+            self.network.config.mirror_average = self.settings.mirror_average
+        elif self.settings.mirror_average:
+            raise InputError("--mirror-average is for --model classifier.")
 
     def learning_rates(self) -> dict[nn.Parameter, float]:
         rate = self.args.learning_rate * self.settings.encoder_lr_factor

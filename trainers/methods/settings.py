@@ -16,14 +16,13 @@ class SteadySettings(Settings):
 
     soft_dice_weight: float | None = setting(1.0, "the weight of each image's own Dice loss", formerly=0.0)
     hold_statistics: bool | None = setting(None, f"{HOLDING}; on for a segmenter", formerly=False)
-    roughen: bool | None = setting(None, f"{ROUGHENING}; on for a segmenter", formerly=False)
+    roughen: bool | None = setting(None, f"{ROUGHENING}; on for a far noisier or greyer target", formerly=False)
 
 
 @dataclass
 class RestylingSettings(SteadySettings):
     restyle: float = setting(1.0, "how widely the source's colours, light and sharpness vary", high=2, formerly=0.0)
     target_colours: float = setting(0.5, "the share of source images in a target image's colours", high=1, formerly=0.0)
-    target_grain: bool = setting(True, "those also take its noise, and its lack of colour", formerly=False)
 
 
 @dataclass
@@ -38,6 +37,9 @@ class RobustSettings(MatchingSettings):
     hold_statistics: bool | None = setting(True, HOLDING)
     encoder_lr_factor: float | None = setting(None, "scales the encoder's rate: 0.25 in a classifier", formerly=1.0)
     swell: float = setting(0.6, "how far a structure grows or shrinks within its surroundings", high=1)
+    mirror_average: bool | None = setting(
+        None, "a classifier also looks at the mirror image; as --flip", formerly=False
+    )
 
 
 @dataclass

@@ -13,11 +13,13 @@ class ClassifierConfig(HeadsConfig):
 
     Args:
         feature_shape: the channels and the side of the encoder's last map. A new model measures them.
+        mirror_average: outside training, take the mean of the features of an image and of its mirror image.
     """
 
     model_type = "fairdomain-classifier"
 
     feature_shape: list[int] | None = None
+    mirror_average: bool = False
 
 
 class Classifier(FairClassifier):
@@ -43,7 +45,13 @@ class Classifier(FairClassifier):
         return LastMapEncoder.load_backbone(backbone)
 
     def encode(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> list[Tensor]:
+        features = self._last_map(pixel_values, attribute_ids)
+        if self.config.mirror_average and not self.training:
+            features = (features + self._last_map(pixel_values.flip(3), attribute_ids).flip(3)) / 2
+        return [features]
+
+    def _last_map(self, pixel_values: Tensor, attribute_ids: Tensor | None) -> Tensor:
         features = self.encoder(pixel_values)
         for block in self.fia:
             features = block(features, attribute_ids)
-        return [features]
+        return features

@@ -3,7 +3,9 @@ import math
 import pytest
 import torch
 
-from fairdomain_hf.trainers.engine.augment import borrow_colours, restyle, roughen
+from fairdomain_hf.errors import InputError
+from fairdomain_hf.models import Classifier
+from fairdomain_hf.trainers.engine.augment import borrow_colours, borrow_modality, restyle, roughen
 from fairdomain_hf.trainers.engine.batches import Sample
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.methods.robust import swollen
@@ -57,15 +59,28 @@ def test_roughening_greys_a_fifth_of_the_images_and_adds_noise_to_half():
     assert deviations[deviations > 1e-5].mean() == pytest.approx(0.03, abs=0.002)
 
 
-@pytest.mark.parametrize("grain", [True, False])
-def test_a_grey_and_striped_target_lends_its_greyness_and_its_stripes(grain, tmp_path):
-    torch.manual_seed(0)
+def test_a_grey_and_striped_target_lends_its_greyness_and_its_stripes():
     ramp = torch.linspace(-0.2, 0.2, 16).expand(16, 16)
     own = 0.5 + torch.stack([ramp, ramp, -ramp])[None]
     lender = (0.5 + 0.05 * (-1) ** torch.arange(16.0))[:, None].expand(1, 3, 16, 16)
-    found = prepared(tmp_path, "fpn", "robust", target_grain=grain).trainer.in_look_of(own, lender)[0]
-    assert torch.allclose(found[0], found[2], atol=1e-5) == grain
-    assert (found[0, 8] - found[0, 9]).mean() == pytest.approx(0.1 if grain else 0, abs=0.002)
+    (found,) = borrow_modality(own, lender)
+    torch.testing.assert_close(found[0], found[2])
+    assert (found[0, 8] - found[0, 9]).mean() == pytest.approx(0.1, abs=0.002)
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_a_saved_classifier_answers_with_the_mean_over_mirror_images_if_it_was_trained_on_them(flip, tmp_path):
+    trained(tmp_path, "classifier", "robust", flip=flip)
+    model, pixels = Classifier.from_pretrained(tmp_path / "model"), torch.randn(2, 3, 64, 64)
+    found, model.config.mirror_average = model(pixels).logits, False
+    plain, mirrored = model(pixels).logits, model(pixels.flip(3)).logits
+    assert not torch.allclose(plain, mirrored, atol=1e-4)
+    torch.testing.assert_close(found, (plain + mirrored) / 2 if flip else plain)
+
+
+def test_only_our_classifier_can_average_over_mirror_images(tmp_path):
+    with pytest.raises(InputError, match="is for --model classifier"):
+        prepared(tmp_path, "fpn", "robust", mirror_average=True)
 
 
 def test_restyling_goes_both_ways_and_vanishes_with_its_strength():
