@@ -49,8 +49,15 @@ def test_a_page_can_be_followed(page):
 
 
 def test_the_engineers_guide_works_and_the_demo_follows_it():
-    shutil.copy(ROOT / "examples/demo/hospital.py", ".")
+    for script in ("hospital.py", "screening.py"):
+        shutil.copy(ROOT / "examples/demo" / script, ".")
     follow(ENGINEER)
+    assert named_but_missing(ENGINEER, "their-classifier", "old-screens", "new-screens", "decided") == []
+    sick = pd.read_csv("diagnoses.csv")["label"] == "lesion"
+    before, after = (
+        pd.read_csv(f"{name}/predictions.csv")["prediction"] == "lesion" for name in ("screened", "decided")
+    )
+    assert before[sick].mean() < 0.5 and after[sick].mean() > 0.85 and after[~sick].mean() < 0.4
     assert named_but_missing(ENGINEER, "their-model", "new-scans", "new", "audit", "mended", "onnx") == []
     demo = re.findall(r"\$\(FAIRDOMAIN\) (.*)", re.sub(r'--note ".*" ', "", (ROOT / "Makefile").read_text()))
     assert len(demo) == 4

@@ -10,7 +10,7 @@ import torch
 from scipy.special import expit, logit
 from transformers import AutoModelForImageClassification, pipeline
 
-from fairdomain_hf import DecisionRule, InputError, audit, evaluate_model, export_model, predict
+from fairdomain_hf import DecisionRule, InputError, audit, evaluate_model, export_model, predict, train
 from fairdomain_hf.cli import main
 from fairdomain_hf.models import present
 from fairdomain_hf.scoring.cases.decision import ClassRule
@@ -178,3 +178,20 @@ def test_a_rule_goes_with_its_weights_and_no_further(ruled, saved_model, tmp_pat
         next(model.parameters()).data += 1
         model.save_pretrained(copy)
         assert not (copy / "decision.json").exists()
+
+
+def test_a_model_that_is_trained_further_loses_its_rule(ruled, rows, tmp_path):
+    data = rows_file(
+        rows.assign(label=np.resize(["glaucoma", "normal"], len(rows)), split=["train"] * 16 + ["test"] * 8), tmp_path
+    )
+    run = train(
+        model=ruled,
+        data=data,
+        max_steps=1,
+        output_dir=tmp_path / "run",
+        positive_label="glaucoma",
+        use_cpu=True,
+        save_strategy="no",
+    )
+    assert not list(run.folder.rglob("decision.json")) and (ruled / "decision.json").exists()
+    assert "threshold:" not in (run.folder / "audit/cases.csv").read_text()

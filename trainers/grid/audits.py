@@ -77,6 +77,10 @@ def plan_scoring(grid: Grid, row: Row, attribute: str, model: Untrained, dataset
     usual = {name: recipe.get(name) for name in inherited}
     usual |= {"split": recipe["audit_split"], "resamples": grid.resamples, "device": model.device}
     settings = settings_from(EvaluationSettings, usual | given)
+    if not isinstance(settings.threshold, dict | None):
+        raise InputError(
+            "A saved rule holds for one model's weights, and a grid trains its own. Give threshold a goal."
+        )
     scaling = {"window": None, "grey_scaling": model.processor.grey_scaling}
     loaded = datasets.load(data, loader_keywords(settings) | {"task": model.task} | scaling)
     facts = describe(loaded)

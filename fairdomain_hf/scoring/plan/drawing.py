@@ -46,7 +46,7 @@ def leverage(positive: np.ndarray, called: np.ndarray | None = None) -> np.ndarr
         found = _variance_left(chance, among_negatives - auc, 1 - among_positives - auc)
         found += np.mean([_of_sensitivity(chance, among_positives > 1 - goal) for goal in _SENSITIVITIES], axis=0)
         variances.append(found if called is None else found + _of_sensitivity(chance, called[:, index]))
-    return np.sqrt(np.mean(variances, axis=0) + _SLIGHT)
+    return np.sqrt(np.mean(variances, axis=0) + 1)  # and a random label's, since the model may rank worse than assumed
 
 
 def _share_below(chance: np.ndarray, weights: np.ndarray) -> np.ndarray:

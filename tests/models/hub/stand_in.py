@@ -97,7 +97,10 @@ class Handler(BaseHTTPRequestHandler):
     def commit(self, repo, revision):
         if self.server.refuses_commits:
             return self.answer({"error": "Storage limit reached"}, 403)
-        files = [line["value"] for line in map(json.loads, self.body.splitlines()) if line["key"] == "file"]
+        lines = list(map(json.loads, self.body.splitlines()))
+        for path in (line["value"]["path"] for line in lines if line["key"] == "deletedFile"):
+            del repo.files[path]
+        files = [line["value"] for line in lines if line["key"] == "file"]
         repo.files |= {file["path"]: base64.b64decode(file["content"]) for file in files}
         repo.revisions.append(revision)
         return self.answer({"commitUrl": f"{self.server.url}/{self.repo_id}/commit/{repo.sha}", "commitOid": repo.sha})
