@@ -66,6 +66,7 @@ nav:
   - Models:
       - docs/models/own-model.md
       - docs/models/classes.md
+      - docs/reference/decisions.md
       - docs/models/fpn.md
       - docs/models/transunet.md
       - docs/models/classifiers.md
