@@ -10,6 +10,8 @@ from fairdomain_hf.data.reader import Inputs
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.scoring.cases.reading import covariates_of
 from fairdomain_hf.scoring.settings import AuditSettings
+from fairdomain_hf.trainers.adapt.selection import select_data
+from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from tests.images.scans import AFFINE, dicom, item, series
 
 SCANNER = {"Manufacturer": "Acme", "ManufacturerModelName": "Ray 2", "SoftwareVersions": ["4.1", "b"]}
@@ -140,6 +142,16 @@ def test_an_audit_explains_no_gap_by_the_headers_date_or_scanner(tmp_path):
     cases = rows[["patient_id", "sex"]]
     assert list(covariates_of(rows, cases, settings)) == ["age"]
     assert list(covariates_of(rows[["sex", "manufacturer"]], cases, settings)) == ["manufacturer"]
+
+
+def test_adapt_protects_the_headers_sex_and_age_and_only_a_tables_own_scanner(tmp_path):
+    varied = [{"ViewPosition": "AP" if n < 9 else "PA", "Manufacturer": "AB"[n % 2]} for n in range(30)]
+    scans(tmp_path, [tags | own for tags, own in zip(visits(30, 1), varied, strict=True)])
+    table = pd.DataFrame(
+        {"file_name": sorted(tmp_path.iterdir()), "label": [0, 1] * 15, "scanner_model": [*"xyz"] * 10}
+    )
+    selected = select_data(load_dataset(table), AdaptSettings(), "label", None, "the data")
+    assert selected.attributes == ["scanner_model", "sex", "age"]
 
 
 def test_real_series(real_data):

@@ -69,7 +69,8 @@ def _errors(audit: Audit) -> tuple[np.ndarray, list[str]]:
         return 1 - dice, ["" if np.isnan(each) else f"Dice {each:.3f}" for each in dice]
     (truth, known), scores = classification.truth(cases), classification.scores(cases)[0]
     misses = np.where(known & ~np.isnan(scores), np.abs(truth - scores), -1)
-    errors, names = misses.max(axis=1), list(classification.columns)
+    errors = misses.max(axis=1)
+    names = [f"class {name}" if name.isdigit() else name for name in classification.columns]
     captions = [
         f"{'Is' if truth[row, at] else 'Is not'} {names[at]}, scored {scores[row, at]:.2f}" if errors[row] >= 0 else ""
         for row, at in enumerate(misses.argmax(axis=1))
