@@ -4,19 +4,23 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import product
 
 import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.runs import Runs
-from fairdomain_hf.tasks import BACKGROUND, IGNORE
+from fairdomain_hf.tasks import BACKGROUND, IGNORE, class_key
 
 MAX_CLASSES = 255
 # In a picture, more values than this are far likelier to be a blurred mask than a label map.
 MAX_INFERRED_CLASSES = 32
 # A colour is stored as this plus 0xRRGGBB, so that it is never taken for a grey level.
 COLOUR = 1 << 24
+# In --mask-values: every structure that is not named, and the share from which a fractional segment counts.
+ANY_OTHER, FRACTION = "*", "fraction"
 _IGNORE_NAMES = ("ignore", "ignored", "void")
 _LONGEST_RANGE = 1 << 16
 _EXAMPLE = "255=background,128=rim,0=cup"
@@ -37,6 +41,8 @@ class MaskCoding:
     Args:
         class_names: By index. Index 0 is the background.
         indices: Each stored value's class index, or `IGNORE`.
+        structures: For files that name their structures, the class of a name, or of an overlap such as `liver+tumour`.
+        fraction: The least share of a voxel, or probability, at which it is in a fractional segment.
 
     Example:
         `MaskCoding.parse("1=lesion,255=ignore").to_indices(read_mask("mask.png"))`
@@ -44,11 +50,29 @@ class MaskCoding:
 
     class_names: list[str]
     indices: Mapping[int, int]
+    structures: Mapping[str, str] = field(default_factory=dict)
+    fraction: float | None = None
 
     @classmethod
     def parse(cls, text: str, flag: str = "--mask-values") -> "MaskCoding":
-        """Read `255=background,128=rim,0=cup`. A value may be a colour (`#ff0000`) or a range (`128..255`)."""
-        return cls.named(parse_value_names(text, flag), flag)
+        """Read `255=background,128=rim,0=cup`. A value may be a colour (`#ff0000`) or a range (`128..255`).
+
+        A structure's name may stand for a value, as in `1=tumour,GTV-1=tumour`, if its class has a value too.
+        """
+        pairs = [pair for pair in text.split(",") if pair.strip()]
+        valued = [pair for pair in pairs if pair.count("=") != 1 or _parse_values(pair.partition("=")[0].strip())]
+        names = parse_value_names(",".join(valued), flag)
+        known, structures, fraction = {BACKGROUND, *map(structure_key, names.values())}, {}, None
+        for pair in (pair for pair in pairs if pair not in valued):
+            name, _, meaning = map(structure_key, pair.partition("="))
+            if name == FRACTION and meaning not in known:
+                fraction = _parse_fraction(meaning, flag)
+            elif not name or meaning not in known or structures.setdefault(name, meaning) != meaning:
+                raise InputError(
+                    f"Cannot read {pair.strip()!r} in {flag}. Write it like {flag} {_EXAMPLE}. A structure goes to one "
+                    "class, which needs a value too, as in 1=tumour,GTV-1=tumour."
+                )
+        return replace(cls.named(names, flag), structures=structures, fraction=fraction)
 
     @classmethod
     def named(cls, names: Mapping[int, str], where: object) -> "MaskCoding":
@@ -90,6 +114,36 @@ class MaskCoding:
             )
         class_names = [BACKGROUND, *(f"class_{index}" for index in range(1, len(order)))]
         return cls(class_names, {value: index for index, value in enumerate(order)})
+
+    def class_of_structure(self, name: str) -> int | None:
+        """By its name. One that is only numbered, such as `Segment 2`, goes by that value."""
+        key = structure_key(name)
+        index = self._index_of(self.structures.get(key, key))
+        if index is None and (number := re.fullmatch(r"(?:segment[ _]?)?(\d+)", key)):
+            index = self.indices.get(int(number[1]))
+        return self._index_of(self.structures.get(ANY_OTHER)) if index is None else index
+
+    def class_of_overlap(self, first: int, second: int) -> int | None:
+        """By the first entry that fits the two classes, of those like `liver+tumour`, `tumour+*` and `*+*`."""
+        ones, others = ([structure_key(self.class_names[index]), ANY_OTHER] for index in (first, second))
+        fitting = {f"{one}+{other}" for pair in product(ones, others) for one, other in (pair, pair[::-1])}
+        return self._index_of(next((name for key, name in self.structures.items() if key in fitting), None))
+
+    def _index_of(self, key: str | None) -> int | None:
+        keys = {structure_key(name): index for index, name in enumerate(self.class_names)}
+        index = IGNORE if key in _IGNORE_NAMES else keys.get(key or "")
+        return index if index in self.indices.values() else None
+
+    def value_of(self, index: int) -> int:
+        """The first stored value that means this class, or 0 if none does."""
+        return next((value for value, each in self.indices.items() if each == index), 0)
+
+    def to_values(self, indices: np.ndarray) -> np.ndarray:
+        runs = Runs.of(indices)
+        found = runs.distinct()
+        values = np.array(list(map(self.value_of, found)))
+        values = values.astype(np.result_type(*map(np.min_scalar_type, (values.min(), values.max()))))
+        return runs.holding(values[np.searchsorted(found, runs.values)]).array()
 
     def check(self, values: Iterable[int], where: object, flag: str = "--mask-values") -> None:
         """Refuse values that belong to no class."""
@@ -172,6 +226,18 @@ def parse_value_names(text: str, flag: str) -> dict[int, str]:
         if repeated := [value for value in values if names.setdefault(value, name).lower() != name.lower()]:
             raise InputError(f"{flag} gives {format_values(repeated)} to two classes. Give each to one.")
     return names
+
+
+def structure_key(name: str) -> str:
+    """What the spellings of a structure share. A comma or an equals sign cannot be typed in --mask-values."""
+    return re.sub(r" ?\+ ?", "+", class_key(name.replace(",", "").replace("=", " ")))
+
+
+def _parse_fraction(spelled: str, flag: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(spelled) <= 1:
+            return float(spelled)
+    raise InputError(f"In {flag}, {FRACTION} is above 0 and at most 1, as in {FRACTION}=0.5.")
 
 
 def _parse_values(spelled: str) -> range:

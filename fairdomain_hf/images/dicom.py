@@ -1,7 +1,9 @@
-"""One DICOM image, or a folder of them as a volume, through pydicom."""
+"""One DICOM image, or a folder of them or a file of frames as a volume, through pydicom."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,13 @@ _FIRST_TAGS = (b"\x02\x00", b"\x08\x00")
 _FRAME_GEOMETRY = ("PixelMeasuresSequence", "PlaneOrientationSequence", "PlanePositionSequence")
 _FRAME_GREY_LEVELS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
 _LOSSY = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.81")
+_STORAGE_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.([\d.]+)")
+_ENHANCED = ("2.1", "2.2", "4.1", "4.4")  # CT and MR, as scanners write them and as converted from single slices
+_OF_EVERY_FRAME = (
+    *("SeriesInstanceUID", "SOPInstanceUID", "Modality", "Rows", "Columns", "SamplesPerPixel", "BitsAllocated"),
+    *("BitsStored", "PixelRepresentation", "PhotometricInterpretation", "PresentationLUTShape", "PixelPaddingValue"),
+    *("PixelPaddingRangeLimit", "RescaleSlope", "RescaleIntercept", "RescaleType", "WindowCenter", "WindowWidth"),
+)
 _registering = threading.Lock()
 
 
@@ -33,8 +42,7 @@ class DicomFile(ImageFile):
     @classmethod
     def recognises(cls, path: Path) -> bool:
         """By content too, since archives export DICOM files with no suffix, and old ones with no preamble."""
-        with path.open("rb") as file:
-            start = file.read(1024)
+        start = _start(path)
         bare = start[:2] in _FIRST_TAGS and start[3:4] == b"\0" and b"1.2.840.10008." in start
         marked = start[_PREAMBLE : _PREAMBLE + 4] == b"DICM"
         return (marked or bare or super().recognises(path)) and path.name.upper() != "DICOMDIR"
@@ -42,6 +50,10 @@ class DicomFile(ImageFile):
     @classmethod
     def record(cls, path: Path) -> Record:
         return record_of(_header(path))
+
+    @staticmethod
+    def read_header(path: Path) -> Any:
+        return _header(path)
 
     @cached_property
     def header(self) -> Any:
@@ -51,7 +63,8 @@ class DicomFile(ImageFile):
     def geometry(self) -> Geometry:  # type: ignore[override]
         spacing = _spacing(self.header)
         steps = None if spacing is None else (spacing[1], spacing[0], 1.0)
-        return Geometry(self.path, (self.header.Columns, self.header.Rows, 1), steps, _affine(self.header))
+        sides = (self.header.Columns, self.header.Rows, 1)
+        return Geometry(self.path, sides, steps, plane_affine(self.header), uids=_uids(self.header))
 
     def values(self) -> np.ndarray:
         _complete_grey_levels(self.header)
@@ -101,7 +114,9 @@ class DicomSeries(ImageFile):
         for dicom in self._headers():
             with reading(dicom.filename):
                 series.append(dicom.get("SeriesInstanceUID"))
-                if series[-1] != series[0] or _affine(dicom) is None or "ImagePositionPatient" not in dicom:
+                if series[-1] != series[0] or plane_affine(dicom) is None or "ImagePositionPatient" not in dicom:
+                    return False
+                if _frame_count(dicom) > 1:  # a volume by itself
                     return False
         return len(series) > 1
 
@@ -122,7 +137,8 @@ class DicomSeries(ImageFile):
         check_voxels(sides, folder)
         spacing = _spacing(slices[0])
         steps = None if spacing is None else (spacing[1], spacing[0], round(float(lengths(affine)[2]), 5))
-        return Geometry(folder, sides, steps, affine, radiological_view(sides, steps, affine, folder))
+        view = radiological_view(sides, steps, affine, folder)
+        return Geometry(folder, sides, steps, affine, view, uids=_uids(slices[0]))
 
     def values(self) -> np.ndarray:
         """With NaN for padding."""
@@ -141,7 +157,7 @@ class DicomSeries(ImageFile):
         # Each slice gets the greys that it has when it is named by itself.
         slices = self._stacked(lambda dicom: _displayed(_stored(dicom), dicom, rule), np.uint8)
         if slices.min() == slices.max():
-            rule.refuse_blank(slices, DicomSeries(self.path).values(), self.path)
+            rule.refuse_blank(slices, type(self)(self.path).values(), self.path)
         return np.ascontiguousarray(geometry.shown(slices))
 
     def ct_windows(self) -> list[Window | None]:
@@ -152,7 +168,7 @@ class DicomSeries(ImageFile):
         for path in self.source_files(self.path):
             with reading(path):
                 dicom = _header(path)
-            if "Rows" in dicom and not _is_localizer(dicom):
+            if "Rows" in dicom and not _is_localizer(dicom) and dicom.get("Modality") not in ("SEG", "RTDOSE"):
                 yield dicom
 
     def _stacked(self, read: Callable[[Any], np.ndarray], dtype: type = np.float32) -> np.ndarray:
@@ -164,13 +180,107 @@ class DicomSeries(ImageFile):
         return values.T
 
 
+class EnhancedDicom(DicomSeries):
+    """The frames of one enhanced CT or MR file, which are read as the slices of a folder are."""
+
+    is_volume = True
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        if storage_class(path) in _ENHANCED:
+            with suppress(InputError), reading(path):  # A damaged file is reported when it is read.
+                return _frame_count(_header(path)) > 1
+        return False
+
+    @classmethod
+    def source_files(cls, path: Path) -> list[Path]:
+        return [path]
+
+    @classmethod
+    def record(cls, path: Path) -> Record:
+        return DicomFile.record(path)
+
+    @cached_property
+    def header(self) -> Any:
+        return _header(self.path)
+
+    @cached_property
+    def frame_order(self) -> list[int]:
+        """Which of the file's frames each slice is."""
+        _series_affine(self.slices, self.path)
+        return [frame.index for frame in self.slices]
+
+    def _headers(self) -> Iterator[Any]:
+        pydicom, frames = optional_module("pydicom", self.path), frame_headers(self.header, _FRAME_GREY_LEVELS)
+        for index, frame in enumerate(frames):
+            for keyword in _OF_EVERY_FRAME:
+                if keyword in self.header and keyword not in frame:
+                    frame[keyword] = self.header[keyword]
+            frame.file_meta = pydicom.dataset.FileMetaDataset()
+            frame.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+            frame.filename, frame.index = f"Frame {index + 1} of {self.path}", index
+            yield frame
+
+    def _stacked(self, read: Callable[[Any], np.ndarray], dtype: type = np.float32) -> np.ndarray:
+        frames = _stored(self.header)
+
+        def with_pixels(frame: Any) -> Any:
+            frame.PixelData = frames[frame.index].astype(frames.dtype.newbyteorder("<")).tobytes()
+            return frame
+
+        return super()._stacked(lambda frame: read(with_pixels(frame)), dtype)
+
+
+def storage_class(path: Path) -> str:
+    """What kind of DICOM object a file is, as the end of its class's UID. No header is parsed."""
+    found = _STORAGE_CLASS.search(_start(path)) if not path.is_dir() and DicomFile.recognises(path) else None
+    return found[1].decode() if found else ""
+
+
+def frame_headers(dicom: Any, macros: tuple[str, ...]) -> list[Any]:
+    """For each frame of an enhanced file, what the functional groups say of its geometry and in these macros."""
+    pydicom, frames = optional_module("pydicom", dicom.filename), []
+    if len(own_groups := dicom.get("PerFrameFunctionalGroupsSequence") or []) != _frame_count(dicom):
+        raise InputError(f"{dicom.filename} does not say where each of its frames lies. Convert it to NIfTI.")
+    for own in own_groups:
+        frames.append(pydicom.Dataset())
+        for groups in (*(dicom.get("SharedFunctionalGroupsSequence") or []), own):
+            for macro in filter(groups.get, (*_FRAME_GEOMETRY, *macros)):
+                frames[-1].update(groups[macro][0])
+    return frames
+
+
+def register_codecs(dicom: Any) -> None:
+    pixels, syntax = optional_module("pydicom.pixels", dicom.filename), dicom.file_meta.TransferSyntaxUID
+    if syntax.is_compressed and (not pixels.get_decoder(syntax).is_available or dicom.BitsStored > 8):
+        with _registering:
+            optional_module("imagecodecs", dicom.filename)
+            optional_module("fairdomain_hf.images.dicom_codecs", dicom.filename).register()
+
+
+def _start(path: Path) -> bytes:
+    if path.suffix.lower() == ".pkl":  # nnU-Net leaves pickles among its masks, and they are never opened.
+        return b""
+    with path.open("rb") as file:
+        return file.read(1024)
+
+
+def _uids(dicom: Any) -> frozenset[str]:
+    series = dicom.get("SeriesInstanceUID")
+    return frozenset(filter(None, (series, dicom.get("SOPInstanceUID")))) if series else frozenset()
+
+
+def _frame_count(dicom: Any) -> int:
+    return int(dicom.get("NumberOfFrames") or 1)
+
+
 def _open_image(path: Path) -> Any:
     dicom = _header(path)
     if "Rows" not in dicom:
         raise InputError(f"{path} holds no DICOM image. Export it again, or leave it out.")
-    if int(dicom.get("NumberOfFrames") or 1) > 1:
+    if _frame_count(dicom) > 1:
         raise InputError(
-            f"{path} is a volume or a series in one DICOM file ({dicom.NumberOfFrames} frames). "
+            f"{path} is a volume or a series in one DICOM file ({dicom.NumberOfFrames} frames), but not of CT or MR. "
             "Convert it to NIfTI, or save each frame as a file of its own."
         )
     check_shape((dicom.Rows, dicom.Columns), path)
@@ -206,12 +316,8 @@ def _complete_grey_levels(dicom: Any) -> None:
 
 
 def _stored(dicom: Any) -> np.ndarray:
-    pixels, syntax = optional_module("pydicom.pixels", dicom.filename), dicom.file_meta.TransferSyntaxUID
-    if syntax.is_compressed and (not pixels.get_decoder(syntax).is_available or dicom.BitsStored > 8):
-        with _registering:
-            optional_module("imagecodecs", dicom.filename)
-            optional_module("fairdomain_hf.images.dicom_codecs", dicom.filename).register()
-    return pixels.pixel_array(dicom)
+    register_codecs(dicom)
+    return optional_module("pydicom.pixels", dicom.filename).pixel_array(dicom)
 
 
 def _patient_values(stored: np.ndarray, dicom: Any) -> np.ndarray:
@@ -399,7 +505,7 @@ def _numbers(dicom: Any, tag: str, count: int) -> np.ndarray | None:
     return numbers if len(numbers) == count and np.isfinite(numbers).all() else None
 
 
-def _affine(dicom: Any) -> np.ndarray | None:
+def plane_affine(dicom: Any) -> np.ndarray | None:
     orientation = _numbers(dicom, "ImageOrientationPatient", 6)
     if orientation is None or not (normal := np.cross(orientation[:3], orientation[3:])).any():
         return None
@@ -414,15 +520,15 @@ def _affine(dicom: Any) -> np.ndarray | None:
 
 def _series_affine(slices: list[Any], folder: Path) -> np.ndarray:
     """Sorts `slices`, and refuses those that make no even grid."""
-    cure = "Keep one whole series in the folder, or convert it to NIfTI."
+    cure = "Keep one whole series in the folder, or convert it to NIfTI." if folder.is_dir() else "Convert it to NIfTI."
     if (count := len({dicom.get("SeriesInstanceUID") for dicom in slices})) > 1:
         raise InputError(f"{folder} holds {count} DICOM series. {cure}")
     first, affines = slices[0], []
     for dicom in slices:
-        if (affine := _affine(dicom)) is None or _numbers(dicom, "ImagePositionPatient", 3) is None:
+        if (affine := plane_affine(dicom)) is None or _numbers(dicom, "ImagePositionPatient", 3) is None:
             raise InputError(f"{dicom.filename} does not give its orientation and position. {cure}")
         affines.append(affine)
-        if dicom.get("SamplesPerPixel", 1) != 1 or int(dicom.get("NumberOfFrames") or 1) > 1:
+        if dicom.get("SamplesPerPixel", 1) != 1 or _frame_count(dicom) > 1:
             raise InputError(f"{dicom.filename} is not one grey slice. {cure}")
         same_size = (dicom.Rows, dicom.Columns) == (first.Rows, first.Columns)
         if not same_size or not np.allclose(affine[:, :2], affines[0][:, :2], atol=1e-3):

@@ -9,14 +9,27 @@ import numpy as np
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import AnyPath
 from fairdomain_hf.images.decoding import reading
-from fairdomain_hf.images.dicom import DicomFile, DicomSeries
+from fairdomain_hf.images.dicom import DicomFile, DicomSeries, EnhancedDicom
+from fairdomain_hf.images.dicom_rtstruct import StructureSetFile
+from fairdomain_hf.images.dicom_seg import SegFile
 from fairdomain_hf.images.geometry import Geometry
 from fairdomain_hf.images.image_file import ImageFile, Record
+from fairdomain_hf.images.outlines import OutlineFile
 from fairdomain_hf.images.picture_files import PictureFile
-from fairdomain_hf.images.voxel_files import NiftiFile, NrrdFile
+from fairdomain_hf.images.voxel_files import MetaImageFile, NiftiFile, NrrdFile
 
 # The first that recognises a path reads it.
-FORMATS: list[type[ImageFile]] = [DicomSeries, NiftiFile, NrrdFile, DicomFile, PictureFile]
+FORMATS: list[type[ImageFile]] = [
+    DicomSeries,
+    NiftiFile,
+    NrrdFile,
+    MetaImageFile,
+    SegFile,
+    StructureSetFile,
+    EnhancedDicom,
+    DicomFile,
+    PictureFile,
+]
 
 
 def format_of(path: Path) -> type[ImageFile]:
@@ -48,6 +61,13 @@ def is_image(path: Path) -> bool:
 def has_voxels(path: Path) -> bool:
     """Whether the name is that of a format such as NIfTI or NRRD. The file is not opened."""
     return any(each.has_voxels and path.name.lower().endswith(each.suffixes) for each in FORMATS)
+
+
+def holds_outlines(path: Path) -> bool:
+    """Whether it is a DICOM SEG or RTSTRUCT, which is drawn on the grid of another file."""
+    with suppress(OSError, ValueError):  # A file that cannot be opened is reported when it is read.
+        return any(each.recognises(path) for each in FORMATS if issubclass(each, OutlineFile))
+    return False
 
 
 def read_geometry(path: AnyPath) -> Geometry:

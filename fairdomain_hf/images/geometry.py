@@ -66,6 +66,7 @@ class Geometry:
         has_voxels: Whether it is NIfTI or NRRD, whose stored axes may come in any order.
         is_cropped: Whether the file says that it is a box cut from its image's grid, with nothing outside it.
         rival: The same grid by the other half of a header that disagrees with itself.
+        uids: Of a DICOM image and its series, by which outlines say what they were drawn on.
 
     Example:
         `read_mask("mask.nii.gz", onto=read_geometry("slice.dcm"))` has the shape `read_geometry("slice.dcm").shape`.
@@ -79,6 +80,7 @@ class Geometry:
     has_voxels: bool = False
     is_cropped: bool = False
     rival: "Geometry | None" = None
+    uids: frozenset[str] = frozenset()
 
     @property
     def is_volume(self) -> bool:

@@ -1,16 +1,17 @@
 """Read a mask's stored values, and lay them on its image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import AnyPath
-from fairdomain_hf.images.coding import COLOUR
+from fairdomain_hf.images.coding import COLOUR, MaskCoding
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.formats import open_file
 from fairdomain_hf.images.geometry import Geometry
+from fairdomain_hf.images.outlines import OutlineFile
 from fairdomain_hf.images.placement import lay
 from fairdomain_hf.images.runs import Runs, values_in
 
@@ -31,18 +32,25 @@ class StoredMask:
         return np.ascontiguousarray(lay(self.values, self.geometry, onto or self.geometry, axes))
 
 
-def read_mask(path: AnyPath, onto: Geometry | None = None, axes: str | None = None) -> np.ndarray:
+def read_mask(
+    path: AnyPath, onto: Geometry | None = None, axes: str | None = None, coding: MaskCoding | None = None
+) -> np.ndarray:
     """A mask's stored values as whole numbers: a palette's indices, or the level of grey saved as RGB.
 
     The mask is turned to lie on the image whose geometry is `onto`, and padded with 0 if it was cropped. Without
     `onto` it is shown as an image would be. `axes` is as in `--mask-axes`, for files whose headers do not decide.
+    A DICOM SEG or RTSTRUCT gives its structures' numbers or, with a `coding`, the values of the classes that it names.
     """
-    return open_mask(Path(path)).laid(onto, axes)
+    return open_mask(Path(path), onto, coding).laid(onto, axes)
 
 
-def open_mask(path: Path) -> StoredMask:
+def open_mask(path: Path, onto: Geometry | None = None, coding: MaskCoding | None = None) -> StoredMask:
+    """`onto` and `coding` are for DICOM's outlines, which have neither a whole grid nor stored values."""
     with reading(path):
         file = open_file(path)
+        if isinstance(file, OutlineFile):
+            grid = onto or file.geometry
+            return StoredMask(file.drawn(grid, coding), replace(grid, path=path))
         values = _whole_numbers(file.label_values(), path, file.rounding)
         geometry = file.geometry
     if values.ndim == 3 and not file.is_lossy:
@@ -66,11 +74,13 @@ class PaletteWatch:
     def __init__(self) -> None:
         self._first_use: dict[tuple[int, ...], tuple[int, Path]] = {}
 
-    def read_mask(self, path: Path, onto: Geometry | None = None, axes: str | None = None) -> np.ndarray:
-        return self.open_mask(path).laid(onto, axes)
+    def read_mask(
+        self, path: Path, onto: Geometry | None = None, axes: str | None = None, coding: MaskCoding | None = None
+    ) -> np.ndarray:
+        return self.open_mask(path, onto, coding).laid(onto, axes)
 
-    def open_mask(self, path: Path) -> StoredMask:
-        mask = open_mask(path)
+    def open_mask(self, path: Path, onto: Geometry | None = None, coding: MaskCoding | None = None) -> StoredMask:
+        mask = open_mask(path, onto, coding)
         if palette := mask.palette:
             for index in values_in(mask.values):
                 colour = tuple(palette[3 * index : 3 * index + 3])

@@ -1,17 +1,20 @@
-"""3D Slicer's segments. From case to case a segment keeps its name, but not its number."""
+"""The segments of 3D Slicer and of DICOM. From case to case a segment keeps its name, but not its number."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.images.coding import MaskCoding
+from fairdomain_hf.images.coding import MaskCoding, structure_key
 from fairdomain_hf.images.decoding import optional_module, reading
-from fairdomain_hf.tasks import class_key
+from fairdomain_hf.images.formats import holds_outlines, open_file
+from fairdomain_hf.images.outlines import OutlineFile
+from fairdomain_hf.tasks import IGNORE, class_key, is_numbered
 
 _UNNAMED = re.compile(r"segment[ _]?\d+|", re.IGNORECASE)
 
@@ -37,7 +40,7 @@ class Segments:
 
     def coding(self) -> MaskCoding:
         """A class for each name, in the order of their usual numbers."""
-        if unnamed := [path for path, segments in self._files.items() if not segments]:
+        if unnamed := [path for path, segments in self._files.items() if not (segments or holds_outlines(path))]:
             self.refuse_bare_numbers(str(unnamed[0]), "--mask-values")
         keys = sorted(self._values, key=lambda key: (self._values[key].most_common(1)[0][0], key))
         if self._shared_value():
@@ -54,11 +57,29 @@ class Segments:
                 f"what {value} means in {where}. Say so, as in {flag} {value}={first}."
             )
 
+    def by_number(self, coding: MaskCoding) -> MaskCoding:
+        """Where nobody has named the classes, segments go by their numbers, if each has one and no two share it."""
+        numbers = {name: list(self._values[key]) for key, name in self._spellings.items()}
+        is_steady = all(
+            len(values) == 1 and coding.indices.get(values[0], IGNORE) != IGNORE for values in numbers.values()
+        )
+        if (
+            coding.structures
+            or self._shared_value()
+            or not is_steady
+            or not all(map(is_numbered, coding.class_names[1:]))
+        ):
+            return coding
+        classes = {name: coding.class_names[coding.indices[values[0]]] for name, values in numbers.items()}
+        return replace(coding, structures={structure_key(name): structure_key(each) for name, each in classes.items()})
+
     def coding_for(self, path: Path, coding: MaskCoding) -> MaskCoding:
         """The coding of one file. A segment whose name is no class goes by its number, if that leaves no doubt."""
-        if not (segments := self._files.get(path)):
+        if not (segments := self._files.get(path)) or holds_outlines(path):  # Those are drawn in `coding`'s values.
             return coding
         by_name = {class_key(name): index for index, name in enumerate(coding.class_names)}
+        stated = {key: coding.class_of_structure(key) for key in self._values if coding.structures}
+        by_name |= {key: index for key, index in stated.items() if index is not None}
         taken = {by_name[key] for key in self._values if key in by_name}
         indices = dict(coding.indices)
         for value, name in segments.items():
@@ -70,18 +91,12 @@ class Segments:
                     f"{path} has the segment {name!r}, which is none of {', '.join(coding.class_names[1:])}, and its "
                     "number means different things in different masks. Name it in --mask-values, or rename it."
                 )
-        return MaskCoding(coding.class_names, indices)
+        return replace(coding, indices=indices)
 
     def renumbered(self, path: Path, stored: np.ndarray, coding: MaskCoding) -> np.ndarray:
         """A file's mask in the values that `coding` gives to its segments."""
         own = self.coding_for(path, coding)
-        if own == coding:
-            return stored
-        values = {index: value for value, index in coding.indices.items()}
-        table = np.array([values.get(index, 0) for index in range(256)])
-        return table.astype(np.result_type(*map(np.min_scalar_type, (table.min(), table.max()))))[
-            own.to_indices(stored, path)
-        ]
+        return stored if own == coding else coding.to_values(own.to_indices(stored, path))
 
     def _shared_value(self) -> tuple[int, str, str] | None:
         first: dict[int, str] = {}
@@ -95,6 +110,11 @@ class Segments:
 def _read_segments(path: Path) -> dict[int, str]:
     """Each segment's name by its value. Slicer's own names, such as Segment_1, say nothing."""
     header: dict[str, str] = {}
+    if holds_outlines(path):
+        with suppress(InputError), reading(path):
+            file = open_file(path)
+            assert isinstance(file, OutlineFile)
+            return file.names
     if path.suffix.lower() == ".nrrd":
         with suppress(InputError), reading(path):  # The fault is reported when the mask is read.
             header = optional_module("nrrd", path, package="pynrrd").read_header(str(path))

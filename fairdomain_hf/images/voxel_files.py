@@ -1,5 +1,6 @@
-"""NIfTI and NRRD files, with one slice or many, through nibabel and pynrrd."""
+"""NIfTI, NRRD and MetaImage files, with one slice or many, through nibabel, pynrrd and SimpleITK."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,7 @@ _NRRD_SPACES = {
 }
 _NRRD_PLACE = ("space", "space dimension", "space directions", "space origin", "space units", "spacings", "units")
 _SLICER_OFFSET = "Segmentation_ReferenceImageExtentOffset"
+_METAIMAGE_HEADER = 1 << 16  # bytes
 _NRRD_SPATIAL = ("domain", "space", "???", "none")
 
 
@@ -101,6 +103,34 @@ class NrrdFile(ImageFile):
     def write_label_map(self, stored: np.ndarray, path: Path) -> None:
         header = {field: self._header[field] for field in (*_NRRD_PLACE, "kinds") if field in self._header}
         self._nrrd.write(str(path), stored.reshape(self._header["sizes"]), header, compression_level=1)
+
+
+class MetaImageFile(ImageFile):
+    suffixes = (".mha",)
+    has_voxels = True
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with path.open("rb") as file:
+            source = re.search(rb"^\s*ElementDataFile\s*[=:]\s*(.*)", file.read(_METAIMAGE_HEADER), re.MULTILINE)
+        if source is None or source[1].strip() not in (b"LOCAL", b"Local", b"local"):
+            raise InputError(f"{path} is no MetaImage that holds its own voxels. Save it as one .mha file.")
+        self._itk = optional_module("SimpleITK", path)
+        self._reader = reader = self._itk.ImageFileReader()
+        reader.SetImageIO("MetaImageIO")
+        reader.SetFileName(str(path))
+        reader.ReadImageInformation()
+        sides, size = _sides(path, reader.GetSize()), min(reader.GetDimension(), 3)
+        if reader.GetNumberOfComponents() > 1:
+            raise InputError(f"{path} has several channels. Save it with one value in each voxel.")
+        directions = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)) * reader.GetSpacing()
+        affine = np.eye(4)
+        affine[:size, :size], affine[:size, 3] = directions[:size, :size], reader.GetOrigin()[:size]
+        self.geometry = _geometry(path, sides, lengths(affine).tolist(), LPS_TO_RAS @ affine, "unknown")
+
+    def values(self) -> np.ndarray:
+        values = self._itk.GetArrayFromImage(self._reader.Execute())
+        return _checked(values.T.reshape(self.geometry.sides), self.geometry)
 
 
 def _sides(path: Path, shape: Any, is_cropped: bool = False) -> tuple[int, ...]:

@@ -58,6 +58,7 @@ class PredictionSettings(InferenceSettings):
     positive_label: str | None = setting(None, "which of a classifier's two classes is the positive one")
     threshold: Threshold = setting(None, THRESHOLD_HELP, read=read_fixed_threshold)
     outlines: bool = setting(False, "also save each image with the outlines of its mask")
+    dicom_seg: bool = setting(False, "also save each mask as a DICOM SEG, which carries its patient's name and id")
     reference: Any = setting(
         None, "a folder or table of usual scans; images unlike them are unfamiliar", read=lambda inputs: inputs
     )

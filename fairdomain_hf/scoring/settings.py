@@ -204,7 +204,9 @@ class AuditSettings(AuditOptions, TableOptions):
     uncertain_labels: str | None = setting(None, UNCERTAIN_HELP)
 
     references: str | None = setting(None, "a folder of reference masks, named by case id")
-    predictions: str | None = setting(None, "a folder of predicted masks, named alike")
+    predictions: str | None = setting(
+        None, "a folder of predicted masks, named alike. Alone, it gives sizes and confidence"
+    )
     id: str | None = setting(None, "the table's column of those case ids")
     mask_values: str | None = setting(
         None, "what the masks' values mean, such as 0=background,1=rim,2=cup", read=parse_mask_values
@@ -276,6 +278,12 @@ class PlanSettings(TableOptions):
     )
     spread: float = setting(USUAL_SPREAD, "the standard deviation of Dice among cases of one confidence")
     seed: int = setting(0, "the seed of the draw")
+    predictions: str | None = setting(None, "a folder of masks that a model predicted elsewhere, named by case id")
+    id: str | None = setting(None, "the table's column of those case ids")
+    prediction_values: str | None = setting(
+        None, "what the values of those masks mean, such as 1=liver,2=tumour", read=parse_mask_values
+    )
+    skip_missing: bool = setting(False, "leave out those masks that have no row, and go on")
     threshold: Threshold = setting(
         None,
         "the lowest positive score, a saved rule, or none; the audit then takes it too (default: the table's)",
@@ -284,6 +292,8 @@ class PlanSettings(TableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.predictions is None and (self.id or self.prediction_values):
+            raise InputError("--id and --prediction-values are for a folder of masks. Name that with --predictions.")
         if self.labels is None and self.gap is None:
             raise InputError("Say how many cases can be labelled with --labels, or what gap is to be found with --gap.")
         if not all(0 < each <= 1 for each in (self.gap, self.spread) if each is not None):

@@ -15,6 +15,7 @@ from fairdomain_hf.data.header_columns import HEADER_COLUMNS, header_columns
 from fairdomain_hf.data.reader import file_case
 from fairdomain_hf.data.splits import split_name
 from fairdomain_hf.images import Geometry, MaskCoding, PaletteWatch, read_geometry
+from fairdomain_hf.images.formats import holds_outlines
 from fairdomain_hf.images.geometry import scoring_spacing
 from fairdomain_hf.images.segments import Segments
 from fairdomain_hf.tables.cells import MISSING, locate, read_spacings
@@ -119,6 +120,7 @@ class TableLayout(Layout):
         case.spacing = geometry.spacing if geometry else None
         if geometry and mask:
             tells_more = set(geometry.spacing or [1]) == {1} and mask.suffix.lower() not in PLAIN_SUFFIXES
+            tells_more = tells_more and not holds_outlines(mask)
             masks, stated = [read_geometry(mask)] if tells_more else [], self._stated_spacings.get(where)
             case.spacing = scoring_spacing(geometry, *masks, stated=stated, axes=self.options.mask_axes)
         if mask is not None:
@@ -127,7 +129,7 @@ class TableLayout(Layout):
         return case
 
     def _read_mask(self, path: Path, onto: Geometry | None) -> np.ndarray:
-        stored = self._palettes.read_mask(path, onto, self.options.mask_axes)
+        stored = self._palettes.read_mask(path, onto, self.options.mask_axes, self.coding)
         return self._segments.renumbered(path, stored, self.coding) if self.coding else stored
 
     def _patients(self) -> list[str]:

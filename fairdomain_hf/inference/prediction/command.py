@@ -14,12 +14,13 @@ import pandas as pd
 from fairdomain_hf.data.reader import PATH_COLUMNS, PREDICTIONS_FILE
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_folder, write_folder
+from fairdomain_hf.images.dicom_seg_writer import check_seg_sources
 from fairdomain_hf.inference.answers import Mask
 from fairdomain_hf.inference.familiarity import Reference
 from fairdomain_hf.inference.looks import LookFinder
 from fairdomain_hf.inference.model_inputs import input_notes
 from fairdomain_hf.inference.prediction.job import Job, Predicted, encodable
-from fairdomain_hf.inference.prediction.saving import result_columns, save_mask, saved_names
+from fairdomain_hf.inference.prediction.saving import SEG_FOLDER, result_columns, save_dicom_seg, save_mask, saved_names
 from fairdomain_hf.inference.predictor import WORTH_TUNING, Predictor, reading_threads
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.reports.wording import counted, printable
@@ -61,13 +62,16 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     predictor = Predictor.load(model, settings.device, processor, settings.window, settings.grey_scaling)
     predictor = replace(predictor, threshold=settings.threshold, positive_label=settings.positive_label)
     rule = predictor.rule
-    if settings.outlines and predictor.model.task.answer != "mask":
-        raise InputError("--outlines is for a model that draws masks. Leave it out.")
+    if (settings.outlines or settings.dicom_seg) and predictor.model.task.answer != "mask":
+        flag = "--outlines" if settings.outlines else "--dicom-seg"
+        raise InputError(f"{flag} is for a model that draws masks. Leave it out.")
     positive = predictor.positive_class(settings.positive_label)
     job, reference = Job.of(inputs, predictor, settings), None
     rows, problems = job.rows, job.problems
     if settings.looks and settings.looks > len(rows):
         raise InputError(f"--looks {settings.looks} takes more than {counted(len(rows), 'image')}. Ask for fewer.")
+    if settings.dicom_seg:
+        check_seg_sources([case.path for case in job.given.cases])
     predictor.prepare_for(WORTH_TUNING + len(rows) if any(job.volumes) else len(rows))
     if settings.reference is not None:
         reference = _reference(job)
@@ -90,6 +94,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
         *([_deciding(rule, settings), *rule.unread_groups(job.told)] if rule else []),
         _familiarity(table, reference),
         _unclear_positive(predictor, positive),
+        settings.dicom_seg and f"The files in {folder / SEG_FOLDER} carry their patients' names, ids and birth dates.",
     ]:
         if note:
             print(printable(encodable(note)))
@@ -134,6 +139,11 @@ def _results(
     def save(case: Predicted) -> tuple[int, dict[str, Any]]:
         if isinstance(answer := case.answer, Mask):
             columns = save_mask(answer.values, classes, folder, names[case.row], files[case.row], case.image)
+            if job.settings.dicom_seg:
+                try:
+                    columns |= save_dicom_seg(answer.values, classes, folder, names[case.row], files[case.row])
+                except InputError as error:  # Its other results stand.
+                    job.problems[case.row] = str(error)
         else:
             columns = {"prediction": SEPARATOR.join(classes[index] for index in answer.called()) or "no finding"}
         return case.row, columns | answer.columns(classes, reported) | positive_column(classes, positive) | case.signs

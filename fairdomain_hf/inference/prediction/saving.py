@@ -12,10 +12,12 @@ from PIL import Image
 from fairdomain_hf.colours import outline_colour
 from fairdomain_hf.data.reader import MASKS_FOLDER, OUTLINES_FOLDER
 from fairdomain_hf.images import case_name, draw_outlines, label_map_suffix, write_label_map
+from fairdomain_hf.images.dicom_seg_writer import write_dicom_seg
 from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio
 from fairdomain_hf.scoring.metrics import mask_metrics
 from fairdomain_hf.tables.labels import POSITIVE_COLUMN, PROBABILITY, THRESHOLD
 
+SEG_FOLDER, _SEG_COLUMN = "dicom-seg", "seg_file_name"
 _PREDICTED = ("prediction", "prediction_file_name", "prediction_values", "outline_file_name", "predicted_cdr", "score")
 _LABEL_FREE = ("confidence", "unfamiliar")
 _BY_CLASS = ("size:", f"{THRESHOLD}:", f"{PROBABILITY}:")
@@ -23,7 +25,7 @@ _BY_CLASS = ("size:", f"{THRESHOLD}:", f"{PROBABILITY}:")
 
 def result_columns(frame: pd.DataFrame) -> list[str]:
     """Those that would pass for a model's results. A plain `size` is the patient's; only `size:CLASS` is a result."""
-    stems = (*_PREDICTED, POSITIVE_COLUMN, *_LABEL_FREE, *mask_metrics(), "reference_pixels")
+    stems = (*_PREDICTED, _SEG_COLUMN, POSITIVE_COLUMN, *_LABEL_FREE, *mask_metrics(), "reference_pixels")
     return [column for column in frame if column.partition(":")[0].strip() in stems or column.startswith(_BY_CLASS)]
 
 
@@ -66,6 +68,12 @@ def save_mask(
         Image.fromarray(drawn).save(_made_room(folder / OUTLINES_FOLDER / name), compress_level=1)
         columns["outline_file_name"] = (OUTLINES_FOLDER / name).as_posix()
     return columns
+
+
+def save_dicom_seg(mask: np.ndarray, classes: Sequence[str], folder: Path, name: Path, file: str) -> dict[str, Any]:
+    name = SEG_FOLDER / name.with_name(f"{case_name(name)}.dcm")
+    write_dicom_seg(mask, classes, _made_room(folder / name), like=Path(file))
+    return {_SEG_COLUMN: name.as_posix()}
 
 
 def _made_room(path: Path) -> Path:

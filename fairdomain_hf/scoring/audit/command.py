@@ -186,11 +186,19 @@ def audit(
     chosen, split_notes = audited_rows(whole, settings)
     table, notes = whole[chosen], [*settings.notes, *split_notes, *reading_notes]
     check_attributes(table, settings)  # before the slow part
-    if settings.references is not None or settings.predictions is not None or settings.id is not None:
+    start = Path(table.attrs.get("path", "")).parent if folder is None else Path(folder)
+    if settings.references is not None:
         from fairdomain_hf.scoring.cases.mask_folders import pair_masks  # with it come the readers of pictures
 
         table, pair_notes = pair_masks(
             whole, settings.references, settings.predictions, settings.id, settings.skip_missing, chosen
+        )
+        notes += pair_notes
+    elif settings.predictions is not None or settings.id is not None:
+        from fairdomain_hf.scoring.cases.predicted_masks import with_predictions
+
+        table, pair_notes = with_predictions(
+            whole, settings.predictions, settings.id, settings.prediction_values, settings.skip_missing, chosen, start
         )
         notes += pair_notes
     if not settings.values and "prediction_file_name" in table and any(map(cell_text, table.get("mask_file_name", []))):
@@ -198,7 +206,7 @@ def audit(
 
         table = score_mask_files(
             table,
-            Path(table.attrs.get("path", "")).parent if folder is None else Path(folder),
+            start,
             settings.mask_values,
             settings.prediction_values,
             settings.spacing,

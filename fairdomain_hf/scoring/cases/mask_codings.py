@@ -87,7 +87,7 @@ class Codings:
         else:
             if not (predicted or mask_values or own or theirs):
                 drawn.refuse_bare_numbers("the predictions", _FLAG)
-            return cls(reference, reference, bool(predicted), regions, False, drawn, predicted)
+            return cls(reference, predicted.by_number(reference), bool(predicted), regions, False, drawn, predicted)
         prediction = _in_classes_of(reference, prediction, where, regions)
         return cls(reference, prediction, True, regions, by_number, drawn, predicted)
 
@@ -191,6 +191,18 @@ def read_dataset_json(path: Path) -> tuple[MaskCoding, Regions]:
     return coding, {name: [coding.indices[value] for value in values] for name, values in classes if name != "ignore"}
 
 
+def predicted_regions(path: Path) -> Regions:
+    """If a model's dataset.json has regions: the values that its masks hold in each, in the order of its channels."""
+    coding, regions = read_dataset_json(path)
+    if not regions:
+        return {}
+    labels = _painted_labels(path) or {value: value for value in coding.indices}
+    return {
+        name: [value for value, label in labels.items() if coding.indices.get(label) in indices]
+        for name, indices in regions.items()
+    }
+
+
 def _coding_of_nnunet(path: Path, reference: MaskCoding, regions: Regions) -> MaskCoding:
     """The labels of a model's dataset.json. With regions, each is the references' label in the same ones by name."""
     coding, its_regions = read_dataset_json(path)
@@ -275,7 +287,8 @@ def _in_classes_of(reference: MaskCoding, prediction: MaskCoding, where: str, re
             f"Use the same names in --mask-values and {_FLAG}."
         )
     moved = {index: index_of[name.lower()] for index, name in enumerate(prediction.class_names)} | {IGNORE: IGNORE}
-    return MaskCoding(reference.class_names, {value: moved[index] for value, index in prediction.indices.items()})
+    indices = {value: moved[index] for value, index in prediction.indices.items()}
+    return replace(prediction, class_names=reference.class_names, indices=indices)
 
 
 def _is_numbered(coding: MaskCoding) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE, Geometry, MaskCoding, MaskSurvey, PaletteWatch, read_geometry
-from fairdomain_hf.images.formats import has_voxels
+from fairdomain_hf.images.formats import has_voxels, holds_outlines
 from fairdomain_hf.images.geometry import Reorientation, scoring_spacing, spacing_of
 from fairdomain_hf.images.masks import StoredMask
 from fairdomain_hf.images.placement import box_in, lay, shared_grid
@@ -90,8 +90,8 @@ def score_mask_files(
     if mask_axes:
         Reorientation.parse(mask_axes)
     spacings = read_spacings(frame) if spacing is None else [read_spacing(spacing)] * len(frame)
-    images = _paths(frame, IMAGE_COLUMN if IMAGE_COLUMN in frame.columns else "file_name", folder)
-    truths, guesses = (_paths(frame, column, folder) for column in MASK_COLUMNS)
+    images = paths_in(frame, IMAGE_COLUMN if IMAGE_COLUMN in frame.columns else "file_name", folder)
+    truths, guesses = (paths_in(frame, column, folder) for column in MASK_COLUMNS)
     if not any(truth and guess for truth, guess in zip(truths, guesses, strict=True)):
         raise InputError(f"{locate(frame)}: no row has both a mask_file_name and a prediction_file_name.")
     _refuse_two_references(frame, images, truths, guesses)
@@ -106,7 +106,7 @@ def score_mask_files(
         if truth is None or guess is None:
             rows.append({})
             continue
-        with _at_row(frame, row):
+        with at_row(frame, row):
             pair = scorer.score(image, truth, guess, spacings[place])
         rows.append(pair.scores)
         if on_case is not None:
@@ -136,10 +136,10 @@ class _References:
         survey, rows = MaskSurvey(), {path: row for row, path in zip(frame.index, paths, strict=True) if path}
 
         def look_at(path: Path) -> None:
-            with _at_row(frame, rows[path]):
+            with at_row(frame, rows[path]):
                 mask, runs = self.open(path)
                 guess = guess_of[path] if has_voxels(path) and mask.values[[0, -1]].any() else None
-                is_box = guess is not None and box_in(mask.geometry, read_geometry(guess)) is not None
+                is_box = guess and not holds_outlines(guess) and box_in(mask.geometry, read_geometry(guess))
             if is_box:  # Its structures reach its edges, and the background lies beyond them.
                 survey.add(np.pad(mask.values, 1), path)
             else:
@@ -150,11 +150,13 @@ class _References:
         list(in_threads(look_at, rows, 2 if all(map(has_voxels, rows)) else 1))
         return survey.coding(f"{locate(frame)}: the reference masks")
 
-    def open(self, path: Path) -> tuple[StoredMask, Runs]:
+    def open(
+        self, path: Path, onto: Geometry | None = None, coding: MaskCoding | None = None
+    ) -> tuple[StoredMask, Runs]:
         if path in self._kept:
             runs, geometry = self._kept[path]
             return StoredMask(runs.array(), geometry), runs
-        mask = self._palettes.open_mask(path)
+        mask = self._palettes.open_mask(path, onto, coding)
         return mask, Runs.of(mask.values)
 
 
@@ -168,11 +170,12 @@ class _PairScorer:
     _palettes: PaletteWatch = field(default_factory=PaletteWatch)
 
     def score(self, image: Path | None, truth: Path, guess: Path, stated: tuple[float, ...] | None) -> ScoredPair:
-        readers = (lambda: self._reference(truth), lambda: self._prediction(guess))
-        reference, prediction = in_threads(operator.call, readers, 2 if has_voxels(truth) else 1)
         name, grid = (image or truth).name, None
         with suppress(InputError):  # An audit needs no image, and tables often name images that are elsewhere.
             grid = read_geometry(image) if image else None
+        canvas = _grid_for_outlines(grid, truth, guess)
+        readers = (lambda: self._reference(truth, canvas), lambda: self._prediction(guess, canvas))
+        reference, prediction = in_threads(operator.call, readers, 2 if has_voxels(truth) else 1)
         own, other = reference.geometry, prediction.geometry
         if grid is None or (sorted(grid.sides) != sorted(own.sides) and box_in(own, grid) is None):
             # A picture of another size can still stand behind the outlines, but its spacing is not the masks'.
@@ -197,12 +200,12 @@ class _PairScorer:
                 scored_on = replace(scored_on, steps=steps, rival=None)
         return self._scored(name, image, truths, guesses, scoring_spacing(scored_on, own, other, stated=stated))
 
-    def _reference(self, path: Path) -> StoredMask:
-        mask, runs = self.references.open(path)
+    def _reference(self, path: Path, canvas: Geometry | None) -> StoredMask:
+        mask, runs = self.references.open(path, canvas, self.codings.reference)
         return replace(mask, values=self.codings.reference_indices(mask, runs))
 
-    def _prediction(self, path: Path) -> StoredMask:
-        mask = self._palettes.open_mask(path)
+    def _prediction(self, path: Path, canvas: Geometry | None) -> StoredMask:
+        mask = self._palettes.open_mask(path, canvas, self.codings.prediction)
         return replace(mask, values=self.codings.prediction_indices(mask))
 
     def _laid(self, reference: StoredMask, prediction: StoredMask, grid: Geometry) -> tuple[np.ndarray, np.ndarray]:
@@ -247,6 +250,16 @@ class _PairScorer:
         return ScoredPair(name, image, truth, guess, scores, [names[0], *regions])
 
 
+def _grid_for_outlines(image: Geometry | None, truth: Path, guess: Path) -> Geometry | None:
+    """Where DICOM's outlines are drawn: on the image, else on the other mask's grid, else in the box round two SEGs."""
+    label_maps = [path for path in (truth, guess) if not holds_outlines(path)]
+    if len(label_maps) == 2 or image is not None:
+        return image
+    if label_maps:  # A mask that is saved as DICOM images is a series of its own.
+        return replace(read_geometry(label_maps[0]), uids=frozenset())
+    return shared_grid(read_geometry(truth), read_geometry(guess))
+
+
 def _steps_in_any_order(grid: Geometry, sides: tuple[int, ...]) -> tuple[float, ...] | None:
     """The grid's steps along axes of these sides, if the sides alone tell them."""
     if grid.steps is None or grid.rival_spacing or sorted(sides) != sorted(grid.sides):
@@ -258,7 +271,7 @@ def _steps_in_any_order(grid: Geometry, sides: tuple[int, ...]) -> tuple[float, 
     return tuple(by_side.get(side, 1.0) for side in sides)
 
 
-def _paths(frame: pd.DataFrame, column: str, folder: Path) -> list[Path | None]:
+def paths_in(frame: pd.DataFrame, column: str, folder: Path) -> list[Path | None]:
     cells = map(cell_text, frame[column]) if column in frame.columns else [""] * len(frame)
     return [resolve_path(folder, cell) if cell else None for cell in cells]
 
@@ -274,7 +287,7 @@ def _refuse_two_references(frame: pd.DataFrame, *paths: Sequence[Path | None]) -
 
 
 @contextmanager
-def _at_row(frame: pd.DataFrame, row: object) -> Iterator[None]:
+def at_row(frame: pd.DataFrame, row: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -15,6 +15,7 @@ from fairdomain_hf.images.folders import images_in, is_clutter
 from fairdomain_hf.images.formats import known_suffix, known_suffixes
 from fairdomain_hf.scoring.cases.mask_codings import DATASET_COLUMNS
 from fairdomain_hf.scoring.cases.mask_files import IMAGE_COLUMN
+from fairdomain_hf.scoring.cases.worklist import naming_columns
 from fairdomain_hf.tables.cells import cell_text, locate
 from fairdomain_hf.tables.flags import header_name
 from fairdomain_hf.tables.patients import patient_column, patient_key
@@ -26,7 +27,7 @@ _ENDING = re.compile(r"(?=((?:_0000)?(?:[_.-][^\W\d_].*)?)$)")
 
 def pair_masks(
     frame: pd.DataFrame,
-    references: str | Path | None,
+    references: str | Path,
     predictions: str | Path | None,
     id: str | None = None,
     skip_missing: bool = False,
@@ -36,19 +37,15 @@ def pair_masks(
 
     The notes only count what is left out, since reports hold no ids. Warnings and errors name it.
     """
-    if references is None or predictions is None:
-        raise InputError("--references and --predictions go together: give a folder of masks for each.")
+    if predictions is None:
+        raise InputError("--references and --predictions go together: name the folder of the model's masks too.")
     references, predictions = Path(references).absolute(), Path(predictions).absolute()
     truths, guesses = _masks_in(references, "--references"), _masks_in(predictions, "--predictions")
     if references.samefile(predictions):
         raise InputError(f"--references and --predictions are both {references}. Name the model's own folder.")
-    candidates = [header_name(id)] if id is not None and header_name(id) in frame.columns else frame.columns
-    truths = _without_ending(truths, {cell_text(cell) for name in candidates for cell in frame[name]})
-    column = _id_column(frame, id, truths)
+    truths, column, cases = _by_row(frame, id, truths)
     cells = [cell_text(cell) for cell in frame[column]]
     guesses = _without_ending(guesses, [*truths, *cells])
-    cases = pd.Series(_matches(cells, truths), index=frame.index, dtype=object)
-    _refuse_repeats(frame, column, cases)
     predicted = dict(zip(truths, _matches(truths, guesses), strict=True))
     chosen = np.ones(len(frame), dtype=bool) if chosen is None else np.asarray(chosen, dtype=bool)
     # Rows that a plan left unlabelled have no reference, and still count.
@@ -67,17 +64,8 @@ def pair_masks(
         ],
         "Predictions with no reference": sorted(spare),
     }
-    unmatched = {what: ids for what, ids in (faults | strays).items() if ids}
-    named = " ".join(f"{what}: {listed(ids, _NAMED)}." for what, ids in unmatched.items())
     paired = chosen & np.array([bool(case and predicted[case]) for case in cases], dtype=bool)
-    if not paired.any() or (any(faults.values()) and not skip_missing):
-        raise InputError(
-            f"{locate(frame)}: the ids do not all match. {named} Correct the ids or add what is missing. "
-            "--skip-missing leaves such cases out, but a model that fails on hard cases looks better without them."
-        )
-    if unmatched:
-        warnings.warn(f"Some cases are left out. {named}", stacklevel=2)
-    notes = [f"{what} are left out: {len(ids)} of them." for what, ids in unmatched.items()]
+    notes = _left_out(frame, faults | strays, not paired.any() or (any(faults.values()) and not skip_missing))
 
     kept = paired | (chosen & unlabelled)
     table, names = frame[kept].copy(), cases[kept].tolist()
@@ -89,13 +77,68 @@ def pair_masks(
         table["file_name"] = [truths[name].name if name else cell for name, cell in zip(names, ids, strict=True)]
         images = _images_beside(references)
         table[IMAGE_COLUMN] = [str(images.get(name, "")) for name in names]
-    if patient_column(frame) is None:
-        table["patient_id"] = table[column]
-        notes.append(f"There is no patient_id, so each {column} counts as a patient.")
+    notes += _name_patients(table, column)
     # nnU-Net keeps dataset.json beside its labels' folder, and copies it in among its predictions.
     for name, folders in zip(DATASET_COLUMNS, ([references, references.resolve().parent], [predictions]), strict=True):
         table[name] = next((str(path) for folder in folders if (path := folder / "dataset.json").is_file()), "")
     return table, notes
+
+
+def pair_predictions(
+    frame: pd.DataFrame, predictions: str | Path | None, id: str | None, skip_missing: bool, chosen: np.ndarray | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The same for a folder of predictions that has no references yet."""
+    if predictions is None:
+        raise InputError("--id is for a folder of masks. Name that with --predictions.")
+    predictions = Path(predictions).absolute()
+    guesses, column, cases = _by_row(frame, id, _masks_in(predictions, "--predictions"))
+    chosen = np.ones(len(frame), dtype=bool) if chosen is None else np.asarray(chosen, dtype=bool)
+    spare, paired = sorted(guesses.keys() - set(cases)), chosen & cases.notna().to_numpy()
+    unmatched = {
+        f"Predictions with no row that has their {column}": spare,
+        f"Rows with no prediction in {predictions.name}": [
+            cell_text(cell) or f"row {row}" for row, cell in frame[column][chosen & ~paired].items()
+        ],
+    }
+    notes = _left_out(frame, unmatched, not paired.any() or bool(spare and not skip_missing))
+    table, dataset = frame[paired].copy(), predictions / "dataset.json"
+    table.attrs = frame.attrs
+    table["prediction_file_name"] = [str(guesses[name]) for name in cases[paired]]
+    table[DATASET_COLUMNS[1]] = str(dataset) if dataset.is_file() else ""
+    notes += _name_patients(table, column)
+    if not any(table[name].equals(table[column]) for name in naming_columns(table)) and "case_id" not in table:
+        table["case_id"] = table[column]  # A worklist tells the labeller this.
+    return table, notes
+
+
+def _by_row(frame: pd.DataFrame, id: str | None, masks: Mapping[str, Path]) -> tuple[dict[str, Path], str, pd.Series]:
+    """The masks by their cases' names, the column that holds those, and each row's name if it has a mask."""
+    candidates = [header_name(id)] if id is not None and header_name(id) in frame.columns else frame.columns
+    masks = _without_ending(masks, {cell_text(cell) for name in candidates for cell in frame[name]})
+    column = _id_column(frame, id, masks)
+    cases = pd.Series(_matches(map(cell_text, frame[column]), masks), index=frame.index, dtype=object)
+    _refuse_repeats(frame, column, cases)
+    return masks, column, cases
+
+
+def _left_out(frame: pd.DataFrame, unmatched: Mapping[str, list[str]], refuse: bool) -> list[str]:
+    unmatched = {what: ids for what, ids in unmatched.items() if ids}
+    named = " ".join(f"{what}: {listed(ids, _NAMED)}." for what, ids in unmatched.items())
+    if refuse:
+        raise InputError(
+            f"{locate(frame)}: the ids do not all match. {named} Correct the ids or add what is missing. "
+            "--skip-missing leaves such cases out, but a model that fails on hard cases looks better without them."
+        )
+    if unmatched:
+        warnings.warn(f"Some cases are left out. {named}", stacklevel=3)
+    return [f"{what} are left out: {len(ids)} of them." for what, ids in unmatched.items()]
+
+
+def _name_patients(table: pd.DataFrame, column: str) -> list[str]:
+    if patient_column(table) is not None:
+        return []
+    table["patient_id"] = table[column]
+    return [f"There is no patient_id, so each {column} counts as a patient."]
 
 
 def _masks_in(folder: Path, flag: str) -> dict[str, Path]:

@@ -142,8 +142,9 @@ def plan(frame: Table, attributes: Names = None, **options: Any) -> Plan:
     as_audited = AuditSettings(
         settings.attributes, settings.bins, positive_label=settings.positive_label, threshold=settings.threshold
     )
-    given = open_table(frame, settings.columns)
+    given, pair_notes = _given(frame, settings)
     table, notes = identified(given, settings.ids_within)
+    notes += pair_notes
     rows = np.ones(len(table), dtype=bool) if settings.split is None else rows_of_split(table, settings.split)
     given, table = given.set_axis(table.index)[rows], table[rows]  # a frame's own index may repeat
     if table.empty:
@@ -172,6 +173,20 @@ def plan(frame: Table, attributes: Names = None, **options: Any) -> Plan:
         raise InputError(f"A patient has {patients.costs.mean():.0f} cases, and is labelled whole. Raise --labels.")
     result = Plan(planned, worklist, _counts(patients.groups, drawn), patients.detectable_gap(chances), needed, [])
     return replace(result, notes=[*notes, *_outlook(result, patients, gap)])
+
+
+def _given(frame: Table, settings: PlanSettings) -> tuple[pd.DataFrame, list[str]]:
+    """The table, with what a folder of predicted masks says of its rows."""
+    table = open_table(frame, settings.columns)
+    if settings.predictions is None:
+        return table, []
+    from fairdomain_hf.scoring.cases.predicted_masks import with_predictions  # with it come the readers of pictures
+
+    check_attributes(table, AuditSettings(settings.attributes, settings.bins))  # before the slow part
+    rows = None if settings.split is None else rows_of_split(table, settings.split)
+    return with_predictions(
+        table, settings.predictions, settings.id, settings.prediction_values, settings.skip_missing, rows
+    )
 
 
 def _asked(table: pd.DataFrame) -> list[str]:
