@@ -18,6 +18,22 @@ def worth() -> Table:
     return [["Score", "Labels", "Error", "Worth", "Detectable gap"], *rows]
 
 
+def of_classifiers() -> Table:
+    kinds: dict[str, list[dict[str, float]]] = {}
+    for each in read_json("planned_scores")["rows"]:
+        kinds.setdefault(each["kind"], []).append(each["worth"])
+    rows = []
+    for kind, sets in kinds.items():
+        worths = zip(*(each.values() for each in sets), strict=True)
+        rows.append(
+            [
+                f"{kind.capitalize().replace('x-', 'X-')} ({len(sets)})",
+                *(f"{min(each):.2f} to {max(each):.2f}" for each in worths),
+            ]
+        )
+    return [["Scores (sets)", "AUC", "Sensitivity of 0.9", "of 0.75", "of 0.5"], *rows]
+
+
 def false_alarms() -> Table:
     rates: dict[str, dict[str, str]] = {}
     for each in read_json("few_labels")["scenarios"]:

@@ -30,6 +30,7 @@ _PLAN_COLUMNS = ("to_label", "label_chance")
 # In a worklist these tell of the model that it was planned with, and would pass for the next model's.
 _PREDICTED = re.compile(
     r"(score|confidence|size|prediction\w*|unfamiliar|look_distance|plan_case|plan_file_name)(:.*)?"
+    r"|(threshold|probability):.*"
 )
 
 

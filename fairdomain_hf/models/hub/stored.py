@@ -36,7 +36,7 @@ class StoredModel(Publishable, PreTrainedModel):
         self.config.auto_map = {"AutoConfig": in_shim(self.config_class), **classes}
         self.config._auto_class = None  # see register_for_auto_class
 
-    def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> Any:  # type: ignore[override]
+    def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> Any:
         """With the decision rule. One that lies there already stays only as long as the weights beside it do."""
         folder = Path(save_directory)
         fitted_for = _digest(folder) if (folder / DECISION_FILE).is_file() else None

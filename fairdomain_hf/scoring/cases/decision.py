@@ -119,7 +119,8 @@ class DecisionRule:
         stored = read_stored(path, FORMAT_VERSION)
         del stored["format_version"]
         try:
-            rule = cls(**stored | {"classes": {name: ClassRule(**each) for name, each in stored["classes"].items()}})
+            stored["classes"] = {name: ClassRule(**each) for name, each in stored["classes"].items()}
+            rule = cls(**stored)
             rule._check()
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(
