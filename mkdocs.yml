@@ -61,6 +61,7 @@ nav:
   - Data:
       - docs/reference/data.md
       - docs/reference/images.md
+      - docs/reference/dicom.md
       - docs/reference/harvard.md
       - docs/reference/simulated.md
   - Models:
