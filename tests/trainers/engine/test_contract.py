@@ -47,7 +47,8 @@ def write_cohort(folder, scramble_labels=False, scramble_target_images=False, ke
             name = f"{len(table)}.png"
             Image.fromarray(image).save(folder / name)
             Image.fromarray(mask).save(folder / f"mask-{name}")
-            known = {key: row[key] for key in ("patient_id", "domain")} | {"split": split, "race": race}
+            known = {"patient_id": f"{row['domain']} {row['patient_id']}", "domain": row["domain"]}
+            known |= {"split": split, "race": race}
             # A model that reads text may read that of the images it sees, and nothing else may read any.
             hidden = scramble_labels and (not keep_text or split == "test" or (is_target and scramble_target_images))
             text = (
