@@ -8,20 +8,22 @@ from fairdomain_hf.trainers.grid.definition import read_grid
 from page_tables.kept import RESULTS, Table, read_rows, spread
 
 PICTURE = RESULTS.parents[1] / "docs" / "images" / "real-shift.png"
-GRIDS = {"real-shifts": "real-shifts", "ablations": RESULTS.with_name("ablations.yaml")}
+GRIDS = {"real-shifts": "real-shifts", "confirmation": "confirmation", "ablations": RESULTS.with_name("ablations.yaml")}
 FAIRNESS_ROWS = ("fia", "dafn", "fcl", "group-dro on age", "adversarial", "febs")
 
 
-def keep_finished_rows(folder: Path) -> None:
-    """Each part's scores, and the changes that the fairness parts make, in the order of the grid's rows."""
+def keep_finished_rows(folder: Path, device: str) -> None:
+    """Each part's scores in the order of the grid's rows, and those changes from `erm` that a table shows."""
     for name, source in GRIDS.items():
         for grid in read_grid(source, given={"data": ""}):
             order = {row.name: place for place, row in enumerate(grid.rows)}
             scores, changes = (read_rows(folder / name / grid.part / file) for file in ("scores.csv", "changes.csv"))
-            for new, suffix in ((scores, ""), (changes[changes["row"].isin(FAIRNESS_ROWS)], "-changes")):
+            if name != "confirmation":
+                changes = changes[changes["row"].isin(FAIRNESS_ROWS)]
+            for new, suffix in ((scores, ""), (changes, "-changes")):
                 if len(new):
                     kept = read_rows(path := RESULTS / name / f"{grid.part}{suffix}.csv")
-                    rows = pd.concat([new, kept[~kept["row"].isin(new["row"])]])
+                    rows = pd.concat([new.assign(device=device), kept[~kept["row"].isin(new["row"])]])
                     path.parent.mkdir(exist_ok=True)
                     rows.iloc[rows["row"].map(order).argsort(kind="stable")].to_csv(path, index=False)
 
@@ -29,11 +31,12 @@ def keep_finished_rows(folder: Path) -> None:
 def target_scores(part: str, grid: str = "real-shifts") -> pd.DataFrame:
     """From a grid's `scores.csv`, with a heading for each figure on the target."""
     scores = read_rows(RESULTS / grid / f"{part}.csv")
-    scores = scores[scores["attribute"].isin(["age", ""]) & scores["figure"].isin(["overall", "groups"])]
+    scores = scores[scores["attribute"].isin(["age", "skin_tone", ""]) & scores["figure"].isin(["overall", "groups"])]
     targets = scores["domain"][scores["row"] == "robust"].unique()
     scores = scores[scores["domain"].isin(targets) & (scores["mean"] != "") & (scores["class_name"] != "(mean)")]
     site = ("`" + scores["domain"] + "` ") if len(targets) > 1 else ""
-    what = ("Age " + scores["group"]).where(scores["group"] != "", scores["class_name"].str.capitalize())
+    group = scores["attribute"].map({"age": "Age ", "skin_tone": "Skin type ", "": ""}) + scores["group"]
+    what = group.where(scores["group"] != "", scores["class_name"].str.capitalize())
     numbers = {name: pd.to_numeric(scores[name]) for name in ("mean", "sd")}
     return scores.assign(heading=site + what.replace({"": "All", "Class_1": "All"}), **numbers)
 
@@ -43,8 +46,10 @@ def scores(part: str) -> Table:
     headings, rows = list(scores["heading"].unique()), []
     for name, own in scores[~scores["row"].isin(FAIRNESS_ROWS)].groupby("row", sort=False):
         cells = {each.heading: spread(each.mean, each.sd) for each in own.itertuples()}
-        rows.append([f"`{name}`", own["seeds"].max(), *(cells.get(heading, "-") for heading in headings)])
-    return [["Run", "Seeds", *headings], *rows]
+        rows.append(
+            [f"`{name}`", *own.iloc[0][["seeds", "device"]], *(cells.get(heading, "-") for heading in headings)]
+        )
+    return [["Run", "Seeds", "Device", *headings], *rows]
 
 
 def ablations(*parts: str) -> Table:

@@ -91,6 +91,13 @@ def test_the_tables_show_the_committed_scores(monkeypatch):
     assert [page for page in PAGES if with_tables(text_of(page)) != text_of(page)] == []
 
 
+def test_no_table_of_figures_is_typed_by_hand():
+    figure = re.compile(r"\| \**[+-]?(\d+\.\d\d+|\d+\.\d%|[\d.]+ (ms|s|MB|GB)\b)")
+    tables = [(page, *found) for page in PAGES for found in re.findall(r"(?m)^(.*)\n((?:\|.*\n)+)", text_of(page))]
+    typed = [page for page, above, table in tables if "<!-- table:" not in above and len(figure.findall(table)) > 1]
+    assert typed == []
+
+
 @pytest.mark.parametrize(
     ("method", "expected"),
     [
