@@ -22,6 +22,7 @@ SPLIT_NAMES = {
 }
 UNCLEAR_THOUSANDS = "which may hold decimals or thousands. Save it without thousands separators."
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"(-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?)?")  # as programs write it, or an empty cell
 _FEWEST_FRACTIONS = 10
 
 
@@ -42,6 +43,8 @@ def read_numbers(frame: pd.DataFrame, column: str) -> np.ndarray:
 
     if pd.api.types.is_numeric_dtype(frame[column]):
         numbers = frame[column].to_numpy(dtype=float, na_value=np.nan, copy=True)
+    elif all(isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell) for cell in frame[column].tolist()):
+        numbers = np.fromiter((float(cell or "nan") for cell in frame[column].tolist()), float)
     else:
         cells = (plain_text(cell) for cell in frame[column].tolist())
         filled = {position: cell for position, cell in enumerate(cells) if cell not in MISSING}
@@ -91,7 +94,7 @@ def per_value(
     column: pd.Series, read: Callable[[Any], object], where: Callable[[object], str] = "row {}".format
 ) -> pd.Series:
     """`read` of each cell, called once for each value. A refusal is given the first row that holds the value."""
-    codes, values = pd.factorize(column, use_na_sentinel=False)
+    codes, values = pd.factorize(column.to_numpy() if column.dtype == object else column, use_na_sentinel=False)
     results = np.empty(len(values), dtype=object)
     for code, value in enumerate(values):
         try:

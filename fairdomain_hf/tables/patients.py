@@ -38,6 +38,7 @@ _NAMED_IN_PATH = re.compile(
 _FEWEST_FOLDERS = 20  # Fewer numbered folders are likelier to be batches or classes than patients.
 _SITE = re.compile(r"domain|(site|hospital|cent(er|re)|institution|clinic)(id|name|code)?")
 _TRAITS = re.compile(r"(patient)?(sex|gender|race|birthdate|dateofbirth|dob|birthyear|yearofbirth|age)")
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]00?)?")
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,2})")  # but not `3e12`, which may be hexadecimal
 _SPREADSHEET_DIGITS = 11  # It writes a whole number in full up to this length.
 _YEARS_APART, _LONGEST_WAIT = 10, 25
@@ -49,7 +50,7 @@ FEWEST_MISMATCHES = 3
 def patient_key(value: object) -> str:
     """What stays of an id when a spreadsheet takes `007` for the number `7.0`. Empty if there is no id."""
     key = plain_text(value).casefold()
-    if number := re.fullmatch(r"0*(\d+)(?:[.,]00?)?", key):
+    if number := _WHOLE_NUMBER.fullmatch(key):
         return number[1]
     if written := _SCIENTIFIC.fullmatch(key):
         digits, power = len(written[1] or ""), int(written[2])
@@ -113,8 +114,11 @@ def read_patients(frame: pd.DataFrame, ids_within: str | None = None, in_paths: 
     padded = cells.str.fullmatch(r"0\d+").to_numpy(bool)
     if cells[padded].nunique() == 1:  # Zeros are not this column's habit, so no spreadsheet took them off the others.
         keys = keys.mask(padded, cells)
-    spelling = {key: cell for key, cell in sorted(set(zip(keys, cells, strict=True))) if key}
-    ids = per_value(keys, spelling.get)
+    spelling: dict[str, str] = {}
+    for key, cell in zip(keys.tolist(), cells.tolist(), strict=True):
+        if key and cell > spelling.get(key, ""):
+            spelling[key] = cell
+    ids = pd.Series(list(map(spelling.get, keys.tolist())), index=frame.index, dtype=object)
     notes = [] if column == "patient_id" else [f"There is no patient_id, so rows with one {column} are one patient."]
     if named is not None:
         notes = [

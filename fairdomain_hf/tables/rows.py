@@ -8,7 +8,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
@@ -85,15 +85,21 @@ def write_table(frame: pd.DataFrame, path: str | Path, private: bool = True) -> 
 
     Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes.
     """
-    writer = csv.writer(text := io.StringIO(newline=""))
+    writer = csv.writer(text := io.TextIOWrapper(content := io.BytesIO(), "utf-8-sig", newline=""))
     writer.writerow(_guarded(name) for name in frame.columns)
     writer.writerows([_guarded(cell) for cell in row] for row in frame.itertuples(index=False, name=None))
-    write_file(path, text.getvalue().encode("utf-8-sig"), private=private)
+    text.flush()
+    write_file(path, content.getvalue(), private=private)
 
 
 def _guarded(value: object) -> str:
     text = cell_text(value)
     return f"'{text}" if _FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+
+
+def _unguarded(cell: str) -> str:
+    cell = cell.strip(PADDING)
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
 def _unpacked(path: Path) -> tuple[str, bytes]:
@@ -123,25 +129,27 @@ def _within_limit(stream: IO[bytes]) -> bytes:
     return bytes(content)
 
 
-def _text(data: bytes) -> str:
+def _text(data: bytes, newline: str | None) -> IO[str]:
     encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
     if encoding is None:
         raise InputError("this is not a text table. Save it as CSV in UTF-8, or as xlsx.")
-    return data.decode(encoding)
+    return io.TextIOWrapper(io.BytesIO(data), encoding, newline=newline)
 
 
 def _delimited_rows(data: bytes) -> Rows:
-    text = _text(data)
+    text = _text(data, newline="")
     # Only the header is sniffed: the data may hold decimal commas and free text.
-    header = re.search(rf"[^\r\n{_DELIMITERS}]*[{_DELIMITERS}][^\r\n]*", text[:100_000])
+    header = re.search(rf"[^\r\n{_DELIMITERS}]*[{_DELIMITERS}][^\r\n]*", text.read(100_000))
+    text.seek(0)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     delimiter = sniffer.sniff(re.sub(r'"[^"]*"', "", header[0]) + "|", _DELIMITERS).delimiter if header else ","
     rows: Rows = {}
+    unguarded = lru_cache(2**14)(_unguarded)  # so that equal cells are one string in memory
     try:
-        for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True):
-            cells = (cell.strip(PADDING) for cell in row)
-            rows[len(rows) + 1] = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
+        for row in csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True):
+            row[:] = map(unguarded, row)
+            rows[len(rows) + 1] = row
     except csv.Error as error:
         raise InputError(f"row {len(rows) + 1} has a stray or unclosed quote ({error}). Correct it.") from None
     return rows
@@ -175,7 +183,7 @@ def _parquet_rows(data: bytes) -> Rows:
 
 def _json_rows(data: bytes) -> Rows:
     records: dict[int, dict[str, Any]] = {}
-    for number, line in enumerate(io.StringIO(_text(data), newline=None), 1):
+    for number, line in enumerate(_text(data, newline=None), 1):
         if line.strip(PADDING):
             try:
                 record = parse_json(line.strip(PADDING), f"row {number}")
@@ -190,28 +198,27 @@ def _filled(row: list[str]) -> int:
     return len(row) - row.count("")
 
 
-def _to_frame(all_rows: Rows) -> pd.DataFrame:
-    rows = {number: row for number, row in all_rows.items() if any(row)}
-    if not rows:
+def _to_frame(rows: Rows) -> pd.DataFrame:
+    first = next((number for number, row in rows.items() if any(row)), None)
+    if first is None:
         raise InputError("the table is empty.")
     # Titles above the header fill one cell.
-    start = next((number for number, row in rows.items() if _filled(row) > 1), min(rows))
+    start = next((number for number, row in rows.items() if _filled(row) > 1), first)
     header = rows[start]
-    body = {number: row for number, row in rows.items() if number > start and row != header}
+    body = {number: row for number, row in rows.items() if number > start and any(row) and row != header}
     if not body:
         raise InputError("the table has a header but no rows.")
     named = [position for position, name in enumerate(header) if name]
+    # A first column without a name is the index that pandas and R write.
+    nameless = [position for position in range(1, named[-1]) if not header[position]]
     for number, row in body.items():
-        # A first column without a name is the index that pandas and R write.
-        if len(row) <= named[-1] or any(cell and not name for cell, name in zip(row[1:], header[1:], strict=False)):
-            raise _misshapen(number, row, start, header)
-        if any(row[len(header) :]):
+        if len(row) <= named[-1] or any(row[named[-1] + 1 :]) or any(map(row.__getitem__, nameless)):
             raise _misshapen(number, row, start, header)
     last = body[max(body)]
     if _TOTAL.fullmatch(last[named[0]]) and sum(row[named[0]] == last[named[0]] for row in body.values()) == 1:
         raise InputError(f"row {max(body)} ({last[named[0]]!r}) sums up the table and is no case. Remove it.")
-    cells = [[row[position] for position in named] for row in body.values()]
-    return pd.DataFrame(cells, index=list(body), columns=[header[position] for position in named], dtype=object)
+    cells = {position: [row[position] for row in body.values()] for position in named}
+    return pd.DataFrame(cells, list(body), dtype=object).set_axis([header[position] for position in named], axis=1)
 
 
 def _misshapen(number: int, row: list[str], start: int, header: list[str]) -> InputError:

@@ -4,6 +4,7 @@ import numpy as np
 
 from fairdomain_hf.reports.monitor.summary import figure, patients_of, signal_title
 from fairdomain_hf.reports.pages import Axis
+from fairdomain_hf.scoring.metrics import METRICS
 from fairdomain_hf.scoring.monitor.command import Track
 from fairdomain_hf.scoring.monitor.detector import WINDOWS, Series
 from fairdomain_hf.scoring.monitor.rows import day_of, iso
@@ -15,7 +16,7 @@ _MOST_POINTS, _PATIENTS_FOR_A_STEADY_LINE, _LONGEST_SHOWN = 400, 200, 96
 
 def chart(track: Track, first: int, last: int) -> Record:
     """From the day `first` to the day `last`. The window is the one that raised the alarm, so its crossing is seen."""
-    series, names, crossing = track.series, track.names(), track.crossing
+    series, names, crossing, alarm = track.series, track.names, track.crossing, track.alarm
     window = crossing.window if crossing else _steady_window(series)
     shown = np.unique(np.linspace(0, len(series.days) - 1, _MOST_POINTS).round().astype(int))
     shown = np.union1d(shown, np.searchsorted(series.days, [crossing.day])) if crossing else shown
@@ -38,7 +39,7 @@ def chart(track: Track, first: int, last: int) -> Record:
     found = {
         "title": f"{signal_title(names)}, {patients_of(names)}",
         "window": window,
-        "from_labels": track.signal.metric.needs_labels,
+        "from_labels": METRICS[names["signal"]].needs_labels,
         "observed": " ".join(line(observed) * (2 if len(shown) == 1 else 1)),
         "expected": " ".join(line(expected)),
         "band": " ".join(line(low) + line(high)[::-1]),
@@ -46,8 +47,7 @@ def chart(track: Track, first: int, last: int) -> Record:
         "dates": [(x(day), iso(day)) for day in np.unique(np.linspace(first, last, 4).round().astype(int))],
         "alarm": None,
     }
-    if crossing:
-        alarm = track.alarm()
+    if crossing and alarm:
         at = {"x": x(crossing.day), "y": y(observed[series.days[shown] == crossing.day][0])}
         found["alarm"] = alarm | at | {"onset_x": x(day_of(alarm["onset"]))}
     return found

@@ -1,5 +1,6 @@
 """Print a watch, or write it to a folder."""
 
+from operator import attrgetter
 from pathlib import Path
 
 from fairdomain_hf import __version__
@@ -69,11 +70,9 @@ def _page(watch: Watch, folder: Path) -> str:
 
 def _part(watch: Watch, domain: Record) -> Record:
     """A scanner's every signal for all its patients, and the groups' first alarms."""
-    tracks = [track for track in watch.tracks if track.domain == domain["name"]]
-    groups = sorted((track for track in tracks if track.group), key=lambda track: track.order)
-    drawn = sorted(
-        [*(track for track in tracks if not track.group), *groups[:_MOST_GROUPS_DRAWN]], key=lambda each: each.order
-    )
+    tracks = sorted((each for each in watch.tracks if each.names["domain"] == domain["name"]), key=attrgetter("order"))
+    left_out = [track for track in tracks if track.names["group"]][_MOST_GROUPS_DRAWN:]
+    drawn = [track for track in tracks if track not in left_out]
     last = max((int(track.series.days[-1]) for track in drawn), default=0)
     return {
         "name": domain["name"],

@@ -79,8 +79,8 @@ def identified(frame: pd.DataFrame, ids_within: str | None = WHOLE_TABLE) -> tup
         files = (domains + "/" + names).where(ids.isna() & (names != ""))
         if (repeated := files.notna() & files.duplicated(keep=False)).any():
             ids, notes = ids.mask(repeated, files), [*notes, "Rows with one file_name count as one patient."]
-    read = {"patient_id": ids.fillna("").to_numpy()} if ids.notna().any() or "patient_id" in frame.columns else {}
-    read |= {"domain": domains.to_numpy()} if "domain" in frame.columns else {}
+    read = {"patient_id": ids.fillna("")} if ids.notna().any() or "patient_id" in frame.columns else {}
+    read |= {"domain": domains} if "domain" in frame.columns else {}
     return frame.assign(**read), notes
 
 
@@ -101,7 +101,7 @@ def prepare_cases(frame: pd.DataFrame, settings: AuditSettings, skip_missing: bo
     if frame.empty:
         raise InputError(f"{locate(frame)} has no rows to audit.")
     check_attributes(frame, settings)
-    cases, outcomes, scores, notes = _typed(frame, settings)
+    cases, outcomes, scores, notes = typed_cases(frame, settings)
     blank = cases[outcomes].isna()
     if "label" in outcomes:
         blank["label"] = read_labels(cases).isna()
@@ -143,7 +143,7 @@ def labelled_rows(cases: pd.DataFrame, settings: AuditSettings) -> np.ndarray:
     return labelled.to_numpy(dtype=bool)
 
 
-def _typed(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFrame, list[str], list[str], list[str]]:
+def typed_cases(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFrame, list[str], list[str], list[str]]:
     """The columns that an audit reads, which of them need a label, which are a classifier's scores, and notes."""
     masks = [] if settings.values else columns_named(frame, *structure_metrics())
     outcomes, optional = settings.values, []
@@ -179,9 +179,9 @@ def _typed(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFrame, 
         *columns_of([*settings.attributes, *settings.adjust_for]),
         *([LOOK_DISTANCE] if LOOK in settings.attributes else []),
     )
-    words = {column: per_value(frame[column], cell_text).to_numpy() for column in named if column in frame.columns}
+    words = {column: per_value(frame[column], cell_text) for column in named if column in frame.columns}
     if "file_name" not in words and (column := case_column(frame)):  # by which `compare` pairs cases
-        words["file_name"] = per_value(frame[column], cell_text).to_numpy()
+        words["file_name"] = per_value(frame[column], cell_text)
     numbers = [*outcomes, *optional, *scores]
     cases = pd.DataFrame(signals | words | labels, index=frame.index)
     cases = cases[[*words, *(name for name in cases.columns if name not in words)]]

@@ -14,7 +14,7 @@ from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.reading import Table, open_table
 from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.scoring.cases.worklist import moved_paths
-from fairdomain_hf.scoring.monitor.detector import Baseline, Crossing, Series, Visits, critical_value
+from fairdomain_hf.scoring.monitor.detector import Baseline, Crossing, Series, Visits, critical_value, since_onset
 from fairdomain_hf.scoring.monitor.rows import Rows, day_of, iso, reference_rows, watched_rows
 from fairdomain_hf.scoring.monitor.scanners import MIN_REFERENCE, Cells, Scanner, cells_of, scanners_of
 from fairdomain_hf.scoring.monitor.settings import MonitorSettings
@@ -28,41 +28,19 @@ from fairdomain_hf.tables.labels import PROBABILITY, THRESHOLD
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Track:
-    """One signal, for one scanner and one group. `attribute` and `group` are None for all its patients."""
+    """One signal, for one scanner and one group."""
 
-    domain: str
-    attribute: str | None
-    group: str | None
-    signal: Signal
+    names: Record  # its `attribute` and `group` are None for all the scanner's patients
     series: Series
-    crossing: Crossing | None
+    crossing: Crossing | None = None
+    alarm: Record | None = None
 
     @property
     def order(self) -> tuple[float, float]:
         """The earliest alarm comes first, and of one day's the clearest."""
         return (self.crossing.day, -self.crossing.excess) if self.crossing else (np.inf, 0)
-
-    def names(self) -> Record:
-        place = {"domain": self.domain, "attribute": self.attribute, "group": self.group}
-        return place | {"signal": self.signal.metric.name, "class_name": self.signal.class_name}
-
-    def alarm(self) -> Record:
-        """It holds only what was known on the day that it was raised, so every later run gives the same."""
-        assert self.crossing is not None
-        changed = self.series.since_onset(self.crossing)
-        means = (self.series.baseline.mean[changed.cell], changed.value)
-        expected, observed = (round(float(np.average(each, weights=changed.weight)), 4) for each in means)
-        return self.names() | {
-            "raised": iso(self.crossing.day),
-            "onset": iso(changed.scan_day.min()),
-            "direction": "rose" if self.crossing.side > 0 else "fell",
-            "expected": expected,
-            "observed": observed,
-            "n_patients": changed.n_patients,
-            "from_labels": self.signal.metric.needs_labels,
-        }
 
 
 @dataclass(frozen=True)
@@ -150,8 +128,8 @@ def monitor(frame: Table | Sequence[Table], reference: Table, attributes: Names 
     tracks, watched = [], []
     for scanner in scanners:
         for track in _tracks(scanner, found, old, new, cells, settings):
-            watched.append(track.names())
-            if track.crossing or track.group is None:
+            watched.append(track.names)
+            if track.crossing or track.names["group"] is None:
                 tracks.append(track)
     groups = {(each["attribute"], each["group"]) for each in watched}
     if watched and (unwatched := [" ".join(group) for group in cells.members if group not in groups]):
@@ -159,7 +137,7 @@ def monitor(frame: Table | Sequence[Table], reference: Table, attributes: Names 
             f"These groups have no watched case or fewer than {MIN_REFERENCE} patients in the reference, and count "
             f"only among all patients: {listed(unwatched, 10)}."
         )
-    alarms = [track.alarm() for track in sorted(tracks, key=lambda track: track.order) if track.crossing]
+    alarms = [track.alarm for track in sorted(tracks, key=lambda track: track.order) if track.alarm]
     notes = list(dict.fromkeys([*notes, *new.notes, *old.notes]))
     return Watch(alarms, notes, settings, scanners, tracks, watched, tables, new, classification)
 
@@ -189,7 +167,26 @@ def _tracks(
             if len((visits := after[groups[group][after.cell]]).day):
                 baseline = Baseline(before[groups[group][before.cell]], cells.count)
                 series = Series(visits, baseline, signal.sides, critical, margin)
-                yield Track(scanner.name, *group, signal, series, series.first_crossing())
+                names = {"domain": scanner.name, "attribute": group[0], "group": group[1]}
+                names |= {"signal": signal.metric.name, "class_name": signal.class_name}
+                crossing = series.first_crossing()
+                yield Track(names, series, crossing, crossing and names | _alarm(signal, visits, baseline, crossing))
+
+
+def _alarm(signal: Signal, visits: Visits, baseline: Baseline, crossing: Crossing) -> Record:
+    """It holds only what was known on the day that it was raised, so every later run gives the same."""
+    changed = since_onset(visits, baseline, crossing)
+    means = (baseline.mean[changed.cell], changed.value)
+    expected, observed = (round(float(np.average(each, weights=changed.weight)), 4) for each in means)
+    return {
+        "raised": iso(crossing.day),
+        "onset": iso(changed.scan_day.min()),
+        "direction": "rose" if crossing.side > 0 else "fell",
+        "expected": expected,
+        "observed": observed,
+        "n_patients": changed.n_patients,
+        "from_labels": signal.metric.needs_labels,
+    }
 
 
 def _usable(signal: Signal, values: np.ndarray, rows: Rows, chosen: np.ndarray) -> np.ndarray:

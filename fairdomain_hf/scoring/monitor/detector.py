@@ -4,8 +4,8 @@ A mean is out of its limits when it is further from the reference's than chance 
 the margin. A day's limits rest on the reference and on that day's past alone. See docs/reference/monitor.md#method.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ WINDOWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)  # 
 TESTS_A_DAY = 7
 BEYOND_MARGIN = 1.645  # standard errors: the one-sided 95% bound
 _BORROWED = 2  # patients' worth of the whole reference in each of its cells
+_KEYS = ("cell", "scan_day", "day", "patient")  # of a visit
 _TILTS = np.geomspace(0.02, 100, 32)  # at which the cumulant generating function is tabulated
 
 
@@ -41,13 +42,14 @@ class Visits:
     @classmethod
     def of(cls, *, value: np.ndarray, weight: np.ndarray, **cases: np.ndarray) -> Self:
         """From an array for each field but `images`, with an entry for each case."""
-        keys = [cases[name] for name in ("cell", "scan_day", "day", "patient")]
+        cases |= {name: cases[name].astype(np.int32) for name in _KEYS}
+        keys = [cases[name] for name in _KEYS]
         order = np.lexsort(keys)
         starts = np.flatnonzero(np.any([np.diff(key[order], prepend=key[order[:1]] - 1) for key in keys], axis=0))
         total = np.add.reduceat(weight[order], starts)
         return cls(
             value=np.add.reduceat((weight * value)[order], starts) / total,
-            images=np.diff(starts, append=len(order)),
+            images=np.diff(starts, append=len(order)).astype(np.int32),
             weight=total,
             **{name: array[order[starts]] for name, array in cases.items()},
         )
@@ -71,7 +73,7 @@ class Baseline:
         patients = total**2 / np.maximum(by_patient.power(2).sum(axis=1), 1e-300)  # Kish's effective number
         self._share, self._patients = total / total.sum(), np.maximum(patients, 1)
         self._own = patients / (patients + _BORROWED)
-        self.images = visits.images @ visits.images / visits.images.sum()  # in the visit of a typical image
+        self.images = np.average(visits.images, weights=visits.images)  # in the visit of a typical image
         unseen = 1 / (patients.sum() + 2)
 
         def moments(values: np.ndarray) -> np.ndarray:
@@ -111,12 +113,13 @@ class Series:
     """One signal over time, for one scanner and one group or all. Its arrays have an entry for each of `days`."""
 
     def __init__(self, visits: Visits, baseline: Baseline, sides: tuple[int, ...], critical: float, margin: float):
-        self.visits, self.baseline, self.sides, self.critical, self.margin = visits, baseline, sides, critical, margin
-        self.days, self._place = np.unique(visits.day, return_inverse=True)
+        self.baseline, self.sides, self.critical, self.margin = baseline, sides, critical, margin
+        self.days, place = np.unique(visits.day, return_inverse=True)
+        self._pairs = dict(zip(WINDOWS, _pairs(visits, self.days), strict=True))
         weight, n_cells = visits.weight, len(baseline.mean)
         terms = (weight, weight * visits.value, weight * baseline.mean[visits.cell], weight**2)
-        daily = [np.bincount(self._place, term) for term in (*terms, weight * visits.usual_weight)]
-        by_cell = np.bincount(self._place * n_cells + visits.cell, weight, len(self.days) * n_cells)
+        daily = [np.bincount(place, term) for term in (*terms, weight * visits.usual_weight)]
+        by_cell = np.bincount(place * n_cells + visits.cell, weight, len(self.days) * n_cells)
         self._sums, self._by_cell = (
             np.cumsum(np.pad(each, ((1, 0), (0, 0))), axis=0)
             for each in (np.column_stack(daily), by_cell.reshape(-1, n_cells))
@@ -130,7 +133,7 @@ class Series:
     def patients(self, window: int) -> np.ndarray:
         """The effective number. A window that happens to lack the heavy visits is no surer for that."""
         weight, _, _, squares, usual = self._within(self._sums, window).T
-        return weight**2 / np.maximum(squares + 2 * self._pairs(window), usual * self.baseline.images)
+        return weight**2 / np.maximum(squares + 2 * self._pairs[window], usual * self.baseline.images)
 
     def limit(self, window: int, side: int, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
         weights = self._within(self._by_cell, window, chosen)
@@ -148,33 +151,31 @@ class Series:
                         crossings.append(Crossing(int(self.days[far[first]]), side, window, round(excess[first], 6)))
         return min(crossings, key=lambda each: (each.day, -each.excess), default=None)
 
-    def since_onset(self, crossing: Crossing) -> Visits:
-        """Of the visits known at the crossing, those from the day of scanning that best parts before from after."""
-        known = self.visits[self.visits.day <= crossing.day]
-        days, place = np.unique(known.scan_day, return_inverse=True)
-        change = crossing.side * known.weight * (known.value - self.baseline.mean[known.cell])
-        sums, squares = (np.bincount(place, term)[::-1].cumsum()[::-1] for term in (change, known.weight**2))
-        return known[known.scan_day >= days[np.argmax(sums / np.sqrt(squares))]]
-
     def _within(self, sums: np.ndarray, window: int, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
         return sums[1:][chosen] - sums[np.searchsorted(self.days, self.days[chosen] - window, "right")]
 
-    @cached_property
-    def _returning(self) -> tuple[Visits, np.ndarray]:
-        """The visits of patients who have several, and where each is in `days`."""
-        again = np.diff(self.visits.patient, prepend=-1, append=-1) == 0
-        chosen = again[1:] | again[:-1]
-        return self.visits[chosen], self._place[chosen]
 
-    def _pairs(self, window: int) -> np.ndarray | float:
-        """The products of the weights of one patient's visits in a window, summed. A pair enters and leaves once."""
-        visits, place = self._returning
-        if not len(place):
-            return 0.0
-        key = visits.patient * (np.ptp(self.days) + 2 * window) + visits.day
-        running = np.concatenate([[0], visits.weight.cumsum()])
+def _pairs(visits: Visits, days: np.ndarray) -> Iterator[np.ndarray]:
+    """For each of `WINDOWS`, the products of the weights of one patient's visits, summed up to each of `days`.
+
+    A pair enters a window with its later visit, and leaves it with its earlier one.
+    """
+    again = np.diff(visits.patient, prepend=-1, append=-1) == 0
+    visits = visits[again[1:] | again[:-1]]
+    key = visits.patient.astype(np.int64) * (np.ptp(days) + 2 * max(WINDOWS)) + visits.day
+    place, running = np.searchsorted(days, visits.day), np.concatenate([[0], visits.weight.cumsum()])
+    for window in WINDOWS:
         earlier = running[:-1] - running[np.searchsorted(key, key - window, "right")]
         later = running[np.searchsorted(key, key + window)] - running[1:]
-        leaves, size = np.searchsorted(self.days, self.days + window)[place], len(self.days) + 1
+        leaves, size = np.searchsorted(days, days + window)[place], len(days) + 1
         moves = np.bincount(place, visits.weight * earlier, size) - np.bincount(leaves, visits.weight * later, size)
-        return moves.cumsum()[:-1]
+        yield moves.cumsum()[:-1]
+
+
+def since_onset(visits: Visits, baseline: Baseline, crossing: Crossing) -> Visits:
+    """Of the visits known at the crossing, those from the day of scanning that best parts before from after."""
+    known = visits[visits.day <= crossing.day]
+    days, place = np.unique(known.scan_day, return_inverse=True)
+    change = crossing.side * known.weight * (known.value - baseline.mean[known.cell])
+    sums, squares = (np.bincount(place, term)[::-1].cumsum()[::-1] for term in (change, known.weight**2))
+    return known[known.scan_day >= days[np.argmax(sums / np.sqrt(squares))]]

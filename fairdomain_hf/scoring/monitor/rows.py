@@ -10,7 +10,6 @@ import pandas as pd
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN, read_chosen
-from fairdomain_hf.scoring.cases.table import _typed as typed_cases
 from fairdomain_hf.scoring.cases.table import (
     check_attributes,
     columns_named,
@@ -20,6 +19,7 @@ from fairdomain_hf.scoring.cases.table import (
     patient_ids,
     rows_of_split,
     signal_columns,
+    typed_cases,
 )
 from fairdomain_hf.scoring.monitor.settings import MonitorSettings
 from fairdomain_hf.tables.cells import cell_text, locate, read_numbers
