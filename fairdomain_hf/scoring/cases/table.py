@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.scoring.cases.classes import rule_columns, with_scores_of_labels
+from fairdomain_hf.scoring.cases.decision import DecisionRule
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN, read_chances
 from fairdomain_hf.scoring.metrics import mask_metrics, structure_metrics
 from fairdomain_hf.scoring.settings import AuditSettings
@@ -25,7 +26,7 @@ from fairdomain_hf.tables.labels import (
 )
 from fairdomain_hf.tables.looks import LOOK, LOOK_DISTANCE
 from fairdomain_hf.tables.patients import case_column, read_patients
-from fairdomain_hf.tasks import NO_FINDING
+from fairdomain_hf.tasks import MULTI_LABEL, NO_FINDING
 
 MAX_GROUPS = 50
 SIZE = "size"
@@ -52,12 +53,15 @@ def signal_columns(frame: pd.DataFrame) -> list[str]:
     return [column for column in columns_named(frame, "confidence", SIZE, "unfamiliar") if column != SIZE]
 
 
-def has_findings(frame: pd.DataFrame) -> bool:
+def has_findings(frame: pd.DataFrame, settings: AuditSettings) -> bool:
     """Whether each score is a finding's own, and does not compete with the others.
 
-    It may be that no case has two. Then a confidence for each score shows it, or healthy cases that have no score.
+    It may be that no case has two. Then a confidence for each score shows it, healthy cases that have no score, or
+    the rule that is to decide.
     """
     scored = columns_by_class(frame, "score").keys()
+    if isinstance(settings.threshold, DecisionRule) and settings.threshold.task == MULTI_LABEL:
+        return True
     if is_multi_label(frame) or scored & columns_by_class(frame, "confidence").keys():
         return True
     if len(scored) < 2 or "label" not in frame.columns or not scored.isdisjoint(NO_FINDING):
@@ -163,7 +167,7 @@ def typed_cases(frame: pd.DataFrame, settings: AuditSettings) -> tuple[pd.DataFr
         )
     labels: dict[str, np.ndarray] = {}
     notes: list[str] = []
-    if scores and has_findings(frame):
+    if scores and has_findings(frame, settings):
         labels, scores, notes = _findings(frame, settings)
     elif scores:
         frame = with_scores_of_labels(frame, settings.positive_label)

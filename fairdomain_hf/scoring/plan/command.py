@@ -150,7 +150,7 @@ def plan(frame: Table, attributes: Names = None, **options: Any) -> Plan:
     if table.empty:
         raise InputError(f"{locate(table)} has no rows to choose from.")
     check_attributes(table, as_audited)
-    asked = _asked(table)
+    asked = _asked(table, as_audited)
     called, supplied = _decided(table, asked, as_audited, notes)
     if settings.threshold is not None:
         carried = [column for stem in (THRESHOLD, PROBABILITY) for column in columns_by_class(given, stem).values()]
@@ -189,11 +189,11 @@ def _given(frame: Table, settings: PlanSettings) -> tuple[pd.DataFrame, list[str
     )
 
 
-def _asked(table: pd.DataFrame) -> list[str]:
+def _asked(table: pd.DataFrame, settings: AuditSettings) -> list[str]:
     """The columns that the labeller fills in."""
     if not columns_named(table, "score"):
         return [SEGMENTATION.table_column]
-    return list(map(label_column, columns_by_class(table, "score"))) if has_findings(table) else ["label"]
+    return list(map(label_column, columns_by_class(table, "score"))) if has_findings(table, settings) else ["label"]
 
 
 def _decided(

@@ -112,3 +112,11 @@ def test_a_plan_passes_its_threshold_on_to_the_audit(frame, threshold):
     assert carried.equals(planned["label_chance"]) and not carried.equals(
         plan(unlabelled, labels=200).table["label_chance"]
     )
+
+
+def test_a_rule_for_findings_says_that_unlabelled_scores_are_findings(frame):
+    scores = pd.DataFrame({"score:mass": frame["score"], "score:edema": 1 - frame["score"]})
+    planned = plan(scores, labels=50, threshold=DecisionRule("multi-label", {"mass": ClassRule(0.2)}))
+    assert list(planned.worklist)[-2:] == ["label:mass", "label:edema"] and set(planned.table["threshold:mass"]) == {
+        0.2
+    }
