@@ -17,13 +17,14 @@ from scipy.linalg import block_diag, cho_solve, solve_triangular
 from scipy.special import expit, ndtr, ndtri, softmax
 
 DRAWS = 1000
-_STEPS, _STRIDE = 15, 0.6
+_STEPS, _STRIDE = 10, 0.6
+_SUREST = 500  # log-odds, below where exp overflows
 _BANDS, _REACH = 800, 3.75  # ranks are normal scores, out to one case in 10,000
 _KNOTS, _GROUP_KNOTS = np.linspace(-_REACH, _REACH, 31), np.linspace(-_REACH, _REACH, 6)
 _SHIFTS, _SHIFT_SPREAD = np.linspace(-3, 3, 25), 1.0  # of the prevalence's log-odds
 # A new scanner may add noise to the scores, or remove some. These are variances, in units of the squared distance
 # between the classes, with their prior chances. Under the last, the scores say nothing.
-_NOISES = {-0.1: 0.08, -0.04: 0.22, 0: 0.38, 0.04: 0.18, 0.1: 0.09, 0.25: 0.03, np.inf: 0.02}
+_NOISES = {-0.1: 0.1, -0.04: 0.22, 0: 0.38, 0.04: 0.18, 0.1: 0.09, 0.25: 0.025, np.inf: 0.005}
 _BENDS = 0.15  # the spread of any other change in the log-odds
 _GROUP_DRIFT = 0.25  # the variance of a group's change between scanners, as a share of that between groups
 
@@ -134,8 +135,8 @@ class Posterior:
         return self._prior.mean + (self._mode + noise @ self._spread) @ self._root.T
 
     def _log_density(self, at: np.ndarray) -> Any:
-        odds = self._offset + at @ self._design.T
-        return odds @ self._positive - np.logaddexp(0, odds) @ self._labelled - np.square(at).sum(axis=-1) / 2
+        odds = np.minimum(self._offset + at @ self._design.T, _SUREST)
+        return odds @ self._positive - np.log1p(np.exp(odds)) @ self._labelled - np.square(at).sum(axis=-1) / 2
 
 
 @dataclass(frozen=True)
@@ -163,15 +164,16 @@ def carried_risks(source: Cells, target: Cells, rng: np.random.Generator) -> Ris
     separation = max(np.sqrt(2) * ndtri(np.average(source.ranks(negatives)[source.band], weights=positives)), 0.1)
     among_positives = ndtri(source.ranks(positives).clip(1e-6, 1 - 1e-6))
     covariance = curve.covariance + _drift(target.members.shape[1])
+    asked, ranks = target.labelled > 0, target.ranks(target.cases)
     for (noise, chance), shift in product(_NOISES.items(), _SHIFTS):
         # The positives slide down by `lost` standard deviations, which moves the ROC curve as in the binormal model.
         lost = separation * (1 - (1 + abs(noise) * separation**2) ** (-np.sign(noise) / 2))
         change = shift - lost * among_positives - lost**2 / 2
         reweighted = negatives + positives * np.exp(change)[source.band]
-        places = np.interp(target.ranks(target.cases), source.ranks(reweighted), source.places)
+        places = np.interp(ranks, source.ranks(reweighted), source.places)
         prior = _moved(Curve(curve.mean, covariance), np.interp(_KNOTS, source.places, change))
-        features = _features(places[target.band], target.members)
-        fitted = Posterior(prior, features, target.labelled / effect, target.positive / effect)
+        features = _features(places[target.band[asked]], target.members[asked])
+        fitted = Posterior(prior, features, target.labelled[asked] / effect, target.positive[asked] / effect)
         fits.append((fitted, places))
         evidence.append(fitted.evidence + np.log(chance) - (shift / _SHIFT_SPREAD) ** 2 / 2)
     odds = [
@@ -223,7 +225,7 @@ def _features(places: np.ndarray, members: np.ndarray) -> np.ndarray:
         np.maximum(0, 1 - np.abs(places.clip(-_REACH, _REACH)[:, None] - knots) / (knots[1] - knots[0]))
         for knots in (_KNOTS, _GROUP_KNOTS)
     )
-    return np.hstack([shared, (members[:, :, None] * own[:, None]).reshape(len(places), -1)])
+    return np.hstack([shared, *(own * column[:, None] for column in members.T)])
 
 
 def _risks(cells: Cells, odds: np.ndarray, rng: np.random.Generator) -> Risks:

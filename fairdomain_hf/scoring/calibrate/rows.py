@@ -11,7 +11,6 @@ from fairdomain_hf.scoring.cases.table import identified, labelled_rows, prepare
 from fairdomain_hf.scoring.settings import CalibrationSettings
 from fairdomain_hf.tables.cells import locate, per_value
 from fairdomain_hf.tables.domains import named_domains, read_domains
-from fairdomain_hf.tables.flags import WHOLE_TABLE
 
 OLD, NEW = "old", "new"
 MIN_CASES = 50  # fewer cannot show where the scores lie
@@ -77,7 +76,7 @@ def _joined(tables: list[pd.DataFrame], settings: CalibrationSettings) -> tuple[
         raise InputError(f"Only one of the two tables has {listed(sorted(differing))}. Name their scores alike.")
     joined = pd.concat(parts, ignore_index=True)
     joined.attrs = {"path": "The two tables"}
-    return identified(joined, WHOLE_TABLE)[0], list(dict.fromkeys(notes))
+    return joined, list(dict.fromkeys(notes))
 
 
 def _outside_the_test(
