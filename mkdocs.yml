@@ -39,6 +39,7 @@ nav:
   - Home: README.md
   - Start here:
       - docs/guides/engineer.md
+      - docs/guides/accepting.md
       - docs/glossary.md
       - docs/verdicts.md
   - Other guides:

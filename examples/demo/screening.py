@@ -24,7 +24,7 @@ def scans(count: int, seed: int, contrast: float = 1.0) -> tuple[np.ndarray, np.
     return pixels.clip(0, 255).astype(np.uint8), labels
 
 
-def prepare() -> None:
+def save_classifier() -> None:
     import torch
     from transformers import ResNetConfig, ResNetForImageClassification, ViTImageProcessorPil
 
@@ -43,6 +43,9 @@ def prepare() -> None:
     model.save_pretrained("their-classifier")
     processor.save_pretrained("their-classifier")
 
+
+def prepare() -> None:
+    save_classifier()
     for name, seed, contrast in (("old", 1, 1.0), ("new", 2, 0.7)):
         (folder := Path(f"{name}-screens")).mkdir()
         pixels, labels = scans(400, seed, contrast)
@@ -59,10 +62,10 @@ def prepare() -> None:
         table.to_csv(folder / "metadata.csv", index=False)
 
 
-def label() -> None:
-    worklist = pd.read_csv("screened/worklist.csv", dtype=str)
+def label(folder: str = "screened") -> None:
+    worklist = pd.read_csv(f"{folder}/worklist.csv", dtype=str)
     worklist["label"] = worklist["patient_id"].map(pd.read_csv("diagnoses.csv", index_col="patient_id")["label"])
-    worklist.to_csv("screened/labelled.csv", index=False)
+    worklist.to_csv(f"{folder}/labelled.csv", index=False)
 
 
 if __name__ == "__main__":

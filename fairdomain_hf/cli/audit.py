@@ -1,4 +1,4 @@
-"""`fairdomain audit`: audit any model's predictions."""
+"""`fairdomain audit`: audit any model's predictions. It exits with status 3 on the verdicts that --fail-on names."""
 
 from pathlib import Path
 
@@ -37,4 +37,6 @@ def main(argv: list[str]) -> None:
         save_audit(result, folder, gallery or None)
     print_audit(result, full=full)
     if folder is not None:
-        print(f"\nOpen {folder / 'report.html'}")
+        print(f"\nOpen {folder / 'report.html'}, or {folder / 'acceptance.html'} to print and sign.")
+    if result.fails:
+        raise SystemExit(3)

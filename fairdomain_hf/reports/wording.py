@@ -123,7 +123,8 @@ def also_seen(first: Record, rest: list[Record]) -> str:
     ]
     metrics = [metric_of(each).title for each in rest if not any(each is other for other in others)]
     classes = [each["class_name"] for each in others]
-    places = [f"{word} {listed(names)}" for word, names in (("in", metrics), ("for", classes)) if names]
+    most = len(rest) if first.get("kind") == "floor" else 4  # no missed requirement is left out
+    places = [f"{word} {listed(names, most)}" for word, names in (("in", metrics), ("for", classes)) if names]
     return f" Also seen {', and '.join(places)}." if places else ""
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 DEFAULT_MARGIN = 0.05
 MIN_RESAMPLES, MAX_RESAMPLES = 100, 20_000
 AIMS = ("sensitivity", "specificity")
+FAILING = ("degraded", "disparity", "inconclusive")  # the gravest first
 SCALINGS = ("fairdomain", "fairvlm", "std")
 USUAL_SPREAD = 0.1  # the standard deviation of Dice that is assumed before any is measured
 BLANK_HELP = "what a finding's empty label means: negative or ignore"
@@ -227,6 +228,10 @@ class AuditSettings(AuditOptions, TableOptions):
     lower_is_better: list[str] = setting([], "the columns of --values in which lower is better", read=parse_names)
 
     model_name: str | None = setting(None, "what the report calls the model")
+    model_hash: str | None = setting(None, "what identifies a model that `predict` did not run, such as its checksum")
+    intended_use: str | None = setting(None, "what the model is to be used for, for the acceptance page")
+    before: str | None = setting(None, "the audit of the model before it was mended, for the acceptance page")
+    fail_on: str | None = setting(None, "exit with status 3 on this verdict or a graver one", choices=FAILING)
     data_name: str | None = setting(None, "what the report calls the data (default: the table's name)")
     notes: list[str] = setting(
         [], "a sentence for the top of the report; may be repeated", read=_read_notes, repeats=True, flag="--note"

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
+
 from fairdomain_hf.cli import main
 from tests.trainers.tiny import DATA
 
@@ -78,6 +80,10 @@ def follow(page):
 
 def run(words):
     """Run a command at a small size, and return what it prints."""
+    if "||" in words:  # the page expects this command to exit with status 3
+        with pytest.raises(SystemExit, match="3"):
+            run(words[: words.index("||")])
+        return ""
     line = " ".join(words)
     program, *arguments = words
     for start, flags in SMALLER.items():

@@ -1,5 +1,6 @@
 """The manual's code runs, and does what its page says."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -15,7 +16,7 @@ from fairdomain_hf.images import read_mask
 from fairdomain_hf.prompts import similarity
 from fairdomain_hf.trainers import METHODS
 from fairdomain_hf.trainers.grid.definition import read_grid
-from tests.docs.runner import PAGES, ROOT, blocks, commands, follow, run, text_of
+from tests.docs.runner import PAGES, ROOT, SMALLER, blocks, commands, follow, run, text_of
 
 ENGINEER, AUDITOR, BUILDER, RESEARCHER = (
     f"docs/guides/{name}.md" for name in ("engineer", "auditor", "builder", "researcher")
@@ -23,7 +24,19 @@ ENGINEER, AUDITOR, BUILDER, RESEARCHER = (
 AUDIT, EVALUATE, EXPORT, PREDICT, PROMPTS = (
     f"docs/reference/{name}.md" for name in ("audit", "evaluate", "export", "predict", "prompts")
 )
-WITH_A_TEST_OF_THEIR_OWN = {ENGINEER, AUDITOR, BUILDER, RESEARCHER, AUDIT, EVALUATE, EXPORT, PREDICT, PROMPTS}
+ACCEPTING = "docs/guides/accepting.md"
+WITH_A_TEST_OF_THEIR_OWN = {
+    ACCEPTING,
+    ENGINEER,
+    AUDITOR,
+    BUILDER,
+    RESEARCHER,
+    AUDIT,
+    EVALUATE,
+    EXPORT,
+    PREDICT,
+    PROMPTS,
+}
 OTHERS = [page for page in PAGES if blocks(page, "python", "bash") and page not in WITH_A_TEST_OF_THEIR_OWN]
 
 
@@ -125,3 +138,15 @@ def test_the_researchers_guide_trains_each_row_once():
     ]
     mine, papers = (read_grid(name, given={"data": "x"})[0].rows for name in ("more.yaml", "fairdomain-table-2"))
     assert mine[0].training in [row.training for row in papers]
+
+
+def test_a_folder_of_dicom_files_leads_to_a_page_to_sign_and_to_an_alarm():
+    for script in ("screening.py", "pacs.py"):
+        shutil.copy(ROOT / "examples/demo" / script, ".")
+    with patch.dict(SMALLER, {"fairdomain plan": ""}):
+        follow(ACCEPTING)
+    assert named_but_missing(ACCEPTING, "pacs", "acceptance", "watch") == []
+    page, accepted = Path("acceptance/acceptance.html").read_text("utf-8"), pd.read_csv("accepted/predictions.csv")
+    assert accepted["model_hash"][0] in page and "2026-01 to 2026-02" in page and ">met<" in page
+    alarms = json.loads(Path("watch/monitor.json").read_text())["alarms"]
+    assert "2026-03-16" <= min(each["raised"] for each in alarms) <= "2026-03-25"

@@ -24,6 +24,7 @@ from fairdomain_hf.inference.scorer import AGREEMENT, Batching, Scorer
 from fairdomain_hf.inference.seen import run_of
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings, refuse_model_folder
 from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.reports import AUDIT_FILES, print_audit, save_audit
 from fairdomain_hf.reports.evaluate.protocols import SUMMARY_FILES, print_protocols, save_protocols
 from fairdomain_hf.scoring.audit.command import Audit
@@ -76,7 +77,11 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     settings = _with_model_defaults(settings, processor, describe(loaded))
     plan = plan_evaluation(settings, loaded, predictor.model.task, predictor.class_names, where, run_of(model))
     classes = _with_positive_last(plan, predictor, settings.positive_label)
-    plan = replace(plan, classes=classes, options={**plan.options, **subject(model, data)})
+    plan = replace(
+        plan,
+        classes=classes,
+        options={**plan.options, **subject(model, data), "model_hash": weights_hash(predictor.model)},
+    )
     frame = told_frame(plan.cases.frame, processor, where, settings.withhold, settings.prompt_column)
     plan = replace(plan, notes=[*plan.notes, *(rule.unread_groups(frame) if rule else [])])
     usual = predictor.context(frame.to_dict("records"))

@@ -23,8 +23,10 @@ from fairdomain_hf.inference.prediction.job import Job, Predicted, encodable
 from fairdomain_hf.inference.prediction.saving import SEG_FOLDER, result_columns, save_dicom_seg, save_mask, saved_names
 from fairdomain_hf.inference.predictor import WORTH_TUNING, Predictor, reading_threads
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
+from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.reports.wording import counted, printable
 from fairdomain_hf.scoring.audit.findings import USUAL_UNFAMILIAR
+from fairdomain_hf.scoring.audit.subject import MODEL_HASH
 from fairdomain_hf.scoring.cases.decision import DecisionRule
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.labels import SEPARATOR, positive_column
@@ -72,6 +74,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
         raise InputError(f"--looks {settings.looks} takes more than {counted(len(rows), 'image')}. Ask for fewer.")
     if settings.dicom_seg:
         check_seg_sources([case.path for case in job.given.cases])
+    model_hash = weights_hash(predictor.model)  # before it is tuned
     predictor.prepare_for(WORTH_TUNING + len(rows) if any(job.volumes) else len(rows))
     if settings.reference is not None:
         reference = _reference(job)
@@ -85,6 +88,7 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
         if finder and settings.looks:
             found = found.join(finder.columns(settings.looks))
         table = _carried_over(rows.iloc[list(results)], folder.resolve(), found.columns).join(found)
+        table[MODEL_HASH] = model_hash
         write_table(table, stage / PREDICTIONS_FILE)
         if problems:
             write_table(failures, stage / UNREADABLE_FILE)

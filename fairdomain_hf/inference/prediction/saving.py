@@ -13,6 +13,7 @@ from fairdomain_hf.colours import outline_colour
 from fairdomain_hf.data.reader import MASKS_FOLDER, OUTLINES_FOLDER
 from fairdomain_hf.images import case_name, draw_outlines, label_map_suffix, write_label_map
 from fairdomain_hf.images.dicom_seg_writer import write_dicom_seg
+from fairdomain_hf.scoring.audit.subject import MODEL_HASH
 from fairdomain_hf.scoring.cases.optic_disc import cup_to_disc_ratio
 from fairdomain_hf.scoring.metrics import mask_metrics
 from fairdomain_hf.tables.labels import POSITIVE_COLUMN, PROBABILITY, THRESHOLD
@@ -25,7 +26,7 @@ _BY_CLASS = ("size:", f"{THRESHOLD}:", f"{PROBABILITY}:")
 
 def result_columns(frame: pd.DataFrame) -> list[str]:
     """Those that would pass for a model's results. A plain `size` is the patient's; only `size:CLASS` is a result."""
-    stems = (*_PREDICTED, _SEG_COLUMN, POSITIVE_COLUMN, *_LABEL_FREE, *mask_metrics(), "reference_pixels")
+    stems = (*_PREDICTED, _SEG_COLUMN, MODEL_HASH, POSITIVE_COLUMN, *_LABEL_FREE, *mask_metrics(), "reference_pixels")
     return [column for column in frame if column.partition(":")[0].strip() in stems or column.startswith(_BY_CLASS)]
 
 

@@ -41,10 +41,15 @@ class Summary:
 
 
 def summary_of(report: Record, full: bool = False) -> Summary:
-    """A fall in the model's scores comes first, then gaps, warnings and changes. `full` leaves none of them out."""
+    verdict = report["headline"]["verdict"]
+    return Summary(verdict, *_headline(report), finding_lines(report, full), list(_next_steps(report)))
+
+
+def finding_lines(report: Record, full: bool) -> list[str]:
+    """Missed requirements and falls come first, then gaps, warnings and changes. `full` leaves none of them out."""
     found = report["headline"]
     kinds = [
-        list(_flagged(found["degraded"])),
+        list(_flagged([each for each in found["degraded"] if each["kind"] != "floor"])),
         [_gap_finding(first, rest) for first, *rest in _gap_topics(report)],
         *(list(_flagged(members)) for _, members in group_by(found["warnings"], "kind")),
         list(_requirements(found)),
@@ -52,7 +57,7 @@ def summary_of(report: Record, full: bool = False) -> Summary:
         list(_adjusted_findings(report)),
         list(_domain_changes(report)) or list(_overall(report)),
     ]
-    lines = []
+    lines = list(_flagged([each for each in found["degraded"] if each["kind"] == "floor"]))  # none is ever left out
     for kind in kinds:
         if full or len(kind) <= MAX_FINDINGS:
             lines += kind
@@ -61,7 +66,7 @@ def summary_of(report: Record, full: bool = False) -> Summary:
                 *kind[: MAX_FINDINGS - 2],
                 f"{kind[MAX_FINDINGS - 2]} ({len(kind) - MAX_FINDINGS + 1} more like it.)",
             ]
-    return Summary(found["verdict"], *_headline(report), lines, list(_next_steps(report)))
+    return lines
 
 
 def explanation(result: Record) -> str:

@@ -1,10 +1,12 @@
 """Print an audit, or write it to a folder."""
 
+import hashlib
 from pathlib import Path
 
 from rich.console import RenderableType
 
 from fairdomain_hf.files import json_text, write_folder
+from fairdomain_hf.reports.audit.acceptance import acceptance_page
 from fairdomain_hf.reports.audit.findings import summary_of
 from fairdomain_hf.reports.audit.gallery import GALLERY_FILE, WorstCases
 from fairdomain_hf.reports.audit.looks import looks_of
@@ -15,7 +17,7 @@ from fairdomain_hf.reports.terminal import VERDICT_STYLES, bullets, print_parts,
 from fairdomain_hf.scoring.audit.command import Audit
 from fairdomain_hf.tables.rows import write_table
 
-AUDIT_FILES = ("audit.json", "cases.csv", "report.html", "tables.md", "tables.tex", GALLERY_FILE)
+AUDIT_FILES = ("audit.json", "cases.csv", "report.html", "acceptance.html", "tables.md", "tables.tex", GALLERY_FILE)
 
 
 def print_audit(audit: Audit, full: bool = False) -> None:
@@ -49,5 +51,7 @@ def save_audit(audit: Audit, folder: str | Path, gallery: WorstCases | None = No
         (stage / "tables.md").write_text(to_markdown(tables, notes), "utf-8")
         (stage / "tables.tex").write_text(to_latex(tables, notes), "utf-8")
         write_table(audit.cases, stage / "cases.csv", private=True)
+        data_hash = hashlib.sha256((stage / "cases.csv").read_bytes()).hexdigest()
+        (stage / "acceptance.html").write_text(acceptance_page(audit, report, data_hash), "utf-8")
         if (looks := looks_of(audit)) or gallery is not None:
             (gallery or WorstCases()).save(stage, looks)

@@ -10,6 +10,7 @@ from fairdomain_hf.reports.audit.ranking import worst_first
 from fairdomain_hf.reports.pages import Axis, render
 from fairdomain_hf.reports.wording import leading
 from fairdomain_hf.scoring.audit.evidence import basis
+from fairdomain_hf.scoring.audit.requirements import floor_names
 from fairdomain_hf.scoring.stats.results import Record
 from fairdomain_hf.scoring.stats.summaries import group_by
 from fairdomain_hf.tasks import TASKS
@@ -48,9 +49,9 @@ def report_page(report: Record) -> str:
         all_findings=everything.findings if everything != summary else [],
         terms=wording.terms_in(summary.findings, report["results"] + report["signals"]),
         unlabelled=any(domain["labels"] == "none" for domain in report["domains"]),
-        signals=_sections(report["signals"]),
-        first=_sections(first),
-        others=_sections([each for each in results if each["metric"] not in first_metrics]),
+        signals=_sections(report["signals"], report),
+        first=_sections(first, report),
+        others=_sections([each for each in results if each["metric"] not in first_metrics], report),
         curves=_curves([each for each in report["curves"] if not (many and each["class_name"])]),
         classes=list(_chapters(report)) if many else [],
         decisions=[] if many else list(text_tables.decision_tables(report)),
@@ -70,7 +71,7 @@ def _is_degraded(result: Record, report: Record) -> bool:
     return any(all(each[key] == result[key] for key in keys) for each in report["headline"]["degraded"])
 
 
-def _sections(results: list[Record]) -> list[Record]:
+def _sections(results: list[Record], report: Record) -> list[Record]:
     """For each metric and class, a row of plots for each attribute, with a plot for each domain."""
     sections = []
     for shared, members in group_by(results, "metric", "class_name"):
@@ -78,12 +79,16 @@ def _sections(results: list[Record]) -> list[Record]:
         points = [{"value": each["overall"], "interval": each["overall_interval"]} for each in shown]
         points += [group for each in shown for group in [*each["groups"].values(), each["unknown"]] if group]
         rows = [row for _, row in group_by(members, "attribute")]
+        required = report["settings"].get("require", {})
+        floor = next((required[name] for name in reversed(floor_names(**shared)) if name in required), None)
+        ends = [end for point in points for end in [point["value"], *(point["interval"] or [])]]
         sections.append(
             {
                 "name": wording.metric_name(shared),
                 "first": members[0],
                 "confirmed": next(filter(wording.is_confirmed, members), None),
-                "axis": Axis.around(end for point in points for end in [point["value"], *(point["interval"] or [])]),
+                "floor": floor,
+                "axis": Axis.around([*ends, floor]),
                 "rows": sorted(rows, key=lambda row: all(each["verdict"] != "disparity" for each in row)),
             }
         )
@@ -105,7 +110,7 @@ def _chapters(report: Record) -> Iterator[Record]:
     for ranked in (each for each in worst_first(report) if each.results[0]["class_name"]):
         yield {
             "ranked": ranked,
-            "sections": _sections([each for each in ranked.results if not wording.metric_of(each).no_verdict]),
+            "sections": _sections([each for each in ranked.results if not wording.metric_of(each).no_verdict], report),
             "curves": _curves([each for each in report["curves"] if each["class_name"] == ranked.name]),
             "decisions": list(text_tables.decision_tables(report | {"results": ranked.results})),
             "cohorts": list(_cohorts(ranked.results)),

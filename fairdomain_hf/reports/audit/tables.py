@@ -33,7 +33,7 @@ BRIEF_GROUPS, BRIEF_CLASSES = 8, 15
 LEGEND = "[ ]: 95% interval. ?: may be chance, given the number of tests."
 _CONFUSION = {"tp": "Found", "fn": "Missed", "fp": "False alarms", "tn": "Cleared"}
 POOLED = "Scored together with a few other patients, whose own scores could otherwise be worked out."
-_OUTCOMES = (
+OUTCOMES = (
     "Met: every group's interval clears the requirement. Missed: a group falls short by more than chance explains, "
     "given the number of groups. Not shown: neither."
 )
@@ -83,7 +83,7 @@ def requirement_tables(report: Record) -> Iterator[Table]:
         for each in report["headline"].get("requirements", [])
     ]
     if rows:
-        yield Table("Requirements", ["Required", "Weakest for", "Score", "Outcome"], [rows], [_OUTCOMES])
+        yield Table("Requirements", ["Required", "Weakest for", "Score", "Outcome"], [rows], [OUTCOMES])
 
 
 def has_many_classes(report: Record) -> bool:

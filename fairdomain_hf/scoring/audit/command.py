@@ -13,12 +13,13 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.scoring.audit.findings import conclude
 from fairdomain_hf.scoring.audit.requirements import check_scales, floor_names
 from fairdomain_hf.scoring.audit.stored import audit_folder, format_of, read_audit, settings_record, stored_settings
+from fairdomain_hf.scoring.audit.subject import subject_of
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN
 from fairdomain_hf.scoring.cases.reading import Table, audited_rows, covariates_of, fit_thresholds, open_table
 from fairdomain_hf.scoring.cases.table import SIZE, check_attributes, columns_named, identified, prepare_cases
 from fairdomain_hf.scoring.disclosure import disclose_audit
-from fairdomain_hf.scoring.settings import MIN_RESAMPLES, AuditSettings, Names
+from fairdomain_hf.scoring.settings import FAILING, MIN_RESAMPLES, AuditSettings, Names
 from fairdomain_hf.scoring.stats.changes import changes_between
 from fairdomain_hf.scoring.stats.domains import Domain, domains_of
 from fairdomain_hf.scoring.stats.estimates import Record, count_patients
@@ -44,7 +45,7 @@ class Audit:
         cases: the rows and columns that were read, as in `cases.csv`.
         settings: the options.
         notes: the sentences at the top of the report.
-        subject: the names of the `model` and the `data`.
+        subject: the names of the `model` and the `data`, and if they are known the `model_hash` and the `period`.
         covariates: the table's other columns that may explain a gap. They are not saved.
 
     Example:
@@ -62,6 +63,12 @@ class Audit:
     def to_dict(self, withhold: bool = True) -> Record:
         """The contents of `audit.json`. With `withhold=False` it includes what would tell of fewer than 5 patients."""
         return disclose_audit(self) if withhold else self.record()
+
+    @property
+    def fails(self) -> bool:
+        """Whether the verdict is the one that `fail_on` names, or a graver one."""
+        fail_on = self.settings.fail_on
+        return fail_on is not None and self.record()["headline"]["verdict"] in FAILING[: FAILING.index(fail_on) + 1]
 
     @cached_property
     def domains(self) -> dict[str, Domain]:
@@ -182,6 +189,8 @@ def audit(
         'degraded'
     """
     settings: AuditSettings = settings_from(AuditSettings, {"attributes": attributes, **options})
+    if settings.before:
+        read_audit(settings.before)  # refused before any work
     whole, reading_notes = identified(open_table(frame, settings.columns, settings.values), settings.ids_within)
     chosen, split_notes = audited_rows(whole, settings)
     table, notes = whole[chosen], [*settings.notes, *split_notes, *reading_notes]
@@ -223,7 +232,7 @@ def audit(
         notes += aim_notes
     notes += _reading(cases, settings)
     file_name = Path(frame).name if isinstance(frame, str | Path) else None
-    subject = {"model": settings.model_name, "data": settings.data_name or file_name}
+    subject = subject_of(table, settings, file_name)
     result = Audit(cases, settings, notes, subject, covariates_of(table, cases, settings))
     _check_names(result)
     return result

@@ -67,11 +67,11 @@ def shared_cut(goal: Goal, groups: list[OperatingPoints]) -> int:
 
 
 def own_cuts(goal: Goal, groups: list[OperatingPoints]) -> list[int]:
-    """A cut for each group, each as sure as the others, so that all meet the goal three times in four.
+    """A cut for each group, each as sure as the others, so that all meet the goal two times in three.
 
     Every group then lies near the goal, and not only the worst, so an even chance would mostly leave one below it.
     """
-    return _cuts_for_all(goal, [each.boldest_cuts(goal) for each in groups], 0.75)
+    return _cuts_for_all(goal, [each.boldest_cuts(goal) for each in groups], 2 / 3)
 
 
 def safer_if_cheap(goal: Goal, cut: int, everyone: OperatingPoints) -> int:
