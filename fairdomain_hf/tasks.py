@@ -75,6 +75,7 @@ class Task(str):
         fewest_classes: how many classes a model must name.
         classes_compete: whether a case, or a pixel, has exactly one class.
         takes_volumes: whether a case may be a volume.
+        reads_patches: whether the network is 3-D, and so reads patches of a volume and not its slices.
         metric: the score by which models are chosen.
         pipeline, problem_type: what transformers calls the task in `pipeline` and in a config.
         default_model, largest_image_size, holds_statistics: defaults of training.
@@ -92,6 +93,7 @@ class Task(str):
     fewest_classes: ClassVar[int] = 2
     classes_compete: ClassVar[bool] = True
     takes_volumes: ClassVar[bool] = False
+    reads_patches: ClassVar[bool] = False
     metric: ClassVar[str] = "auc"
     pipeline: ClassVar[str] = "image-classification"
     problem_type: ClassVar[str | None] = None
@@ -224,6 +226,18 @@ class Segmentation(Task):
         return 8 if image_size <= 256 else 4 if image_size <= 384 else 2
 
 
+class VolumeSegmentation(Segmentation):
+    """Segmentation by a 3-D network. It equals `SEGMENTATION`, since its labels and its scores are the same."""
+
+    logit_axes = ("x", "y", "z")
+    reads_patches = True
+    activity = "outlines structures in volumes"
+    limit = "Detail that is lost when a volume is resampled cannot be found. It sees a volume one patch at a time."
+
+    def batch_size(self, image_size: int) -> int:
+        return 2
+
+
 class MultiLabel(Task):
     """Labels are (B, findings): 1, 0, or for unknown anything else, such as NaN or `IGNORE`."""
 
@@ -267,6 +281,7 @@ class MultiLabel(Task):
 
 
 SEGMENTATION = Segmentation("segmentation")
+VOLUME_SEGMENTATION = VolumeSegmentation("segmentation")
 CLASSIFICATION = Task("classification")
 MULTI_LABEL = MultiLabel("multi-label")
 TASKS = {task.name: task for task in (SEGMENTATION, CLASSIFICATION, MULTI_LABEL)}

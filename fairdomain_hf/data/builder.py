@@ -18,10 +18,11 @@ from fairdomain_hf.data.cache import CURE, cache_folder, stamp
 from fairdomain_hf.data.cases import SPLITS, Case, Layout, Problems
 from fairdomain_hf.data.catalogue import Catalogue
 from fairdomain_hf.data.encoding import as_bitmap, encoded_mask
-from fairdomain_hf.data.facts import SLICE_COLUMNS
+from fairdomain_hf.data.facts import SLICE_COLUMNS, VOXELS_COLUMN
 from fairdomain_hf.data.pixels import Pixels
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import read_json, write_once
+from fairdomain_hf.images.input_rule import InputRule
 from fairdomain_hf.tables.labels import label_name
 
 # Raise it when the same files should give other rows, so that no older cache is used.
@@ -88,7 +89,10 @@ def _write_rows(catalogue: Catalogue, folder: Path) -> None:
                     # Pixels are hashed before encoding, which may differ between versions of zlib.
                     digest.update(json.dumps([row, pixels.image_hash], sort_keys=True).encode())
                     digest.update(b"" if pixels.mask is None else pixels.mask.data)
-                    for each in _with_pictures(row, case, pixels):
+                    voxels = b"" if pixels.voxels is None else pixels.voxels.to_bytes()
+                    digest.update(voxels)
+                    held += len(voxels)
+                    for each in _with_pictures(row, case, pixels, voxels):
                         batch.append(each)
                         if (held := held + len(each["image"]["bytes"])) > _BATCH_BYTES:
                             writer.write_batch(pa.RecordBatch.from_pylist(batch, schema))
@@ -101,7 +105,7 @@ def _write_rows(catalogue: Catalogue, folder: Path) -> None:
     (folder / _SUMMARY).write_text(json.dumps(summary))
 
 
-def _with_pictures(row: Row, case: Case, pixels: Pixels) -> Iterator[Row]:
+def _with_pictures(row: Row, case: Case, pixels: Pixels, voxels: bytes) -> Iterator[Row]:
     """An image's row, or a row for each slice of a volume."""
 
     def pictures(image: bytes, mask: Any) -> Row:
@@ -112,7 +116,8 @@ def _with_pictures(row: Row, case: Case, pixels: Pixels) -> Iterator[Row]:
         return
     between, within = (case.spacing[0], list(case.spacing[1:])) if case.spacing else (None, None)
     for number, image in enumerate(pixels.image):
-        place = {"spacing": within, "slice": number, "slices": len(pixels.image), "slice_spacing": between}
+        place: Row = {"spacing": within, "slice": number, "slices": len(pixels.image), "slice_spacing": between}
+        place[VOXELS_COLUMN] = None if number else voxels
         yield row | place | pictures(as_bitmap(image), None if pixels.mask is None else pixels.mask[number])
 
 
@@ -125,6 +130,7 @@ def label_feature(names: list[str], multi_label: bool) -> Any:
 def _features(catalogue: Catalogue) -> datasets.Features:
     text, whole = datasets.Value("string"), datasets.Value("int64")
     slices = dict(zip(SLICE_COLUMNS, (whole, whole, datasets.Value("float64")), strict=True))
+    has_voxels = InputRule.named(catalogue.layout.grey_scaling).channels and all(case.path for case in catalogue.cases)
     return datasets.Features(
         {
             "image": datasets.Image(),
@@ -133,6 +139,7 @@ def _features(catalogue: Catalogue) -> datasets.Features:
             **dict.fromkeys(("file_name", "patient_id", "domain", "text"), text),
             "spacing": datasets.List(datasets.Value("float64")),
             **(slices if catalogue.volumes else {}),
+            **({VOXELS_COLUMN: datasets.Value("large_binary")} if has_voxels else {}),
             **dict.fromkeys(catalogue.columns, text),
         }
     )

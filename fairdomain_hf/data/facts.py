@@ -10,6 +10,7 @@ from fairdomain_hf.errors import InputError
 
 ROW_COLUMNS = ("image", "mask", "label", "file_name", "patient_id", "domain", "text", "spacing")
 SLICE_COLUMNS = ("slice", "slices", "slice_spacing")
+VOXELS_COLUMN = "stored_voxels"  # for a 3-D network, a volume's own values, in the row of its first slice
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,9 @@ def describe(dataset: Any) -> DatasetFacts:
         raise InputError("This dataset did not come from fairdomain_hf.load_dataset. Pass it through that first.")
     # Each split starts with a hash of its content, and `datasets` derives a new one at every change.
     parts = [(name, split._fingerprint) for name, split in splits.items()]
+    others = (*ROW_COLUMNS, VOXELS_COLUMN, *facts.other_columns)
     return replace(
         facts,
         fingerprint=hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32],
-        attributes=[name for name in first.column_names if name not in (*ROW_COLUMNS, *facts.other_columns)],
+        attributes=[name for name in first.column_names if name not in others],
     )

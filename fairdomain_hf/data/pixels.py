@@ -15,6 +15,7 @@ from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import MaskCoding, MaskSurvey
 from fairdomain_hf.images.decoding import reading
 from fairdomain_hf.images.runs import Runs
+from fairdomain_hf.images.voxels import Voxels
 from fairdomain_hf.threads import in_threads
 
 _KEPT_BYTES = 200_000_000  # of masks, between finding their coding and using it
@@ -33,6 +34,7 @@ class Pixels:
     image_hash: str
     mask_hash: str
     mask_values: list[int]  # as stored
+    voxels: Voxels | None = None  # for a 3-D network
 
 
 class PixelReader:
@@ -93,12 +95,14 @@ class PixelReader:
         return None
 
     def _read(self, case: Case) -> tuple[Pixels | None, Problems]:
-        problems, image, mask, file = Problems(), None, None, None
+        problems, image, mask, file, voxels = Problems(), None, None, None, None
         values: list[int] = []
         with problems.noting(case.where):
             with reading(case.file_name):
                 plain = read_plain(case.read_file()) if case.read_file else None
             image, file = plain or (case.read_image(), None)
+            if isinstance(image, Voxels):
+                image, voxels = image.slices(), image
         if case.read_mask:
             with problems.noting(case.where):
                 kept = self._kept.pop(id(case), None)
@@ -113,7 +117,7 @@ class PixelReader:
             return None, problems
         self._size = image.size
         mask_hash = "" if mask is None else hashlib.sha256(mask.data).hexdigest()
-        return Pixels(image, mask, file, _hash(image, case.is_volume), mask_hash, values), problems
+        return Pixels(image, mask, file, _hash(image, case.is_volume), mask_hash, values, voxels), problems
 
 
 def _with_values(mask: np.ndarray | Runs) -> tuple[Runs, list[int]]:

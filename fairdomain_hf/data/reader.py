@@ -25,9 +25,11 @@ from fairdomain_hf.images import is_volume, read_image, read_mask, read_volume
 from fairdomain_hf.images.decoding import as_picture, reading
 from fairdomain_hf.images.folders import list_files, with_series_joined
 from fairdomain_hf.images.formats import is_image, read_record
+from fairdomain_hf.images.input_rule import InputRule
 from fairdomain_hf.images.masks import as_mask
 from fairdomain_hf.images.picture_files import PILLOW_FORMATS, decode_pillow
 from fairdomain_hf.images.pictures import settled_scaling
+from fairdomain_hf.images.voxels import read_voxels, without_further_channels
 from fairdomain_hf.tables.cells import MISSING, cell_text, locate, resolve_path
 from fairdomain_hf.tables.rows import TABLE_SUFFIXES, read_table, rename_columns
 
@@ -54,7 +56,9 @@ def file_case(where: str, name: str, path: Path, scaling: str, is_volume: bool) 
     return case
 
 
-def _reader(path: Path, scaling: str, is_volume: bool) -> Callable[[], np.ndarray]:
+def _reader(path: Path, scaling: str, is_volume: bool) -> Callable[[], Any]:
+    if channels := InputRule.named(scaling).channels:
+        return partial(read_voxels, path, channels)
     return partial(read_volume if is_volume else read_image, path, scaling)
 
 
@@ -180,6 +184,7 @@ class Inputs:
             return self._add_table(read_table(table, self.columns), table.parent)
         files, notes = images_below(path, self.series) if path.is_dir() else ([path], [])
         self.notes += notes
+        files = without_further_channels(files, InputRule.named(self.scaling).channels or 1)
         return self._add_files(pd.DataFrame({"file_name": list(map(_absolute, files))}, index=[""] * len(files)))
 
     def _add_files(self, rows: pd.DataFrame) -> pd.DataFrame:

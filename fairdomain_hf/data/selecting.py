@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from datasets import Dataset
 
+from fairdomain_hf.data.facts import VOXELS_COLUMN
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.tables.domains import named_domains
 from fairdomain_hf.tables.groups import Bins, assign_groups, columns_of
@@ -43,7 +44,9 @@ def is_labelled(rows: Dataset, label: str) -> np.ndarray:
 
 def metadata(rows: Dataset) -> pd.DataFrame:
     """Every column but the pictures."""
-    frame = rows.remove_columns([name for name in ("image", "mask") if name in rows.column_names]).to_pandas()
+    frame = rows.remove_columns(
+        [name for name in ("image", "mask", VOXELS_COLUMN) if name in rows.column_names]
+    ).to_pandas()
     return frame.reset_index(drop=True)
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fairdomain_hf.data.facts import stored_facts
+from fairdomain_hf.data.facts import VOXELS_COLUMN, stored_facts
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images.voxels import Voxels
 
 
 def volume_rows(rows: Any) -> list[range]:
@@ -24,6 +25,17 @@ def volume_rows(rows: Any) -> list[range]:
             )
         volumes.append(range(start, stop))
     return volumes
+
+
+def voxels_of(rows: Any, first: int) -> Voxels:
+    """The values of the volume whose first slice is in this row."""
+    if VOXELS_COLUMN not in rows.column_names:
+        raise InputError(
+            "A 3-D network reads a volume's own values, and these rows hold only 8-bit pictures. Load the volumes' "
+            "files with grey_scaling='voxels', and change the rows by `filter` and `select` alone."
+        )
+    row = rows.select_columns(["file_name", VOXELS_COLUMN]).with_format(None)[first]
+    return Voxels.from_bytes(row["file_name"], row[VOXELS_COLUMN])
 
 
 def spread_evenly(count: int, most: int) -> list[int]:

@@ -17,8 +17,10 @@ from fairdomain_hf.images import grey
 DEFAULT_SCALING, BY_DICOM, BY_VOLUME = "auto", "dicom", "volume"
 # What models of earlier formats were trained with. Their results must never change.
 FORMAT_1_SCALING, FORMAT_2_SCALING = "range", "robust"
+# For a 3-D network, values are kept as they are. Data settles how many channels a case has, as in `voxels:2`.
+VOXELS = "voxels"
 _WINDOW, _FORMAT_2_WINDOW = "window", "deep-window"
-_PLAIN = (DEFAULT_SCALING, BY_DICOM, BY_VOLUME, FORMAT_2_SCALING, FORMAT_1_SCALING)
+_PLAIN = (DEFAULT_SCALING, BY_DICOM, BY_VOLUME, VOXELS, FORMAT_2_SCALING, FORMAT_1_SCALING)
 
 WINDOW_CURE = "Give one with --window CENTRE,WIDTH, such as 40,400 for soft tissue or -600,1500 for lungs."
 Window = tuple[float, float]  # centre and width
@@ -30,12 +32,15 @@ class InputRule:
 
     kind: str
     window: Window | None = None
+    channels: int | None = None
 
     @classmethod
     def named(cls, name: str) -> Self:
         kind, colon, window = str(name).partition(":")
         if colon and kind in (_WINDOW, _FORMAT_2_WINDOW):
             return cls(kind, _parse_window(window))
+        if kind == VOXELS and window.isdecimal() and int(window):
+            return cls(kind, channels=int(window))
         if name not in _PLAIN:
             raise InputError(
                 f"The grey scaling {name!r} is unknown. It is {', '.join(_PLAIN)}, or a window such as window:40,400."
@@ -47,6 +52,8 @@ class InputRule:
         return cls(_WINDOW, _parse_window(window))
 
     def __str__(self) -> str:
+        if self.channels:
+            return f"{self.kind}:{self.channels}"
         return self.kind if self.window is None else f"{self.kind}:{self.window[0]:.10g},{self.window[1]:.10g}"
 
     @property
@@ -70,10 +77,12 @@ class InputRule:
 
     def accepts(self, used: "InputRule") -> bool:
         """Whether a model with this rule may read images that `used` has made 8-bit."""
+        if self.kind == VOXELS:
+            return used.kind == VOXELS and self.channels in (None, used.channels)
         if self.window:
             return self.window == used.window
         if self.kind == DEFAULT_SCALING:
-            return used.kind != FORMAT_1_SCALING
+            return used.kind not in (FORMAT_1_SCALING, VOXELS)
         # Data stays `auto` if it holds only pictures, which these rules all scale alike. Two scale volumes alike.
         if used.kind == DEFAULT_SCALING:
             return self.kind != FORMAT_1_SCALING
@@ -81,6 +90,8 @@ class InputRule:
 
     def picture(self, values: np.ndarray, where: object) -> np.ndarray:
         """One picture in 8 bits. If it has no more than that, it is made for a screen and stays as it is."""
+        if self.kind == VOXELS:
+            raise flat_error(where)
         if values.ndim == 3:
             values = values[..., :3]
         if values.dtype == np.uint8:
@@ -95,6 +106,8 @@ class InputRule:
 
     def volume(self, values: np.ndarray, where: object) -> np.ndarray:
         """Slices, all scaled alike. Even 8-bit ones are scaled, since their values are a scanner's."""
+        if self.kind == VOXELS:  # only for showing
+            return grey.stretched(values, grey.volume_range(values))
         ends = self.ends
         if ends is None:
             self.refuse_hounsfield_units(values, where)
@@ -113,7 +126,7 @@ class InputRule:
 
     def refuse_hounsfield_units(self, values: np.ndarray, where: object) -> None:
         """Scaled by their own range, a tissue's grey would follow whatever else is in the image."""
-        if self.format_version >= 3 and _has_air_and_tissue(values):
+        if self.format_version >= 3 and has_air_and_tissue(values):
             raise InputError(
                 f"{where} seems to be CT in Hounsfield units, and states no window. {WINDOW_CURE} "
                 f"If it is no CT, pass --grey-scaling {FORMAT_2_SCALING}."
@@ -131,6 +144,10 @@ class InputRule:
                 f"{where} has values from {lowest:.6g} to {highest:.6g}. {window} misses them all, so it would be "
                 "blank. Correct the file's values, or give a window that holds them with --window CENTRE,WIDTH."
             )
+
+
+def flat_error(where: object) -> InputError:
+    return InputError(f"{where} is a single picture. A 3-D network reads NIfTI, NRRD or a folder of DICOM slices.")
 
 
 def parse_scaling(name: str) -> str:
@@ -179,7 +196,7 @@ def _parse_window(window: str | Sequence[float]) -> Window:
     return float(f"{centre:.10g}"), float(f"{width:.10g}")
 
 
-def _has_air_and_tissue(values: np.ndarray) -> bool:
+def has_air_and_tissue(values: np.ndarray) -> bool:
     """CT has a peak for air or lung and one for soft tissue, with little between. This only ever stops a command."""
     if values.dtype.kind not in "if":
         return False

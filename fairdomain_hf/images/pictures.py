@@ -12,8 +12,9 @@ from fairdomain_hf.colours import OUTLINE_COLOURS, Colour
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.decoding import as_picture, reading, volume_error
 from fairdomain_hf.images.formats import open_file
-from fairdomain_hf.images.input_rule import BY_DICOM, BY_VOLUME, DEFAULT_SCALING, InputRule, Window, one_window
+from fairdomain_hf.images.input_rule import BY_DICOM, BY_VOLUME, DEFAULT_SCALING, VOXELS, InputRule, Window, one_window
 from fairdomain_hf.images.picture_files import decode_pillow
+from fairdomain_hf.images.voxels import channel_files
 from fairdomain_hf.tasks import IGNORE
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -54,6 +55,10 @@ def read_volume(path: str | os.PathLike[str], scaling: str = DEFAULT_SCALING) ->
 
 def settled_scaling(scaling: str, paths: Sequence[Path]) -> str:
     """The one rule for files that are read together, from their headers. It is what a model trained on them keeps."""
+    if scaling == VOXELS:  # A file that is named itself is a case, and no other's channel.
+        named, counts = set(paths), [len(channel_files(path)) for path in paths]
+        are_cases = any(named.intersection(channel_files(path)[1:]) for path in paths)
+        return str(InputRule(VOXELS, channels=1 if are_cases else max(counts, default=1)))
     if scaling not in (DEFAULT_SCALING, BY_DICOM):
         return scaling
     windows: dict[Window, object] = {}

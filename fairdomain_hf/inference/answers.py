@@ -28,11 +28,9 @@ class Mask:
     @classmethod
     def of(cls, logits: Tensor, size: Size, task: Task, processor: FairProcessor) -> Self:
         own = processor.cropped(logits, size)
-        called = _best([own.numpy()]).ravel()
-        chances = task.probabilities(own[None])[0].flatten(1).numpy()
-        overlap = np.stack([np.bincount(called, row, len(chances)) for row in chances])
+        overlap = overlap_of(task.probabilities(own[None])[0], best_of([own.numpy()]))
         parts = logits.split(max(1, _VALUES_AT_ONCE // (size[0] * size[1])))
-        return cls(_best(processor.restore(part, size).numpy() for part in parts), overlap)
+        return cls(best_of(processor.restore(part, size).numpy() for part in parts), overlap)
 
     @classmethod
     def of_volume(cls, slices: Sequence[Self]) -> Self:
@@ -113,7 +111,13 @@ Answer = Mask | Chances
 ANSWERS: dict[str, type[Answer]] = {"mask": Mask, "probabilities": Chances}  # by `Task.answer`
 
 
-def _best(parts: Iterable[np.ndarray]) -> np.ndarray:
+def overlap_of(chances: Tensor, called: np.ndarray) -> np.ndarray:
+    """`Mask.overlap`, from each class's probabilities and the classes that are called."""
+    called = called.ravel().astype(np.intp)
+    return np.stack([np.bincount(called, row, len(chances)) for row in chances.flatten(1).numpy()])
+
+
+def best_of(parts: Iterable[np.ndarray]) -> np.ndarray:
     """The first largest of the planes at each pixel. It is several times quicker than `argmax` across them."""
     planes = (plane for part in parts for plane in part)
     best = next(planes).copy()

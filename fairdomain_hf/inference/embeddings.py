@@ -49,7 +49,7 @@ def recorded_embeddings(model: FairModel) -> Iterator[Embeddings]:
         vectors, layer = outputs.pooled, latest.pop("layer", None)
         if layer is not None:
             read = latest.pop("read").detach()
-            read = read.movedim(1, -1) if isinstance(layer, nn.Conv2d) else read
+            read = read if isinstance(layer, nn.Linear) else read.movedim(1, -1)
             read = read.reshape(len(outputs.logits), -1, read.shape[-1])
             is_whole = not model.task.logit_axes and read[0].numel() == layer.weight[0].numel() == read.shape[-1]
             found.last_layer = layer if is_whole else None
@@ -60,7 +60,7 @@ def recorded_embeddings(model: FairModel) -> Iterator[Embeddings]:
 
     with ExitStack() as hooks:
         for name, part in model.named_modules():
-            if isinstance(part, nn.Linear | nn.Conv2d) and "lora_" not in name:
+            if isinstance(part, nn.Linear | nn.Conv2d | nn.Conv3d) and "lora_" not in name:
                 hooks.enter_context(part.register_forward_pre_hook(before_layer))
         hooks.enter_context(model.register_forward_hook(after_pass))
         yield found
@@ -71,7 +71,7 @@ def with_embeddings(
 ) -> Iterator[tuple[PreparedCase, Answer, np.ndarray]]:
     """What `Predictor.predict` gives under one context, with each case's vector. Only one batch's are held.
 
-    A volume's is the mean of its slices'. It is empty if the network's layers are hidden.
+    A volume's is the mean of its slices' or patches'. It is empty if the network's layers are hidden.
     """
     waiting = deque[np.ndarray]()
     with recorded_embeddings(model) as found:

@@ -32,7 +32,10 @@ _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
 
 
 class Deployed(nn.Module):
-    """From 8-bit pixels at the model's size to its logits, its mask or probabilities, and any rule's decisions."""
+    """From 8-bit pixels at the model's size to its logits, its mask or probabilities, and any rule's decisions.
+
+    A 3-D network takes patches in float32, which its input rule has prepared.
+    """
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
@@ -47,6 +50,9 @@ class Deployed(nn.Module):
         self, image: Tensor, attribute_ids: Tensor | None = None, decision_group: Tensor | None = None
     ) -> tuple[Tensor, ...]:
         task = self.model.task
+        if task.reads_patches:
+            logits = self.model(image).logits
+            return logits, logits.argmax(1).to(torch.uint8)
         logits = self.model(self.normalise(image.float() / 255), attribute_ids, full_size=False).logits
         if task.logit_axes:
             return logits, F.interpolate(logits, image.shape[2:], mode="bilinear").argmax(1).to(torch.uint8)
@@ -116,6 +122,8 @@ def _exportable(predictor: Predictor) -> Predictor:
 def _example(predictor: Predictor, count: int) -> dict[str, Tensor]:
     """Blotches with noise on them, for patients of all groups and of none. No patient's image is needed."""
     generator, processor = torch.Generator().manual_seed(count), predictor.processor
+    if rule := processor.voxel_rule:
+        return {"image": torch.rand(count, rule.channels, *rule.patch, generator=generator)}
     blotches = F.interpolate(torch.rand(count, 3, 6, 6, generator=generator), processor.shape, mode="bilinear")
     inputs = {"image": (225 * blotches + 30 * torch.rand(blotches.shape, generator=generator)).to(torch.uint8)}
     if sizes := [len(groups) + 1 for groups in processor.attribute_groups.values()]:

@@ -22,6 +22,7 @@ from fairdomain_hf.images.input_rule import FORMAT_2_SCALING, InputRule, with_wi
 from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.familiarity import appearance, is_unfamiliar, summaries_of
+from fairdomain_hf.inference.patches import PreparedVolume, predict_volume
 from fairdomain_hf.inference.tuning import tune
 from fairdomain_hf.models import FairModel, FairProcessor, present
 from fairdomain_hf.models.architectures.prompted import ExtraPrompts
@@ -76,14 +77,14 @@ class PreparedCase:
 
     Attributes:
         row: its place in the contexts.
-        pixels: its picture, or each slice of a volume, at the model's size.
+        pixels: its picture, or each slice of a volume, at the model's size. A 3-D network has a `PreparedVolume`.
         size: the height and width that it had.
         signs: its columns that follow from the image alone.
         kept: whatever the caller needs again with the answer.
     """
 
     row: int
-    pixels: list[np.ndarray]
+    pixels: Any
     size: tuple[int, int]
     is_volume: bool
     signs: dict[str, int]
@@ -207,7 +208,7 @@ class Predictor:
 
     def prepare_for(self, pictures: int) -> None:
         """Tune a CPU for a long job. Another's architecture is left to compute exactly what it does elsewhere."""
-        if pictures >= WORTH_TUNING and self.model.device.type == "cpu":
+        if pictures >= WORTH_TUNING and self.model.device.type == "cpu" and not self.model.task.reads_patches:
             keep_freed_memory(self.model.device)
             if self.is_own and not isinstance(self.model, ForeignModel) and self.model.dtype == torch.float32:
                 tune(self.model)
@@ -219,10 +220,13 @@ class Predictor:
         thresholds = self.rule.thresholds(pd.DataFrame(rows, range(len(rows)))) if self.rule else None
         return Context(processor.attribute_ids_of_rows(rows), prompts, thresholds=thresholds)
 
-    def shrink(self, row: int, image: np.ndarray, is_volume: bool, kept: Any = None) -> PreparedCase:
-        """From an 8-bit picture, or the stack of a volume's slices."""
+    def shrink(self, row: int, image: Any, is_volume: bool, kept: Any = None) -> PreparedCase:
+        """From an 8-bit picture, or the stack of a volume's slices, or for a 3-D network its `Voxels`."""
         pictures, summaries = image if is_volume else image[None], summaries_of(self.model)
         signs = {"unfamiliar": int(is_unfamiliar(summaries, appearance(pictures)))} if summaries else {}
+        if self.model.task.reads_patches:
+            volume = PreparedVolume.of(image, self.processor.voxel_rule)
+            return PreparedCase(row, volume, pictures[0].shape, True, signs, kept)
         pixels = [self.processor.shrink(picture) for picture in pictures]
         return PreparedCase(row, pixels, (pictures.shape[1], pictures.shape[2]), is_volume, signs, kept)
 
@@ -231,6 +235,10 @@ class Predictor:
     ) -> Iterator[tuple[PreparedCase, list[Answer]]]:
         """Each case, with its answer under each context. A batch holds pictures of one shape, or of one volume."""
         task, found = self.model.task, []
+        if task.reads_patches:  # It reads no attribute and no text, so all contexts are alike.
+            for case in cases:
+                yield case, [self._in_patches(case.pixels)] * len(contexts)
+            return
         kind: Any = ANSWERS[task.answer]
         pictures = ((case, pixels) for case in cases for pixels in case.pixels)
         for _, alike in groupby(pictures, lambda each: (each[1].shape, each[0].row if each[0].is_volume else None)):
@@ -262,11 +270,17 @@ class Predictor:
             logger.warning("Apple's MPS cannot run this model (%s), so it runs on the CPU.", error)
             self.model.cpu()
             return self.run(inputs, **keywords)
-        if not torch.isfinite(outputs.logits).all():  # they would pass for an empty mask
+        if not torch.stack(outputs.logits.aminmax()).isfinite().all():  # they would pass for an empty mask
             raise InputError("The model's outputs are not finite. Its weights are damaged, or it needs float32.")
         if self.on_outputs:
             self.on_outputs(outputs)
         return outputs
+
+    def _in_patches(self, volume: PreparedVolume) -> Mask:
+        def network(patches: Tensor) -> Tensor:
+            return self.run({"pixel_values": patches}).logits
+
+        return predict_volume(volume, self.processor.voxel_rule, network, self.model.device)
 
     def _under_each(self, pixels: np.ndarray, contexts: Sequence[Context]) -> list[Tensor]:
         pixel_values, first = self.processor.normalise(torch.from_numpy(pixels) / 255), contexts[0]

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from fairdomain_hf.data.case_rows import Cases
 from fairdomain_hf.data.facts import SLICE_COLUMNS
+from fairdomain_hf.data.volumes import voxels_of
 from fairdomain_hf.inference.answers import Answer, Mask
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.labels import LABELS
@@ -100,7 +101,9 @@ class Scorer:
 
         def read(case: int) -> PreparedCase:
             reference = LABELS[predictor.model.task].reference(cases, case, self.classes)
-            return predictor.shrink(case, cases.image(case), cases.are_volumes, reference)
+            reads_patches = predictor.model.task.reads_patches
+            image = voxels_of(cases.rows, cases.rows_of(case).start) if reads_patches else cases.image(case)
+            return predictor.shrink(case, image, cases.are_volumes, reference)
 
         shown = tqdm(chosen, "Scoring", leave=False, disable=batching.quiet or batching.rank > 0 or None)
         prepared = in_threads(read, shown, reading_threads(cases.are_volumes))

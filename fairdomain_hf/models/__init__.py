@@ -8,6 +8,7 @@ from fairdomain_hf.models.architectures.lvit import LViT, LViTConfig
 from fairdomain_hf.models.architectures.prompted import ExtraPrompts
 from fairdomain_hf.models.architectures.samed import SAMed, SAMedConfig
 from fairdomain_hf.models.architectures.transunet import TransUNet, TransUNetConfig
+from fairdomain_hf.models.architectures.unet3d import UNet3D, UNet3DConfig
 from fairdomain_hf.models.auto import register_auto_classes
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
@@ -19,9 +20,11 @@ from fairdomain_hf.models.parts.dafn import DAFN
 from fairdomain_hf.models.parts.fia import FairIdentityAttention
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.models.processing.stock_processor import StockProcessor
+from fairdomain_hf.models.processing.volume_processor import VolumeProcessor
 from fairdomain_hf.tasks import CLASSIFICATION, MULTI_LABEL, SEGMENTATION, TASKS, Task
 
 __all__ = [
+    "ARCHITECTURES",
     "CLASSIFICATION",
     "DAFN",
     "FPN",
@@ -52,6 +55,9 @@ __all__ = [
     "Task",
     "TransUNet",
     "TransUNetConfig",
+    "UNet3D",
+    "UNet3DConfig",
+    "VolumeProcessor",
     "WrappedConfig",
     "WrappedModel",
     "present",
@@ -59,6 +65,7 @@ __all__ = [
     "wrap",
 ]
 
+# Those that read pictures. They all take FIA and DAFN.
 MODELS: dict[str, type[FairModel]] = {
     "fpn": FPN,
     "daformer": DAFormer,
@@ -68,5 +75,6 @@ MODELS: dict[str, type[FairModel]] = {
     "classifier": Classifier,
     "cdtrans": CDTrans,
 }
+ARCHITECTURES = MODELS | {"unet3d": UNet3D}
 
-register_auto_classes([*MODELS.values(), StockModel, WrappedModel])
+register_auto_classes([*ARCHITECTURES.values(), StockModel, WrappedModel])

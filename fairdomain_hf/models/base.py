@@ -91,6 +91,10 @@ class FairModel(StoredModel):
                 f"{who} needs features, and this {self.display_name} gives only logits. {self.lacking_features}"
             )
 
+    def require_pictures(self, who: str) -> None:
+        if self.task.reads_patches:
+            raise InputError(f"{who} is for 2-D networks, as in its paper, and this {self.display_name} is 3-D.")
+
     def heads(self) -> list[nn.Module]:
         """The parts that each end in a layer with a logit for every class."""
         return [self.head]
@@ -125,18 +129,20 @@ class FairModel(StoredModel):
         return classes if unnamed(own) and len(own) == len(classes) else own
 
     def _name_classes(self, classes: Sequence[str], task: Task) -> None:
-        config, self.task = self.config, task
+        config, self.task = self.config, self.task if task == self.task else task
         config.id2label, config.label2id = dict(enumerate(classes)), {name: index for index, name in enumerate(classes)}
         config.problem_type = task.problem_type
 
     def with_fia(self, fia_groups: dict[str, list[str]]) -> Self:
         """A copy of this model with fresh FIA blocks. Until it is trained, it predicts exactly as this one does."""
+        self.require_pictures("FIA")
         if self.config.fia_groups:
             raise InputError(f"This model already has FIA, on {', '.join(self.config.fia_groups)}.")
         return self._extended(fia_groups=fia_groups)
 
     def with_dafn(self, dafn_groups: dict[str, list[str]]) -> Self:
         """A copy of this model with fresh DAFN layers. Until it is trained, it predicts exactly as this one does."""
+        self.require_pictures("DAFN")
         if self.config.dafn_groups:
             raise InputError(f"This model already has DAFN, on {', '.join(self.config.dafn_groups)}.")
         return self._extended(dafn_groups=dafn_groups)
@@ -196,7 +202,8 @@ class FairModel(StoredModel):
     ) -> FairOutput:
         """The outputs without `logits`. `told_ids` are the ids after withholding, if the caller needs them too."""
         told_ids = self.withheld(attribute_ids) if told_ids is None else told_ids
-        pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)  # convolutions run faster so
+        if not self.task.reads_patches:
+            pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)  # convolutions run faster so
         feature_maps = self.encode(pixel_values, self.ids_of(self.config.fia_groups, told_ids))
         return self.normalised(feature_maps, attribute_ids, told_ids)
 
@@ -210,7 +217,8 @@ class FairModel(StoredModel):
             pairs = list(zip(self.dafn, feature_maps, strict=False))  # a prompted model's last layer is for text
             moments = tuple(layer.moments(features, true) for layer, features in pairs) if self.training else None
             feature_maps = [layer(features, told) for layer, features in pairs]
-        return FairOutput(feature_maps=tuple(feature_maps), pooled=feature_maps[-1].mean((2, 3)), moments=moments)
+        pooled = feature_maps[-1].mean(tuple(range(2, feature_maps[-1].ndim)))
+        return FairOutput(feature_maps=tuple(feature_maps), pooled=pooled, moments=moments)
 
     def update_dafn(self, moments: Sequence[Moments], settle: bool = True) -> None:
         """Add the `moments` of a pass to DAFN's statistics. Without `settle` they wait for the next call."""
@@ -234,7 +242,7 @@ class FairModel(StoredModel):
 
     def resized(self, logits: Tensor, pixel_values: Tensor) -> Tensor:
         """Logits in float32, and a segmenter's at the images' size."""
-        if not self.task.logit_axes:
+        if not self.task.logit_axes or self.task.reads_patches:
             return logits.float()
         return F.interpolate(logits.float().contiguous(), pixel_values.shape[2:], mode="bilinear")
 

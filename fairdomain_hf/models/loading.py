@@ -15,6 +15,7 @@ from transformers.image_processing_utils import BaseImageProcessor
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES, AutoImageProcessor
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.models.architectures.unet3d import UNet3D
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import OUR_KEY, FairConfig
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
@@ -28,7 +29,8 @@ from fairdomain_hf.models.parts.timm_networks import any_config, is_timm
 from fairdomain_hf.models.processing.processor import FairProcessor
 from fairdomain_hf.models.processing.stock_processor import StockProcessor, stock_processor_from
 from fairdomain_hf.models.processing.timm_processor import TIMM_PROCESSOR, TimmProcessor
-from fairdomain_hf.tasks import Task, configured_task, task_named
+from fairdomain_hf.models.processing.volume_processor import VolumeProcessor
+from fairdomain_hf.tasks import VOLUME_SEGMENTATION, Task, configured_task, task_named
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +88,8 @@ def task_of(model: Any) -> Task | None:
     if not isinstance(model, str | Path):
         return _presented(model).task
     config = read_config(model)
+    if isinstance(config, WrappedConfig) and "voxel_rule" in config.processing:
+        return VOLUME_SEGMENTATION
     if isinstance(config, ForeignConfig):
         return task_named(config.task_name)
     if isinstance(config, FairConfig):
@@ -186,7 +190,8 @@ def _saved_processor(source: str | None, model: FairModel) -> Any:
         if (Path(source) / "preprocessor_config.json").exists():
             raise InputError(f"Cannot read the processor of {source}: {error}") from None
         return None
-    ours = {kind.__name__: kind for kind in (FairProcessor, StockProcessor)}.get(settings.get("image_processor_type"))
+    kinds = {kind.__name__: kind for kind in (FairProcessor, StockProcessor, VolumeProcessor)}
+    ours = kinds.get(settings.get("image_processor_type"))
     with _explained(source):
         if ours:
             return ours.from_dict(settings)
@@ -198,7 +203,7 @@ def _saved_processor(source: str | None, model: FairModel) -> Any:
 def _usual_processor(model: FairModel, source: str | None, training: bool) -> Any:
     """For a model that was saved without one. What its weights were trained on cannot be guessed."""
     config = model.config
-    if isinstance(model, WrappedModel):
+    if isinstance(model, WrappedModel | UNet3D):
         return model.usual_processor()
     if described := getattr(_timm_config(model), "pretrained_cfg", None):
         return TimmProcessor.from_dict({"pretrained_cfg": described})
@@ -232,6 +237,10 @@ def _fitted(processor: Any, model: FairModel, training: bool, image_size: int | 
     processor = getattr(processor, "image_processor", processor)
     if not isinstance(processor, BaseImageProcessor):
         raise InputError(f"A {type(processor).__name__} is no image processor.")
+    if model.task.reads_patches != isinstance(processor, VolumeProcessor):
+        raise InputError("A 3-D network needs its VolumeProcessor, and no other network can use one.")
+    if model.task.reads_patches and image_size not in (None, processor.image_size):
+        raise InputError("A 3-D network keeps its patch. Leave --image-size out.")
     # What we stored learned its masks through this very processor, and goes on predicting what it did.
     is_settled = model.card_source and (isinstance(processor, FairProcessor) or hasattr(processor, OUR_KEY))
     if isinstance(processor, StockProcessor) or not isinstance(processor, FairProcessor):

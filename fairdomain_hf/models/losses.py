@@ -38,7 +38,12 @@ def batch_loss(task: Task, logits: Tensor, labels: Tensor) -> Tensor:
 
 def one_hot(masks: Tensor, classes: int) -> Tensor:
     """(B, classes, H, W) booleans. An ignored pixel belongs to no class."""
-    return masks[:, None] == torch.arange(classes, device=masks.device)[:, None, None]
+    return masks[:, None] == torch.arange(classes, device=masks.device).view(-1, *[1] * (masks.ndim - 1))
+
+
+def _summed(maps: Tensor) -> Tensor:
+    """Over each image or patch."""
+    return maps.sum(tuple(range(2, maps.ndim)))
 
 
 def _probabilities(logits: Tensor, masks: Tensor) -> Tensor:
@@ -48,16 +53,16 @@ def _probabilities(logits: Tensor, masks: Tensor) -> Tensor:
 def soft_dice(logits: Tensor, masks: Tensor) -> Tensor:
     """FairVLM's score of each image, (B,): soft Dice, averaged over the foreground classes."""
     probabilities, truth = _probabilities(logits, masks)[:, 1:], one_hot(masks, logits.shape[1])[:, 1:]
-    overlap = (probabilities * truth).sum((2, 3))
-    return ((2 * overlap + 1e-6) / (probabilities.sum((2, 3)) + truth.sum((2, 3)) + 1e-6)).mean(1)
+    overlap = _summed(probabilities * truth)
+    return ((2 * overlap + 1e-6) / (_summed(probabilities) + _summed(truth) + 1e-6)).mean(1)
 
 
 def dice_terms(logits: Tensor, masks: Tensor, scales: Tensor | None = None) -> Tensor:
     """(2, B, classes): the overlap, and the sum of squares. `scales` (B,) multiply each image's probabilities."""
     probabilities, truth = _probabilities(logits, masks), one_hot(masks, logits.shape[1])
     if scales is not None:
-        probabilities = probabilities * scales[:, None, None, None]
-    return torch.stack([(probabilities * truth).sum((2, 3)), probabilities.square().sum((2, 3)) + truth.sum((2, 3))])
+        probabilities = probabilities * scales.view(-1, *[1] * masks.ndim)
+    return torch.stack([_summed(probabilities * truth), _summed(probabilities.square()) + _summed(truth)])
 
 
 def dice_loss_from(overlap: Tensor, total: Tensor) -> Tensor:

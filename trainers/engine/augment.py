@@ -12,7 +12,7 @@ from fairdomain_hf.models.foreign.base import LUMA
 
 def uniform(pixels: Tensor, low: float, high: float) -> Tensor:
     """One draw for each image, shaped to broadcast over it."""
-    return torch.empty(len(pixels), 1, 1, 1, device=pixels.device).uniform_(low, high)
+    return torch.empty(len(pixels), *[1] * (pixels.ndim - 1), device=pixels.device).uniform_(low, high)
 
 
 def sometimes(chance: float, changed: Tensor, pixels: Tensor) -> Tensor:

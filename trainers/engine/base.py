@@ -20,7 +20,7 @@ from fairdomain_hf.data.selecting import metadata
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import IGNORE
 from fairdomain_hf.inference.familiarity import remember_images
-from fairdomain_hf.models import CLASSIFICATION, MODELS, MULTI_LABEL, SEGMENTATION, FairModel, FairOutput
+from fairdomain_hf.models import CLASSIFICATION, MODELS, MULTI_LABEL, SEGMENTATION, FairModel, FairOutput, Task
 from fairdomain_hf.models.hub.card import model_card
 from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.losses import dice_loss, image_losses, soft_dice
@@ -29,11 +29,12 @@ from fairdomain_hf.models.precision import use_channels_last
 from fairdomain_hf.tables.flags import parse_bins, parse_names
 from fairdomain_hf.trainers.engine import inputs
 from fairdomain_hf.trainers.engine.augment import random_affine, roughen, warp
-from fairdomain_hf.trainers.engine.batches import Batch, Pool, Sample, to_device
+from fairdomain_hf.trainers.engine.batches import Batch, Sample, to_device
 from fairdomain_hf.trainers.engine.cache_lock import in_turn
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.engine.evaluation import EvaluatingTrainer
 from fairdomain_hf.trainers.engine.modality import is_other_modality
+from fairdomain_hf.trainers.engine.patches import pool_of, random_motion, roughen_patches
 from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.engine.pushing import push_run
 from fairdomain_hf.trainers.engine.settings import Settings
@@ -69,6 +70,7 @@ class FairTrainer(EvaluatingTrainer):
         settings_class: the method's settings.
         tasks: the tasks that it makes sense for. A method with `losses` of its own must name multi-label to get it.
         adapts, needs_target: whether it sees unlabelled target images, and whether it must.
+        takes_patches: whether it can train a 3-D network. A method with `losses` of its own must say so.
         needs_features: whether it reads `feature_maps` or `pooled`.
         min_environments: how many environments it needs; 0 if it uses none.
         argument_defaults, model_defaults: its own defaults for a run's `TrainingArguments` and the model's config.
@@ -88,6 +90,7 @@ class FairTrainer(EvaluatingTrainer):
     tasks: ClassVar[tuple[str, ...]] = (SEGMENTATION, CLASSIFICATION, MULTI_LABEL)
     adapts: ClassVar[bool] = False
     needs_target: ClassVar[bool] = True
+    takes_patches: ClassVar[bool] = True
     needs_features: ClassVar[bool] = False
     min_environments: ClassVar[int] = 0
     argument_defaults: ClassVar[dict[str, Any]] = {}
@@ -97,6 +100,8 @@ class FairTrainer(EvaluatingTrainer):
         # Such losses most often take a softmax, which is wrong for findings that occur together.
         if "losses" in vars(cls) and "tasks" not in vars(cls):
             cls.tasks = tuple(task for task in cls.tasks if task != MULTI_LABEL)
+        if "losses" in vars(cls) and "takes_patches" not in vars(cls):
+            cls.takes_patches = False
 
     def __init__(
         self,
@@ -144,7 +149,7 @@ class FairTrainer(EvaluatingTrainer):
         model = self._with_parts(model, groups_of, parse_names(fia), parse_names(dafn), peft_config)
         self.processor = model.own_processor = inputs.processor_for(model, processor, seen, cuts)
         self.source = inputs.labelled_pool(source, model, self.processor)
-        self.target: Any = None if target is None else Pool(target, self.processor)
+        self.target: Any = None if target is None else pool_of(target, self.processor)
         inputs.refuse_further_classes(self.source, model.config.class_names)
         self._choose_settings(model)
         self.environments: Any = inputs.environments_for(environments, self.min_environments, source, self.bins)
@@ -153,7 +158,7 @@ class FairTrainer(EvaluatingTrainer):
         if eval_dataset is not None:
             eval_dataset = self.rows_to_score(model, eval_dataset, source if args.load_best_model_at_end else None)
         trainer_options |= {"train_dataset": source, "eval_dataset": eval_dataset, "processing_class": self.processor}
-        super().__init__(model, args, len(source), **trainer_options)
+        super().__init__(model, args, len(self.source), **trainer_options)
         self.refuse_unknown_metric()
         self.groups: TrainingGroups | None = None
         self.objective_settings: Any = None
@@ -178,11 +183,13 @@ class FairTrainer(EvaluatingTrainer):
         return cls._check_task(model_class.task) if hasattr(model_class, "task") else None
 
     @classmethod
-    def _check_task(cls, task: str) -> str | None:
+    def _check_task(cls, task: Task) -> str | None:
+        if task.reads_patches and not cls.takes_patches:
+            return "the method is for 2-D networks. A 3-D one is trained by erm or robust"
         return None if task in cls.tasks else f"the method is for {' and '.join(cls.tasks)}, and the model does {task}"
 
     @classmethod
-    def check_parts(cls, task: str, model_class: type[FairModel], objective: str, environments: str | None) -> None:
+    def check_parts(cls, task: Task, model_class: type[FairModel], objective: str, environments: str | None) -> None:
         """Refuse a model, an objective or environments that make no sense with this method."""
         if reason := cls.check_model(model_class) or cls._check_task(task):
             raise InputError(f"This method cannot train this model: {reason}.")
@@ -217,7 +224,9 @@ class FairTrainer(EvaluatingTrainer):
         settings = self.settings
         if settings.head_lr_factor is None:
             settings.head_lr_factor = 10.0 if model.config.pretrained_backbone and not has_lora(model) else 1.0
-        if settings.soft_dice_weight is None and model.prompted:
+        if settings.roughen is None and model.task.reads_patches:
+            settings.roughen = True
+        if settings.soft_dice_weight is None and (model.prompted or model.task.reads_patches):
             settings.soft_dice_weight = 1.0
         if settings.hold_statistics is None:
             settings.hold_statistics = model.task.holds_statistics
@@ -324,14 +333,14 @@ class FairTrainer(EvaluatingTrainer):
         for norm in self.held_norms:  # `Trainer` wakes them after every evaluation
             norm.eval()
         rows = self.source_rows()
-        source = self.augmented(self.source.take(rows, self.args.device))
+        source = self.augmented(self.source.draw(rows, self.args.device, self.rng))
         if self.groups is not None:
             source.groups = to_device(self.groups.of_rows[rows], self.args.device)
         if self.environments:
             source.environments = to_device(self.environments.of_positions(len(source)), self.args.device)
             source.pixels = self.environments.restyle(source.pixels)
         if self.settings.roughen:
-            source.pixels = roughen(source.pixels)
+            source.pixels = (roughen_patches if self.network.task.reads_patches else roughen)(source.pixels)
         return Batch(source, self.augmented(self.target_sample()) if self.target else None, rows)
 
     @property
@@ -353,7 +362,8 @@ class FairTrainer(EvaluatingTrainer):
 
     def target_sample(self) -> Sample:
         """The target images before augmentation. A method that gives them masks has those moved along."""
-        return self.target.take(self.next_rows(np.arange(len(self.target)), TARGET_STREAM), self.args.device)
+        rows = self.next_rows(np.arange(len(self.target)), TARGET_STREAM)
+        return self.target.draw(rows, self.args.device, self.rng)
 
     def next_rows(self, rows: np.ndarray, *stream: int, count: int | None = None) -> np.ndarray:
         """This step's and rank's share of `rows`, which are gone through again and again, shuffled each time.
@@ -371,7 +381,10 @@ class FairTrainer(EvaluatingTrainer):
         if not (self.settings.augment or self.settings.flip):
             return sample
         amounts = {"zoom": 0.15, "degrees": 10, "shift": 0.05} if self.settings.augment else {}
-        matrices = random_affine(sample.pixels, flip=bool(self.settings.flip), **amounts)
+        if rule := self.processor.voxel_rule:
+            matrices = random_motion(sample.pixels, rule, flip=bool(self.settings.flip), **amounts)
+        else:
+            matrices = random_affine(sample.pixels, flip=bool(self.settings.flip), **amounts)
         has_masks = self.source.has_masks
         pixels, masks = warp(sample.pixels, sample.labels if has_masks else None, matrices)
         return replace(sample, pixels=pixels, labels=masks if has_masks else sample.labels)

@@ -22,7 +22,7 @@ class Sample:
     """Images with what is known of them. Target images have no labels.
 
     Attributes:
-        pixels: (B, 3, H, W), from 0 to 1 and not yet normalised.
+        pixels: (B, 3, H, W), from 0 to 1 and not yet normalised. For a 3-D network, patches as it reads them.
         attribute_ids: (B, attributes), for FIA and DAFN.
         rows: each image's row in its pool, by which pseudo-labels are found.
         labels: masks (B, H, W), classes (B,) or findings (B, findings). 255 marks what is to be ignored.
@@ -136,6 +136,14 @@ class Pool:
             labels=None if labels is None else labels.long(),
             **{name: to_device(array, device) for name, array in tokens.items()},
         )
+
+    def draw(self, rows: np.ndarray, device: torch.device, rng: np.random.Generator) -> Sample:
+        """The rows for a training step. A picture is taken whole."""
+        return self.take(rows, device)
+
+    def sideways_masks(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
+        """These rows' masks, with columns that run from side to side."""
+        return (np.asarray(row["mask"]) for row in self.rows.select_columns("mask").select(chosen))
 
     def masks(self) -> Iterator[np.ndarray]:
         return (self._view("classes", row)[0] for row in range(len(self)))

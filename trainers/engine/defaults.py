@@ -15,6 +15,7 @@ from fairdomain_hf.trainers.engine.arguments import SCHEDULES_BY_METRIC
 
 LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch`
 MIN_STEPS, MAX_STEPS, EPOCHS = 300, 40_000, 10
+MIN_PATCH_STEPS, PATCH_EPOCHS = 800, 50  # an epoch takes one patch from each volume
 
 
 def make_arguments(options: dict[str, Any]) -> TrainingArguments:
@@ -42,6 +43,8 @@ def default_learning_rate(model: FairModel) -> float:
     if has_lora(model):
         return 1e-3
     if not model.config.pretrained_backbone:
+        if model.task.reads_patches and _is_convolutional(model):
+            return 5e-3
         return 2e-3 if _is_convolutional(model) else 5e-4
     return 2e-4 if _is_convolutional(model) else 6e-5
 
@@ -54,7 +57,7 @@ def _is_convolutional(model: FairModel) -> bool:
 def complete_arguments(
     given: dict[str, Any], model: FairModel, image_size: int, images: int, batch_multiple: int, processes: int
 ) -> dict[str, Any]:
-    """`given`, with our defaults for the rest. `images` counts the source's training rows."""
+    """`given`, with our defaults for the rest. `images` counts the source's pictures or volumes."""
     given = dict(given)
     usual = batch_multiple * math.ceil(model.task.batch_size(image_size) / batch_multiple)
     batch_size = given.get("per_device_train_batch_size", usual)
@@ -65,7 +68,8 @@ def complete_arguments(
         )
     steps_per_epoch = images / (batch_size * processes * given.get("gradient_accumulation_steps", 1))
     epochs = given.pop("num_train_epochs", None)
-    usual_steps = min(max(MIN_STEPS, math.ceil(EPOCHS * steps_per_epoch)), MAX_STEPS)
+    fewest, passes = (MIN_PATCH_STEPS, PATCH_EPOCHS) if model.task.reads_patches else (MIN_STEPS, EPOCHS)
+    usual_steps = min(max(fewest, math.ceil(passes * steps_per_epoch)), MAX_STEPS)
     steps = given.get("max_steps", math.ceil(epochs * steps_per_epoch) if epochs else usual_steps)
     defaults = {
         "seed": 42,

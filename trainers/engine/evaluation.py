@@ -25,6 +25,7 @@ from fairdomain_hf.scoring.stats.group_scores import group_scores
 from fairdomain_hf.tables.groups import Bins, assign_groups, columns_of
 from fairdomain_hf.trainers.engine.batches import Pool, Sample
 from fairdomain_hf.trainers.engine.inputs import labelled_pool, refuse_shared_patients, rows_for, without_labels
+from fairdomain_hf.trainers.engine.patches import pool_of
 from fairdomain_hf.trainers.engine.phases import PhasedTrainer
 
 
@@ -85,13 +86,14 @@ class EvaluatingTrainer(PhasedTrainer):
     def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
         """Every row's logits, and if all rows have labels, those and the metrics of `evaluate`.
 
-        A segmenter's logits and masks are at the model's input size, with 255 where a mask is padded or ignored.
+        A segmenter's logits and masks are at the model's input size, with 255 where a mask is padded or ignored. A 3-D
+        network's, and its loss, are those of the patch in the middle of each volume.
         """
         rows = rows_for(self.network, self.processor, test_dataset, "test")
         if _labelled(rows, self.network).all():
             output = self._scored(rows, metric_key_prefix, keep_outputs=True)
         else:
-            output = PredictionOutput(self._logits(Pool(without_labels(rows), self.processor)), None, {})
+            output = PredictionOutput(self._logits(pool_of(without_labels(rows), self.processor)), None, {})
         self.control = self.callback_handler.on_predict(self.args, self.state, self.control, output.metrics)
         return output
 
@@ -122,6 +124,7 @@ class EvaluatingTrainer(PhasedTrainer):
         """One pass gives the audit's scores, the loss and what `compute_metrics` takes."""
         began, network, batching = time.time(), self.network, Batching.of(self.args)
         pool, by_row = labelled_pool(rows, network, self.processor), dict[int, Any]()
+        in_patches = network.task.reads_patches
 
         def measure(numbers: np.ndarray, outputs: FairOutput) -> None:
             sample = pool.take(numbers, self.args.device)
@@ -135,8 +138,11 @@ class EvaluatingTrainer(PhasedTrainer):
             by_row.update(zip(numbers.tolist(), zip(*(part.cpu().numpy() for part in parts), strict=True), strict=True))
 
         self.before_keeping()
-        cases = score_cases(network, self.processor, rows, batching, on_outputs=measure)
-        losses, *outputs = map(np.stack, zip(*batching.gathered(len(rows), by_row), strict=True))
+        cases = score_cases(network, self.processor, rows, batching, on_outputs=None if in_patches else measure)
+        for volume in np.reshape(batching.own(len(pool), volumes=True), (-1, 1)) if in_patches else ():
+            with in_eval_mode(network):
+                measure(volume, self.run(pool.take(volume, self.args.device)))
+        losses, *outputs = map(np.stack, zip(*batching.gathered(len(pool), by_row), strict=True))
         metrics = {"loss": losses.mean(), **self._group_metrics(cases)}
         if self.compute_metrics:
             whole = {"compute_result": True} if self.args.batch_eval_metrics else {}

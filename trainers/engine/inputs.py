@@ -30,6 +30,7 @@ from fairdomain_hf.tables.groups import Bins, columns_of, is_signed
 from fairdomain_hf.tables.patients import patient_key
 from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.environments import DOMAINS, MAX_ENVIRONMENTS, STYLES, Environments
+from fairdomain_hf.trainers.engine.patches import pool_of
 
 LABEL_COLUMNS = ("mask", "label")
 MIRRORED_MASKS = 200
@@ -77,7 +78,7 @@ def refuse_shared_patients(source: Dataset, validation: Dataset) -> None:
 def labelled_pool(rows: Dataset, model: FairModel, processor: FairProcessor) -> Pool:
     """Every row must have a label. Labels are matched to the model's classes by name."""
     rows = without_labels(rows, but=model.task.label_column)
-    return Pool(rows, processor, LABELS[model.task].targets(rows, model.config.class_names))
+    return pool_of(rows, processor, LABELS[model.task].targets(rows, model.config.class_names))
 
 
 def refuse_further_classes(source: Pool, classes: list[str]) -> None:
@@ -176,8 +177,7 @@ def reason_not_to_mirror(source: Pool, target: Pool | None, classes: list[str]) 
     if not source.has_masks:
         return None
     chosen = np.random.default_rng(0).permutation(len(source))[:MIRRORED_MASKS]
-    masks = source.rows.select_columns("mask").select(np.sort(chosen))
-    return swapped_by_mirroring((np.asarray(row["mask"]) for row in masks), classes)
+    return swapped_by_mirroring(source.sideways_masks(np.sort(chosen)), classes)
 
 
 def processor_for(model: FairModel, processor: FairProcessor, seen: pd.DataFrame, bins: Bins) -> FairProcessor:

@@ -55,6 +55,7 @@ class MatchingTrainer(RestylingTrainer):
 
     def prepare(self) -> None:
         has_proportions = self.source.has_masks and self.network.config.num_labels > 2
+        has_proportions &= not self.network.task.reads_patches  # a patch does not show a volume's
         self.matches = bool(self.settings.match_proportions and self.target and has_proportions)
         if self.matches:
             self.case_weights = self.disk_array("case_weights", (len(self.source),), np.float64)

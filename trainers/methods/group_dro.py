@@ -20,6 +20,7 @@ class GroupDROTrainer(FairTrainer):
     """
 
     settings_class = GroupDROSettings
+    takes_patches = False
     min_environments = 2
 
     def prepare(self) -> None:

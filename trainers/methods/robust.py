@@ -22,13 +22,15 @@ def swollen(sample: Sample, classes: int, amounts: Tensor) -> Sample:
     Unlike a zoom, this changes its size against what surrounds it, as a site with other patients does.
     """
     pixels, members = sample.pixels, one_hot(sample.labels, classes)[:, 1:]
-    areas = members.sum((2, 3))
+    axes = pixels.ndim - 2
+    within = tuple(range(1, axes + 1))
+    areas = members.flatten(2).sum(2)
     smallest = areas.masked_fill(areas == 0, members[0, 0].numel() + 1).argmin(1)
     chosen = members[torch.arange(len(members), device=pixels.device), smallest][..., None].float()
-    places = grid_of(pixels, torch.eye(2, 3, device=pixels.device).expand(len(pixels), 2, 3))
-    area = chosen.sum((1, 2), keepdim=True)
-    offsets = places - (chosen * places).sum((1, 2), keepdim=True) / area.clamp(min=1)
-    squared_radius = 4 / math.pi * area.clamp(min=1) / chosen[0].numel()  # of a disc with that area
+    places = grid_of(pixels, torch.eye(axes, axes + 1, device=pixels.device).expand(len(pixels), -1, -1))
+    area = chosen.sum(within, keepdim=True)
+    offsets = places - (chosen * places).sum(within, keepdim=True) / area.clamp(min=1)
+    squared_radius = (2 * axes / math.pi * area.clamp(min=1) / chosen[0].numel()) ** (2 / axes)  # as a disc or a ball
     reach = torch.exp(-offsets.square().sum(-1, keepdim=True) / (2 * squared_radius)) * (area > 0)
     pixels, labels = resample(pixels, sample.labels, places + offsets * torch.expm1(-amounts * reach))
     return replace(sample, pixels=pixels, labels=labels)

@@ -16,15 +16,17 @@ from fairdomain_hf import data as loading
 from fairdomain_hf.data.options import loader_keywords
 from fairdomain_hf.data.selecting import groups_by_file
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import window_scaling
 from fairdomain_hf.inference.labels import other_masks
 from fairdomain_hf.models import (
+    ARCHITECTURES,
     CLASSIFICATION,
-    MODELS,
     SEGMENTATION,
     TASKS,
     FairModel,
     FairProcessor,
     Task,
+    VolumeProcessor,
     present,
     task_of,
 )
@@ -37,16 +39,17 @@ from fairdomain_hf.models.parts.lora import add_lora
 from fairdomain_hf.settings import flag_of
 from fairdomain_hf.tables.labels import label_classes, label_name
 from fairdomain_hf.tasks import MULTI_LABEL, class_key
-from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.inputs import (
     groups_to_read,
     highest_class,
     with_parts,
 )
+from fairdomain_hf.trainers.engine.patches import pool_of
 from fairdomain_hf.trainers.methods.registry import METHODS
 from fairdomain_hf.trainers.runs.prompting import set_up_text
 from fairdomain_hf.trainers.runs.recipe import Recipe
 from fairdomain_hf.trainers.runs.roles import Roles
+from fairdomain_hf.trainers.runs.voxel_plan import planned_rule
 
 DEFAULT_LORA_RANK = 8
 
@@ -68,7 +71,7 @@ class Start:
 
 
 def is_architecture(model: Any) -> bool:
-    return isinstance(model, str) and model in MODELS
+    return isinstance(model, str) and model in ARCHITECTURES
 
 
 def task_of_recipe(recipe: Recipe) -> Task:
@@ -77,7 +80,7 @@ def task_of_recipe(recipe: Recipe) -> Task:
     if recipe.model is None:
         own = None if {SEGMENTATION, CLASSIFICATION} <= set(tasks) else TASKS[tasks[0]]
     else:
-        own = MODELS[recipe.model].task if is_architecture(recipe.model) else task_of(recipe.model)
+        own = ARCHITECTURES[recipe.model].task if is_architecture(recipe.model) else task_of(recipe.model)
     if own and (own == SEGMENTATION or own not in tasks):
         return own
     return TASKS[loading.task_of(recipe.data, task=own and CLASSIFICATION.name, **loader_keywords(recipe))]
@@ -88,14 +91,22 @@ def starting_point(recipe: Recipe, processor: Any) -> Start:
     if not (recipe.model is None or is_architecture(recipe.model)):
         for name in ("backbone", "model_config", "text_encoder"):
             if getattr(recipe, name):
-                raise InputError(f"{flag_of(name)} describes a new model, one of: {', '.join(MODELS)}.")
+                raise InputError(f"{flag_of(name)} describes a new model, one of: {', '.join(ARCHITECTURES)}.")
         if isinstance(recipe.model, str) and "/" not in recipe.model and not Path(recipe.model).exists():
-            raise InputError(f"--model {recipe.model} is no folder or Hub id, and none of: {', '.join(MODELS)}.")
+            raise InputError(f"--model {recipe.model} is no folder or Hub id, and none of: {', '.join(ARCHITECTURES)}.")
     task = task_of_recipe(recipe)
     if recipe.model is None:
         recipe.model = task.default_model
+    if task.reads_patches:
+        if not METHODS[recipe.method].takes_patches:
+            raise InputError(f"--method {recipe.method} is for 2-D networks. A 3-D one is trained by erm or robust.")
+        unfit = ["image_mean", "image_std", "pad", "fia", "dafn_attributes", "lora", "lora_rank"]
+        unfit += ["image_size", "backbone"] if is_architecture(recipe.model) else ["window"]
+        for name in (name for name in unfit if getattr(recipe, name)):
+            flag = flag_of(name.removesuffix("_attributes"))
+            raise InputError(f"{flag} does not apply to this 3-D network. Leave it out.")
     if is_architecture(recipe.model):
-        return Start(task, MODELS[recipe.model])
+        return Start(task, ARCHITECTURES[recipe.model])
     # The caller's own object stays as it is, so that the same call finds the same run.
     model, processor = present(
         copy.deepcopy(recipe.model), processor, training=True, task=task, image_size=recipe.image_size
@@ -108,6 +119,9 @@ def starting_point(recipe: Recipe, processor: Any) -> Start:
 
 def make_processor(recipe: Recipe, roles: Roles, start: Start) -> FairProcessor:
     """The trainer adds the groups that the model reads."""
+    if start.task.reads_patches:
+        set_up_text(processor := start.processor or _volume_processor(recipe, roles), recipe, roles, False)
+        return processor
     if start.processor is None:
         size = recipe.image_size or _default_image_size(roles, start.task)
         processor = FairProcessor(
@@ -125,6 +139,11 @@ def make_processor(recipe: Recipe, roles: Roles, start: Start) -> FairProcessor:
     set_up_text(processor, recipe, roles, start.model_class.prompted)
     recipe.image_size, recipe.pad = processor.image_size, processor.pad
     return processor
+
+
+def _volume_processor(recipe: Recipe, roles: Roles) -> FairProcessor:
+    _check_model_settings(settings := recipe.model_settings(), recipe.model)
+    return VolumeProcessor(planned_rule(roles.source, settings.get("voxel_rule", {}), window_scaling(recipe.window)))
 
 
 def _refuse_other_spellings(roles: Roles, processor: FairProcessor) -> None:
@@ -160,7 +179,7 @@ def source_classes(roles: Roles, processor: FairProcessor, start: Start) -> list
 
 def _structures_found(roles: Roles, processor: FairProcessor, start: Start) -> list[str]:
     facts = roles.facts
-    count = None if facts.classes_declared else 1 + highest_class(Pool(roles.source, processor))
+    count = None if facts.classes_declared else 1 + highest_class(pool_of(roles.source, processor))
     own = start.model.config.class_names if isinstance(start.model, ForeignModel) else []
     if len(own) == count and not unnamed(own):  # the masks' bare numbers are the classes of the user's model
         if count > 2 and class_key(facts.mask_classes[count - 1]) != str(count - 1):
@@ -235,7 +254,7 @@ def _untrained_encoder_parts(recipe: Recipe, model: FairModel) -> list[nn.Module
 
 def _check_model_settings(settings: dict[str, Any], model: str) -> None:
     """A config takes whatever it is given, so that "false" in quotes would switch a part on."""
-    config_class = MODELS[model].config_class
+    config_class = ARCHITECTURES[model].config_class
     adjustable, kinds = config_class.adjustable(), {entry.name: entry.type for entry in fields(config_class)}
     for name, value in settings.items():
         if name not in adjustable:
@@ -256,7 +275,7 @@ def _check_model_settings(settings: dict[str, Any], model: str) -> None:
 def _new_model(
     recipe: Recipe, processor: FairProcessor, classes: list[str], wishes: dict[str, Any], **derived: Any
 ) -> FairModel:
-    model_class = MODELS[recipe.model]
+    model_class = ARCHITECTURES[recipe.model]
     settings = wishes | recipe.model_settings()
     for name in (name for name in wishes if settings[name] != wishes[name]):
         raise InputError(f"--method {recipe.method} needs {name} = {wishes[name]}. Leave it out of --model-config.")
@@ -264,6 +283,8 @@ def _new_model(
     if recipe.fia_full_attention:
         settings.setdefault("fia_key_grid", None)
     settings["group_terms"] = recipe.group_terms
+    if processor.voxel_rule:
+        settings["voxel_rule"] = processor.geometry()
     if model_class.prompted:
         settings |= {"text_encoder": recipe.text_encoder, "text_length": processor.text_length}
     return model_class.from_backbone(
@@ -279,7 +300,7 @@ def _new_model(
 def _with_classes(start: Start, classes: list[str]) -> FairModel:
     """A stock model gets a head for the data's classes. One that was trained here is there to go on with its own."""
     model, own = start.model, start.model.config.class_names
-    if start.model_class in MODELS.values():
+    if start.model_class in ARCHITECTURES.values():
         if (own, model.task) != (classes, start.task):
             raise InputError(
                 f"The model predicts {', '.join(own)}, but the data has {', '.join(classes)}. "

@@ -12,7 +12,7 @@ from fairdomain_hf.inference.model_inputs import input_notes
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.inference.scorer import Batching, Scorer
 from fairdomain_hf.inference.seen import SEEN_FILE, record_seen, run_of
-from fairdomain_hf.models import MODELS, present
+from fairdomain_hf.models import ARCHITECTURES, present
 from fairdomain_hf.models.foreign.wrapped import WrappedModel
 from fairdomain_hf.models.parts.lora import has_lora, merged
 from fairdomain_hf.reports import print_audit
@@ -86,4 +86,4 @@ def _plan(run: PreparedRun, predictor: Predictor) -> AuditPlan:
 
 def _earlier(run: PreparedRun) -> Any:
     """The stored model that the run began with."""
-    return None if isinstance(run.recipe.model, str) and run.recipe.model in MODELS else run.recipe.model
+    return None if isinstance(run.recipe.model, str) and run.recipe.model in ARCHITECTURES else run.recipe.model

@@ -10,7 +10,9 @@ from datasets import DatasetDict
 from transformers import TrainingArguments, set_seed
 
 from fairdomain_hf.data.options import loader_keywords
+from fairdomain_hf.data.volumes import volume_rows
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images.input_rule import VOXELS
 from fairdomain_hf.models import FairModel, FairProcessor
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.defaults import complete_arguments, make_arguments
@@ -59,7 +61,9 @@ class Setup:
         self.method.check_parts(start.task, start.model_class, recipe.objective or OFF, recipe.environments)
         self._origin = {} if isinstance(recipe.model, str) else {"model_fingerprint": _fingerprint(start.model)}
         self.loader_options = loader_keywords(recipe) | {"task": start.task.name}
-        if start.processor and not (recipe.window or recipe.grey_scaling):
+        if start.task.reads_patches and not start.processor:  # --window is then the network's, and not the data's
+            self.loader_options |= {"grey_scaling": VOXELS, "window": None}
+        elif start.processor and not (recipe.window or recipe.grey_scaling):
             self.loader_options["grey_scaling"] = start.processor.grey_scaling
         self.fixed_classes = start.fixed_classes
 
@@ -84,7 +88,7 @@ class Setup:
             self.method.argument_defaults | self._arguments,
             model,
             self.recipe.image_size or model.config.image_size,
-            len(rows.source),
+            len(volume_rows(rows.source) if model.task.reads_patches else rows.source),
             len(environments) if environments else 1,
             self._launch.world_size,
         )

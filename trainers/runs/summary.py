@@ -17,15 +17,17 @@ def headline(run: PreparedRun) -> str:
     }
     extras = " and ".join(f"{part} {value}" for part, value in parts.items() if value)
     model = recipe.model if isinstance(recipe.model, str) else trainer.network.display_name
+    rule = trainer.processor.voxel_rule
     return (
         f"{model}{extras and f' with {extras}'} by {recipe.method}, "
-        f"{trainer.args.max_steps} steps of {trainer.batch_size} at {recipe.image_size} px"
+        f"{trainer.args.max_steps} steps of {trainer.batch_size} {rule or f'at {recipe.image_size} px'}"
     )
 
 
 def summary(run: PreparedRun, checkpoint: str | None = None) -> str:
     recipe, trainer, facts = run.recipe, run.trainer, run.roles.facts
     images = "simulated images" if facts.simulated else "slices" if facts.volumes else "images"
+    images = "volumes" if trainer.network.task.reads_patches else images
     lines = [f"Training {headline(run)}.", f"Source: {len(trainer.source)} {images} of {', '.join(run.roles.sources)}."]
     if run.roles.targets:
         use = f"{len(trainer.target)} {images}, without labels" if trainer.target else "unseen in training"
@@ -44,6 +46,8 @@ def summary(run: PreparedRun, checkpoint: str | None = None) -> str:
     lines += precision_note(trainer.args)
     if is_architecture(recipe.model) and not recipe.backbone and (suggested := trainer.network.suggested_backbone):
         lines.append(f"The encoder starts from scratch. For real images, try --backbone {suggested}.")
+    if images == "slices" and trainer.takes_patches:
+        lines.append("This network reads one slice at a time. For one that reads volumes, try --model unet3d.")
     if checkpoint:
         lines.append(f"Resuming from {checkpoint}.")
     return "\n".join(lines)

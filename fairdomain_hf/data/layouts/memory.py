@@ -15,7 +15,7 @@ import pandas as pd
 
 from fairdomain_hf.data.cases import Case, LoadOptions, Problems, check_scaling
 from fairdomain_hf.data.dataset_columns import SOURCE, Cell, DatasetColumns
-from fairdomain_hf.data.facts import SLICE_COLUMNS, DatasetFacts
+from fairdomain_hf.data.facts import SLICE_COLUMNS, VOXELS_COLUMN, DatasetFacts
 from fairdomain_hf.data.layouts.table import TableLayout
 from fairdomain_hf.data.manifest import indexed_coding
 from fairdomain_hf.data.reader import cell_case, is_deep, read_mask_cell
@@ -82,7 +82,7 @@ class MemoryLayout(TableLayout):
                 if key := self._key(stored):
                     each[role], each[f"{role}_key"] = partial(columns.picture, role, each["number"]), key
         for name, column in columns.names.items():
-            if column in columns.pictures.values():
+            if column in (*columns.pictures.values(), VOXELS_COLUMN):
                 continue
             if name == "label":
                 frame = frame.assign(**self._labels(columns))

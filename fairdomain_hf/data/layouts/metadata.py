@@ -9,6 +9,8 @@ from fairdomain_hf.data.layouts.table import TableLayout
 from fairdomain_hf.data.reader import named_files
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import source_files
+from fairdomain_hf.images.input_rule import VOXELS
+from fairdomain_hf.images.voxels import channel_files
 from fairdomain_hf.scoring.cases.worklist import is_worklist, with_plan
 from fairdomain_hf.tables.rows import read_table
 
@@ -38,6 +40,7 @@ class MetadataLayout(TableLayout):
             if path.suffix.lower() not in PLAIN_SUFFIXES and self._is_within(path):
                 with Problems().noting():  # It is reported when its case is read.
                     files += source_files(path) if os.path.exists(path) else []
+                    files += channel_files(path)[1:] if self.grey_scaling.startswith(VOXELS) else []
         return files
 
     def content(self) -> object:

@@ -105,11 +105,12 @@ class Job:
                     f"{case.file_name} is a volume, which can be segmented slice by slice, but not classified."
                 )
             image = case.read_image()
+            numbers = appearance(image if case.is_volume else image[None]) if self._compares else np.empty(0)
+            kept = image if self.settings.outlines else None, numbers
+            return self.predictor.shrink(row, image, case.is_volume, kept)
         except InputError as error:
             self.problems[row] = str(error)
             return None
-        numbers = appearance(image if case.is_volume else image[None]) if self._compares else np.empty(0)
-        return self.predictor.shrink(row, image, case.is_volume, (image if self.settings.outlines else None, numbers))
 
 
 def _stated(settings: PredictionSettings, predictor: Predictor) -> dict[str, str]:

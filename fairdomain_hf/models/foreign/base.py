@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images.geometry import size_text
 from fairdomain_hf.models.base import FairModel
 from fairdomain_hf.models.config import FairConfig
 from fairdomain_hf.models.outputs import FairOutput
@@ -26,7 +27,7 @@ class ForeignConfig(FairConfig):
 
     Args:
         task_name: what the network does.
-        channels: 3, or 1 for a network that takes grey images.
+        channels: 3, or 1 for a network that takes grey images. A 3-D network may take any number.
         fia_shapes, dafn_channels: the width and side of what each FIA block reads, and the width for each DAFN layer.
         logit_order: for each class, the index of the network's logit, or None for a background that it lacks. If it is
             not given, `id2label` is in the network's order. A segmenter's background is then moved to the front.
@@ -64,7 +65,7 @@ class ForeignModel(FairModel):
     """Holds the `network` itself, not a copy, and leaves its code and the names of its weights as they are."""
 
     suggested_backbone = None
-    input_shape: tuple[int, int] | None = None  # where the processor makes no square
+    input_shape: tuple[int, ...] | None = None  # where the processor makes no square
 
     def __init__(self, config: ForeignConfig, network: nn.Module) -> None:
         super().__init__(config)
@@ -182,7 +183,7 @@ class ForeignModel(FairModel):
 
     def logits_of(self, pixel_values: Tensor) -> Tensor:
         """The network's own logits. Of several outputs, as under deep supervision, they are the first."""
-        if self.config.channels == 1:
+        if self.config.channels == 1 and not self.task.reads_patches:
             pixel_values = sum(share * pixel_values[:, channel, None] for channel, share in enumerate(LUMA))  # type: ignore[assignment]
         output = self.network(pixel_values)
         if isinstance(output, Mapping):
@@ -197,16 +198,17 @@ class ForeignModel(FairModel):
     @contextmanager
     def on_trial(self) -> Iterator[Tensor]:
         """Yields a blank image. A pass over it moves no statistic, and its failure is the user's to mend."""
-        height, width = self.input_shape or (self.config.image_size,) * 2
+        shape = self.input_shape or (self.config.image_size,) * 2
+        channels = self.config.channels if self.task.reads_patches else 3
         modes = {part: part.training for part in self.modules()}
         try:
             with torch.no_grad():
-                yield torch.zeros(1, 3, height, width, device=self.eval().device, dtype=self.dtype)
+                yield torch.zeros(1, channels, *shape, device=self.eval().device, dtype=self.dtype)
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError, AssertionError) as error:
             reason = str(error).partition("\n")[0]
-            raise InputError(f"{self.display_name} cannot take an image of {height} x {width} px: {reason}") from error
+            raise InputError(f"{self.display_name} cannot take an image of {size_text(shape)} px: {reason}") from error
         finally:
             for part, mode in modes.items():
                 part.training = mode
@@ -251,7 +253,7 @@ def _as_maps(features: Any) -> list[Tensor]:
     if isinstance(features, Tensor) and features.ndim == 2:
         return [features[:, :, None, None]]
     maps = list(features) if isinstance(features, list | tuple) else [features]
-    return maps if all(isinstance(each, Tensor) and each.ndim == 4 for each in maps) else []
+    return maps if all(isinstance(each, Tensor) and each.ndim in (4, 5) for each in maps) else []
 
 
 def _width_and_side(features: Tensor) -> list[int]:

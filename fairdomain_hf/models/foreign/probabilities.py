@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 WEIGHING = {"convolution", "_convolution", "conv2d", "conv_transpose2d", "linear", "addmm", "mm"}
+WEIGHING |= {"conv3d", "conv_transpose3d"}
 LEVELS = (-1000, -10, 10, 1000)  # a softmax that is written out overflows at the outer ones
 OVERSHOOT = 0.5  # bicubic resizing leaves 0 to 1 by less
 

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,14 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from fairdomain_hf.errors import InputError, did_you_mean
 from fairdomain_hf.images.input_rule import DEFAULT_SCALING, FORMAT_2_SCALING
+from fairdomain_hf.images.voxels import VoxelRule
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel, after
 from fairdomain_hf.models.foreign.probabilities import gives_probabilities
 from fairdomain_hf.models.hub.stored import HUB_OPTIONS, stored_rule
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.models.processing.processor import FairProcessor
-from fairdomain_hf.tasks import Task, task_named
+from fairdomain_hf.models.processing.volume_processor import VolumeProcessor
+from fairdomain_hf.tasks import VOLUME_SEGMENTATION, Task, task_named
 
 MONAI = "monai.networks.nets"
 # A config may have these built, and nothing else: they take only sizes and names of layers, and read no file.
@@ -55,6 +57,8 @@ class WrappedModel(ForeignModel):
 
     def __init__(self, config: WrappedConfig, module: nn.Module | None = None) -> None:
         super().__init__(config, _built(config.module_name, config.module_arguments) if module is None else module)
+        if rule := config.processing.get("voxel_rule"):
+            self.task, self.input_shape = VOLUME_SEGMENTATION, tuple(rule["patch"])
 
     @property
     def display_name(self) -> str:
@@ -66,6 +70,8 @@ class WrappedModel(ForeignModel):
 
     def usual_processor(self) -> FairProcessor:
         config = self.config
+        if self.task.reads_patches:
+            return VolumeProcessor(**config.processing)
         processing = {"grey_scaling": FORMAT_2_SCALING} | config.processing  # Format 2 did not name its default.
         return FairProcessor(config.image_size, attribute_groups=config.attribute_groups, **processing)
 
@@ -118,7 +124,7 @@ def wrap(
     module: nn.Module,
     task: str,
     class_names: Sequence[str],
-    image_size: int = 256,
+    image_size: int | Sequence[int] = 256,
     *,
     image_mean: float | Sequence[float] = 0.0,
     image_std: float | Sequence[float] = 1.0,
@@ -126,20 +132,32 @@ def wrap(
     features: str | None = None,
     pretrained: bool = False,
     positive_label: str | None = None,
+    spacing: Sequence[float] | None = None,
+    orientation: str | None = "RAS",
+    intensity: str | None = None,
+    overlap: float = 0.25,
+    blend: str = "constant",
+    channels: int | None = None,
 ) -> WrappedModel:
-    """Present a 2-D network, such as MONAI's, as a model to train, predict with, evaluate and export.
+    """Present a 2-D or 3-D network, such as MONAI's, as a model to train, predict with, evaluate and export.
 
     Args:
         module: takes a batch of images with three channels or one, and returns logits. It is used as it is, not copied.
         task: `segmentation`, `classification` or `multi-label`.
         class_names: in the order of the logits, of which a lone one stands for the second of two. A segmenter's
             background is the class with such a name, or else the first.
-        image_size: the side of the square that images are resized to.
+        image_size: the side of the square that images are resized to. Three sizes are the patch of a 3-D segmenter.
         image_mean, image_std: the module gets `(pixels - mean) / std`, where pixels run from 0 to 1.
         pad: keep each image's shape, on black. By default it is stretched.
         features: the submodule whose output serves FIA, DAFN and the methods that need features.
         pretrained: whether the weights are trained already. The default learning rate is then lower.
         positive_label: which of a classifier's two classes is looked for, if their names do not say it.
+        spacing: for a 3-D network, the millimetres that volumes are resampled to. By default they are not.
+        orientation: the letters towards which its three axes run. None leaves each file's axes as they are stored.
+        intensity: `zscore` for each channel of each volume, `none`, or `window:CENTRE,WIDTH`, which gives 0 to 1. A 3-D
+            network must be told which.
+        overlap, blend: the share by which patches overlap, and `constant` or `gaussian` for their weights.
+        channels: how many a 3-D network reads, if its first convolution does not show that.
 
     Example:
         unet = monai.networks.nets.UNet(2, in_channels=1, out_channels=2, channels=(16, 32, 64), strides=(2, 2))
@@ -155,22 +173,32 @@ def wrap(
     if features is not None and features not in (parts := dict(module.named_modules())):
         raise InputError(f"The module has no submodule {features!r}.{did_you_mean(features, parts)}")
     first = next((part for part in module.modules() if isinstance(part, nn.Conv2d | nn.Conv3d)), None)
-    if isinstance(first, nn.Conv3d):
-        raise InputError("This network is 3-D. Volumes are read slice by slice, so wrap takes a 2-D one.")
     levels = {"image_mean": image_mean, "image_std": image_std}
-    processing = {name: np.broadcast_to(level, 3).tolist() for name, level in levels.items()}
+    processing: dict[str, Any] = {name: np.broadcast_to(level, 3).tolist() for name, level in levels.items()}
+    if np.ndim(image_size):
+        if not kind.takes_volumes or pad or processing != {"image_mean": [0] * 3, "image_std": [1] * 3}:
+            raise InputError("A 3-D network is wrapped for segmentation, and without pad, image_mean and image_std.")
+        channels = channels or (1 if first is None else first.in_channels)
+        grid = {"patch": image_size, "spacing": spacing, "orientation": orientation, "channels": channels}
+        rule = VoxelRule.checked(**grid, intensity=intensity, overlap=overlap, blend=blend)
+        kind, side, processing = VOLUME_SEGMENTATION, max(rule.patch), {"voxel_rule": asdict(rule)}
+    elif isinstance(first, nn.Conv3d) or spacing is not None or intensity or channels:
+        raise InputError("A 3-D network needs the three sizes of its patch, as in image_size=(96, 96, 64).")
+    else:
+        channels, side = 1 if first is not None and first.in_channels == 1 else 3, image_size
+        processing |= {"pad": pad, "grey_scaling": DEFAULT_SCALING}
     config = WrappedConfig(
         task_name=kind.name,
         id2label=dict(enumerate(names)),
         label2id={name: index for index, name in enumerate(names)},
         positive_label=positive_label,
         problem_type=kind.problem_type,
-        image_size=image_size,
-        channels=1 if first is not None and first.in_channels == 1 else 3,
+        image_size=side,
+        channels=channels,
         pretrained_backbone=pretrained,
         module_name=type(module).__name__,
         features=features,
-        processing=processing | {"pad": pad, "grey_scaling": DEFAULT_SCALING},
+        processing=processing,
     )
     model = WrappedModel(config, module)
     model.usual_processor()
@@ -179,6 +207,8 @@ def wrap(
         if shape[1:2] != (len(names),) or len(shape) != 2 + len(kind.logit_axes):
             wanted = f"({', '.join(['1', str(len(names)), *kind.logit_axes])})"
             raise InputError(f"For one image the module returns {tuple(own)}. This {kind} needs {wanted}.")
+        if kind.reads_patches and shape[2:] != blank.shape[2:]:
+            raise InputError(f"For a patch of {tuple(blank.shape)} the module returns {tuple(own)}. Keep its sides.")
         if gives_probabilities(model.logits_of, blank):
             raise InputError(
                 f"{model.display_name} gives values from 0 to 1, as after a sigmoid or softmax. Leave that step out, "
@@ -209,7 +239,7 @@ def _arguments_of(module: nn.Module, logits: int, blank: torch.Tensor) -> dict[s
     kind = type(module)
     if not kind.__module__.startswith(f"{MONAI}.") or kind.__name__ not in REBUILT:
         return None
-    known = {"spatial_dims": 2, "out_channels": logits} | vars(module)
+    known = {"spatial_dims": blank.ndim - 2, "out_channels": logits} | vars(module)
     guessed = {name: known[name] for name in inspect.signature(kind).parameters if name in known}
     ramp = torch.linspace(0, 1, blank.numel()).reshape(blank.shape).to(blank)
     try:

@@ -33,6 +33,13 @@ from transformers import AutoImageProcessor, {auto_class}
 model, processor = {auto_class}.from_pretrained("ORG/NAME"), AutoImageProcessor.from_pretrained("ORG/NAME")
 logits = model(**processor(images=Image.open("scan.png").convert("RGB"), return_tensors="pt")).logits
 ```"""
+_VOLUME_USAGE = """Install the Python packages fairdomain-hf and monai.
+
+```python
+import fairdomain_hf
+
+fairdomain_hf.predict("ORG/NAME", "scan.nii.gz", "predicted")
+```"""
 _WRAPPED_USAGE = """Install the Python package fairdomain-hf. {needs}
 
 ```python
@@ -103,6 +110,8 @@ def _card(header: ModelCardData, blocks: list[str]) -> ModelCard:
 
 
 def _input(model: Any, processor: Any) -> str:
+    if model.task.reads_patches:
+        return f"Input: volumes, in {processor.voxel_rule if processor else 'patches'}."
     if processor is not None and processor.shape is None:
         return "Input: a 2-D image, whose size follows from its processor."
     height, width = (processor and processor.shape) or (model.config.image_size,) * 2
@@ -126,6 +135,8 @@ def _limits(model: Any, training: Training | None) -> list[str]:
 
 
 def _usage(model: Any) -> str:
+    if model.task.reads_patches and getattr(model.config, "module_arguments", True):
+        return _VOLUME_USAGE
     if model.standalone:
         return _STOCK_USAGE.format(auto_class=AUTO_CLASSES[model.task.pipeline].__name__)
     if not hasattr(model.config, "module_name"):
@@ -133,7 +144,8 @@ def _usage(model: Any) -> str:
     if model.config.module_arguments is not None:
         return _WRAPPED_USAGE.format(needs="It also needs monai.", module="")
     needs = "The network's code is not included: build it as it was built for training, and pass it as `module`."
-    return _WRAPPED_USAGE.format(needs=needs, module=", module=network")
+    usage = _WRAPPED_USAGE.format(needs=needs, module=", module=network")
+    return usage.replace("scan.png", "scan.nii.gz") if model.task.reads_patches else usage
 
 
 def _training_size(training: Training) -> str:

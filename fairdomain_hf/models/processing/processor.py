@@ -76,6 +76,7 @@ class FairProcessor(Publishable, BaseImageProcessor):
     """
 
     replaces_card = False
+    voxel_rule: Any = None  # only a `VolumeProcessor` has one
 
     def __init__(
         self,
