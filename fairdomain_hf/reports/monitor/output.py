@@ -33,8 +33,8 @@ def print_watch(watch: Watch, folder: Path | None = None) -> None:
     """`folder` is where it is saved, which the commands to run next name."""
     tables = [alarm_table(watch, _MOST_PRINTED)] if watch.alarms else []
     tables += [scanner_table(watch)] if watch.domains else []
-    opening = [styled(headline(watch), "bold"), bullets(findings(watch))]
-    print_parts([*opening, *rendered(tables), *map(styled, watch.notes)])
+    opening = styled(headline(watch), "bold")
+    print_parts([opening, bullets(findings(watch)), *rendered(tables), *map(styled, watch.notes)])
     for number, (step, command) in enumerate(next_steps(watch, folder), 1):
         print(("\nWhat to do next\n" if number == 1 else "") + printable(f"{number}. {step}"))
         if command:

@@ -11,11 +11,11 @@ import pandas as pd
 
 from fairdomain_hf.errors import InputError, did_you_mean, listed
 from fairdomain_hf.scoring.cases.classes import Classification
-from fairdomain_hf.scoring.cases.reading import Table, open_table
+from fairdomain_hf.scoring.cases.reading import Table
 from fairdomain_hf.scoring.cases.table import columns_named
 from fairdomain_hf.scoring.cases.worklist import moved_paths
 from fairdomain_hf.scoring.monitor.detector import Baseline, Crossing, Series, Visits, critical_value, since_onset
-from fairdomain_hf.scoring.monitor.rows import Rows, day_of, iso, reference_rows, watched_rows
+from fairdomain_hf.scoring.monitor.rows import Rows, day_of, iso, opened, reference_rows, watched_rows
 from fairdomain_hf.scoring.monitor.scanners import MIN_REFERENCE, Cells, Scanner, cells_of, scanners_of
 from fairdomain_hf.scoring.monitor.settings import MonitorSettings
 from fairdomain_hf.scoring.monitor.signals import SIGNALS, Signal, signals
@@ -115,10 +115,10 @@ def monitor(frame: Table | Sequence[Table], reference: Table, attributes: Names 
     settings: MonitorSettings = settings_from(MonitorSettings, {"attributes": attributes, **options})
     for name in settings.margin.keys() - {"", *SIGNALS}:
         raise InputError(f"--margin names {name!r}, which is not watched.{did_you_mean(name, SIGNALS)}")
-    tables = [open_table(each, settings.columns) for each in (frame if isinstance(frame, list | tuple) else [frame])]
+    tables = [opened(each, settings) for each in (frame if isinstance(frame, list | tuple) else [frame])]
     if not tables:
         raise InputError("There is no table to watch.")
-    old = reference_rows(open_table(reference, settings.columns), settings)
+    old = reference_rows(opened(reference, settings), settings)
     classification = Classification.of(old.cases, settings.for_reading())
     if classification is None and settings.threshold:
         raise InputError(f"{locate(old.cases)} has no column score, and --threshold is for a classifier's scores.")
@@ -147,7 +147,7 @@ def _tracks(
 ) -> Iterator[Track]:
     """The scanner's share of the false alarms is divided evenly among the limits that its reference can set."""
     groups: dict[tuple[str | None, str | None], np.ndarray] = {(None, None): np.ones(cells.count, dtype=bool)}
-    groups |= cells.members
+    groups.update(cells.members.items())
     prepared = []
     for signal in found:
         rows = [_usable(signal, signal.reference, old, scanner.reference)]

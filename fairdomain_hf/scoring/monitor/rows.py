@@ -10,6 +10,7 @@ import pandas as pd
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.cases.label_chances import CHANCE, CHOSEN, read_chosen
+from fairdomain_hf.scoring.cases.reading import Table, open_table
 from fairdomain_hf.scoring.cases.table import (
     check_attributes,
     columns_named,
@@ -25,7 +26,9 @@ from fairdomain_hf.scoring.monitor.settings import MonitorSettings
 from fairdomain_hf.tables.cells import cell_text, locate, read_numbers
 from fairdomain_hf.tables.dates import read_dates
 from fairdomain_hf.tables.domains import read_domains
+from fairdomain_hf.tables.flags import parse_columns
 from fairdomain_hf.tables.labels import columns_by_class, read_labels
+from fairdomain_hf.tables.rows import rename_columns
 
 DATE, LABEL_DATE = "date", "label_date"
 UNDATED = -(10**6)  # the day of a row without a date, long before any other
@@ -52,6 +55,16 @@ def iso(day: int) -> str:
 
 def day_of(date: str) -> int:
     return int(np.datetime64(date, "D").astype(int))
+
+
+def opened(frame: Table, settings: MonitorSettings) -> pd.DataFrame:
+    """A plan and `changed.csv` have our names already, so --columns passes over what they have renamed."""
+    table = open_table(frame)
+    columns = parse_columns(settings.columns).items()
+    try:
+        return rename_columns(table, {ours: theirs for ours, theirs in columns if theirs in table or ours not in table})
+    except InputError as error:
+        raise InputError(f"{locate(table)}: {error}") from None
 
 
 def reference_rows(table: pd.DataFrame, settings: MonitorSettings) -> Rows:

@@ -45,7 +45,10 @@ class Scanner:
 
 
 def scanners_of(old: Rows, new: Rows, settings: MonitorSettings, notes: list[str]) -> list[Scanner]:
-    """Those that have rows to watch. Each one's share is fixed before the next appears, so no limit moves later."""
+    """Those that have rows to watch. Each one's share is fixed before the next appears, so no limit moves later.
+
+    They are spelled as the reference spells them.
+    """
     (old_codes, old_names), (codes, names) = pd.factorize(old.domain), pd.factorize(new.domain)
     if len(names) > MAX_GROUPS:
         raise InputError(f"{locate(new.cases)}: there are {len(names)} domains, and the most is {MAX_GROUPS}.")
@@ -56,21 +59,24 @@ def scanners_of(old: Rows, new: Rows, settings: MonitorSettings, notes: list[str
     dated, scanners, strangers = new.day != UNDATED, [], []
     first_days = pd.Series(new.day[dated]).groupby(codes[dated]).min()
     for code in sorted(first_days.index, key=lambda code: (first_days[code], names[code])):
-        own = find_domain(names[code], accepted)
+        is_unnamed = names[code] == ONE_DOMAIN
+        own = old_names[0] if is_unnamed and len(old_names) == 1 else find_domain(names[code], accepted)
         last_accepted = old.day[accepted[own]].max() if own else UNDATED
         start = day_of(settings.since) if settings.since else last_accepted + 1
         watched = dated & (codes == code) & (new.day >= start)
         if skipped := np.count_nonzero(dated & (codes == code) & ~watched):
             why = "as --since says" if settings.since else "since the reference reaches to the day before"
-            of_it = "" if names[code] == ONE_DOMAIN else f" of {names[code]}"
+            of_it = "" if is_unnamed else f" of {names[code]}"
             notes.append(f"The {skipped:,} rows{of_it} from before {iso(start)} are not watched, {why}.")
         if own and watched.any():
-            scanners.append(Scanner(names[code], accepted[own], watched, (1 - _FOR_NEW_SCANNERS) / len(accepted), True))
+            scanners.append(Scanner(own, accepted[own], watched, (1 - _FOR_NEW_SCANNERS) / len(accepted), True))
         elif watched.any():
             strangers.append(names[code])
             share = _FOR_NEW_SCANNERS / (len(strangers) * (len(strangers) + 1))  # 1/2 + 1/6 + 1/12 + ... is 1
             scanners.append(Scanner(names[code], everyone, watched, share, False))
-    if strangers:
+    if strangers == [ONE_DOMAIN]:
+        notes.append("The watched rows name no domain, so they are compared with all the reference's scanners as one.")
+    elif strangers:
         notes.append(
             f"The reference has no cases of {listed(strangers, 10)}, or too few, so these are compared with all of it."
         )

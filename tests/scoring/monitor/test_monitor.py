@@ -154,6 +154,13 @@ def test_a_scanner_that_the_reference_lacks_is_compared_with_all_of_it():
     assert sum(scanner.share for scanner in watch.scanners) == pytest.approx(0.8 + 0.2 / 2)
 
 
+def test_a_scanner_has_the_references_name_however_the_rows_name_it():
+    for table in (unlabelled(LATER).assign(domain="CT "), unlabelled(LATER).drop(columns="domain")):
+        assert [(each["name"], each["has_own_reference"]) for each in monitor(table, ACCEPTED).domains] == [
+            ("ct", True)
+        ]
+
+
 def test_an_alarm_stands_until_a_new_reference_answers_it():
     briefly = unlabelled(LATER, 2 * LATER["date"].between("2026-01-10", "2026-01-14"))
     assert monitor(briefly, ACCEPTED).alarms
@@ -248,10 +255,12 @@ def test_bad_input_is_refused_with_its_cause(change, options, message):
 def test_the_command_exits_with_3_and_names_a_plan_whose_labels_come_back(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     table = unlabelled(LATER, 2 * FEBRUARY).assign(domain="<b>ct</b>", file_name=LATER["patient_id"] + ".png")
+    table = table.rename(columns={"domain": "scanner_model"})
     ACCEPTED.assign(domain="<b>ct</b>").to_csv("accepted.csv", index=False)
     table[~FEBRUARY].to_csv("january.csv", index=False)
     table[FEBRUARY].to_csv("february.csv", index=False)
     flags = ["--reference", "accepted.csv", "--attributes", "age", "--threshold", "0.4", "--output-dir", "watch"]
+    flags += ["--columns", "domain=scanner_model"]
     with pytest.raises(SystemExit, match="3"):
         main(["monitor", "january.csv", "february.csv", *flags])
     printed, page = capsys.readouterr().out, (tmp_path / "watch/monitor.html").read_text()
