@@ -220,9 +220,9 @@ def test_a_threshold_is_fitted_on_the_validation_split_which_is_not_audited(save
     model, data = saved_model("classifier"), saved(rows, tmp_path)
     fitted = evaluate_model(model, data, tmp_path / "out", split="validation", **QUICK).audit.cases
     result = evaluate_model(model, data, tmp_path / "out", threshold="sensitivity=1", resamples=100)
-    assert result.audit.to_dict()["settings"]["threshold"] == pytest.approx(
-        fitted["score:glaucoma"][1::2].min(), abs=1e-3
-    )
+    scores, threshold = fitted["score:glaucoma"], result.audit.to_dict()["settings"]["threshold"]
+    lowest_positive = scores[1::2].min()
+    assert (scores >= threshold).equals(scores >= lowest_positive) and lowest_positive - threshold < 0.011
     assert len(result.audit.cases) == 4
     assert set(result.audit.cases["patient_id"]).isdisjoint(fitted["patient_id"])
     with pytest.raises(InputError, match="fitted on a validation split"):

@@ -14,7 +14,7 @@ from fairdomain_hf.scoring.audit.requirements import floor_names
 from fairdomain_hf.scoring.cases.classes import Classification
 from fairdomain_hf.scoring.stats.results import Record
 
-MAX_FINDINGS = 5
+MAX_FINDINGS, MAX_ENTRIES = 5, 12  # requirements and findings together, which two pages hold
 _OUTCOME_TONES = {"met": "within_margin", "missed": "degraded", "not_shown": "inconclusive"}
 
 
@@ -27,6 +27,7 @@ def acceptance_page(audit: Audit, report: Record, data_hash: str) -> str:
         before = replace(earlier, settings=replace(earlier.settings, require=settings.require)).to_dict()
     others = report | {"headline": _without_floors(report["headline"])}
     findings = finding_lines(others, full=True)
+    shown = findings[: min(MAX_FINDINGS, max(MAX_ENTRIES - len(settings.require), 0))]
     return render(
         "audit/acceptance.html",
         report=report,
@@ -41,8 +42,8 @@ def acceptance_page(audit: Audit, report: Record, data_hash: str) -> str:
         requirements=[_row(each, report, before) for each in report["headline"]["requirements"]],
         before=before,
         before_summary=before and summary_of(before),
-        findings=findings[:MAX_FINDINGS],
-        further_findings=len(findings) - MAX_FINDINGS,
+        findings=shown,
+        further_findings=len(findings) - len(shown),
     )
 
 

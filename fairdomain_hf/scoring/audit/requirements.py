@@ -17,6 +17,7 @@ from fairdomain_hf.scoring.stats.summaries import group_by
 
 # Why a score does not show that it reaches its floor, the gravest first.
 DOUBTS = (
+    SHORT := "it falls short, but among so many scores that may be chance",
     BEYOND := "its interval reaches past the requirement",
     RARE_FAILURES := "too few patients to rule out rare failures",
     TOO_FEW := "too few patients to tell",
@@ -88,6 +89,8 @@ def _outcome(name: str, floor: float, scores: list[Score], missed: list[Record],
 def _doubt(score: Score, floor: float) -> str | None:
     if score.interval is None or score.value is None:
         return TOO_FEW
+    if score.merit[2] < Score.given(score.result, floor).merit[0] - ROUNDING:
+        return SHORT
     if score.merit[0] < Score.given(score.result, floor).merit[1] - ROUNDING:
         return BEYOND
     if score.n_patients < MIN_PATIENTS_TESTED:

@@ -261,7 +261,7 @@ def _refuse_blanks(
 def round_between(below: float, above: float, near: float) -> float:
     """A short number near `near` that parts the two scores. It is saved, so it should be no patient's own score."""
     middle = float(np.clip((below + above) / 2, near - 0.005, near + 0.005))
-    rounded = (round(middle, digits) for digits in range(2, 18 - int(math.log10(abs(middle) or 1))))
+    rounded = (round(middle, digits) + 0.0 for digits in range(2, 18 - int(math.log10(abs(middle) or 1))))
     return next((each for each in rounded if below < each < above), float(above))
 
 
