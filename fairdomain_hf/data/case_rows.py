@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from datasets import Dataset
+from datasets import Dataset, concatenate_datasets
 
 from fairdomain_hf.data.facts import stored_facts
 from fairdomain_hf.data.selecting import is_labelled, metadata
@@ -13,14 +13,18 @@ from fairdomain_hf.images import read_image
 
 
 class Cases:
-    """`frame` has a row for each case, with every column but the pictures."""
+    """`frame` has a row for each case, with every column but the pictures.
 
-    def __init__(self, rows: Dataset) -> None:
+    `places` numbers the cases as they stood before any was selected.
+    """
+
+    def __init__(self, rows: Dataset, places: np.ndarray | None = None) -> None:
         facts = stored_facts(rows)
         self.rows, self.are_volumes, self._spans = rows, bool(facts and facts.volumes), volume_rows(rows)
         self._firsts = [span.start for span in self._spans]
         self._pictures = {name: rows.select_columns(name) for name in ("image", "mask") if name in rows.column_names}
         self.frame = metadata(rows).iloc[self._firsts].reset_index(drop=True)
+        self.places = np.arange(len(self)) if places is None else places
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -31,7 +35,13 @@ class Cases:
     def select(self, kept: np.ndarray) -> "Cases":
         if kept.all():
             return self
-        return Cases(self.rows.select([row for case in np.flatnonzero(kept) for row in self._spans[case]]))
+        rows = [row for case in np.flatnonzero(kept) for row in self._spans[case]]
+        return Cases(self.rows.select(rows), self.places[np.flatnonzero(kept)])
+
+    def followed_by(self, other: "Cases | None") -> "Cases":
+        if not other:
+            return self
+        return Cases(concatenate_datasets([self.rows, other.rows]), np.concatenate([self.places, other.places]))
 
     def have(self, column: str) -> np.ndarray:
         """Whether each case has its `mask` or `label`."""

@@ -1,4 +1,4 @@
-"""The ways in which `adapt` may change a model. A new one is a `Candidate`, and a line in `candidates_for`."""
+"""The ways in which `adapt` may change a model. A new one is a `Candidate`, and a line in `trained_candidates`."""
 
 import copy
 import math
@@ -20,6 +20,8 @@ from fairdomain_hf.data.selecting import groups_by_file
 from fairdomain_hf.inference.familiarity import remember_images
 from fairdomain_hf.models import FairModel, FairProcessor
 from fairdomain_hf.trainers.adapt.label_fit import score_and_sketch
+from fairdomain_hf.trainers.adapt.passes import Passes
+from fairdomain_hf.trainers.adapt.selection import MAX_UNLABELLED
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Pool
@@ -29,7 +31,7 @@ from fairdomain_hf.trainers.engine.inputs import without_labels
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
 MIN_STEPS, MAX_STEPS, EPOCHS = 100, 2000, 5
-MIN_UNLABELLED, MAX_UNLABELLED = 8, 256
+MIN_UNLABELLED = 8
 
 Weights = Mapping[str, Tensor]
 
@@ -42,6 +44,7 @@ class BaseModel:
     processor: FairProcessor
     settings: AdaptSettings
     scratch: Path
+    passes: Passes
 
     @property
     def batch_size(self) -> int:
@@ -77,12 +80,22 @@ class Candidate(ABC):
     """One way to change a model: how it is fitted, what it predicts, and how it is saved.
 
     It is fitted once for each fold of a cross-validation. A `fold` of None means the final model, which is saved.
+
+    Attributes:
+        is_held_near: whether its own fit keeps it close to the given model. Such a change seldom harms, and few labels
+            seldom prove its gain, so it is refused only if its scores show a loss.
     """
 
     name: str
+    folds = 3
+    is_held_near = False
 
     def __init__(self, base: BaseModel) -> None:
         self.base = base
+
+    @property
+    def processor(self) -> FairProcessor:
+        return self.base.processor
 
     @abstractmethod
     def fit(self, training_sets: Sequence[Cases]) -> None:
@@ -93,14 +106,18 @@ class Candidate(ABC):
 
     def predict(self, cases: Cases, fold: int | None = None) -> pd.DataFrame:
         """A row for each case, as `score_and_sketch` gives it."""
-        return score_and_sketch(self.model(fold), self.base.processor, cases)
+        return score_and_sketch(self.model(fold), self.processor, cases)
+
+    def objection(self) -> str | None:
+        """What its own fit says against it."""
+        return None
 
     def save(self, folder: Path, images: Any) -> FairModel:
         """Save the final model, to which the rows `images` are now familiar, and return it."""
         model = self.model()
         remember_images(model, images)
         model.save_pretrained(folder)
-        self.base.processor.save_pretrained(folder)
+        self.processor.save_pretrained(folder)
         return model
 
 
@@ -195,6 +212,10 @@ class Halfway(NewWeights):
         super().__init__(other.base)
         self.other, self.name = other, f"half {other.name}"
 
+    @property
+    def processor(self) -> FairProcessor:
+        return self.other.processor
+
     def fit(self, training_sets: Sequence[Cases]) -> None:
         pass
 
@@ -202,7 +223,7 @@ class Halfway(NewWeights):
         return mean_weights(self.base.model.state_dict(), self.other.weights(fold))
 
 
-def candidates_for(
+def trained_candidates(
     base: BaseModel, unlabelled: Cases | None, attributes: Sequence[str], helps: Callable[[Candidate], bool]
 ) -> Iterator[Candidate]:
     """Each is fitted and scored before the next is asked for. `attributes` are those whose groups can be balanced."""

@@ -20,8 +20,10 @@ class Comparison:
         self.scorer = scorer
         self.measures = {UNTOUCHED: scorer.measures()}
         self.scores = {UNTOUCHED: scorer.by_group(self.measures[UNTOUCHED])}
+        self.must_gain: dict[str, bool] = {}
 
-    def add(self, name: str, predictions: pd.DataFrame) -> None:
+    def add(self, name: str, predictions: pd.DataFrame, must_gain: bool = True) -> None:
+        self.must_gain[name] = must_gain
         self.measures[name] = self.scorer.measures(predictions)
         self.scores[name] = self.scorer.by_group(self.measures[name])
 
@@ -41,7 +43,7 @@ class Comparison:
         candidates, since a refused one is not the model whose gain is asked for.
         """
         names = [UNTOUCHED, *allowed]
-        merits = [self.scores[UNTOUCHED].worst]
+        merits = [np.full_like(self.scores[UNTOUCHED].worst, -1)]  # it is kept only where all the others are refused
         for name in allowed:
             refused = np.any([holds for _, holds in self._objections(name)], axis=0)
             merits.append(np.where(refused, np.nan, self.scores[name].worst))
@@ -80,7 +82,10 @@ class Comparison:
             at_best = change + scorer.margin_of_error(change, rows, CONFIDENCE)
             yield f"the group {attribute} = {value} is shown to lose", at_best < -HARMLESS_LOSS
         gain = after.overall - before.overall
+        margin = scorer.margin_of_error(gain, scorer.everyone, CONFIDENCE)
+        if not self.must_gain[name]:
+            yield "it is shown to lose overall", gain + margin < 0
+            return
         yield "it does no better overall", ~(gain > 0)
         yield "it does no better for the worst group", ~(after.worst > before.worst)
-        at_worst = gain - scorer.margin_of_error(gain, scorer.everyone, CONFIDENCE)
-        yield f"these labels cannot rule out a loss of {HARMLESS_LOSS} overall", ~(at_worst > -HARMLESS_LOSS)
+        yield f"these labels cannot rule out a loss of {HARMLESS_LOSS} overall", ~(gain - margin > -HARMLESS_LOSS)

@@ -2,7 +2,8 @@
 
 import copy
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from fairdomain_hf.files import check_folder, json_text, write_file, write_folde
 from fairdomain_hf.inference.evaluation.command import rows_for_model
 from fairdomain_hf.inference.labels import LABELS
 from fairdomain_hf.inference.predictor import Predictor
-from fairdomain_hf.inference.scorer import score_cases
 from fairdomain_hf.inference.seen import record_seen, run_of
 from fairdomain_hf.inference.settings import refuse_model_folder
 from fairdomain_hf.models import present
@@ -24,6 +24,7 @@ from fairdomain_hf.models.hub.card import Training, model_card
 from fairdomain_hf.models.hub.destination import CARD_FILE
 from fairdomain_hf.models.parts.lora import has_lora, merged
 from fairdomain_hf.reports.adapt.terminal import print_adaptation
+from fairdomain_hf.scoring.cases.decision import DecisionRule
 from fairdomain_hf.scoring.stats.group_scores import PairedScorer, ResampledScores, by_attribute
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tasks import Task
@@ -33,12 +34,16 @@ from fairdomain_hf.trainers.adapt.candidates import (
     Candidate,
     FineTuned,
     Halfway,
+    NewWeights,
     Renormalised,
-    candidates_for,
+    trained_candidates,
 )
 from fairdomain_hf.trainers.adapt.choice import UNTOUCHED
 from fairdomain_hf.trainers.adapt.cross_validation import NO_FIT, CrossValidation
-from fairdomain_hf.trainers.adapt.label_fit import label_fit_of, score_and_sketch
+from fairdomain_hf.trainers.adapt.label_fit import label_fit_of
+from fairdomain_hf.trainers.adapt.last_layer import LastLayer
+from fairdomain_hf.trainers.adapt.operating_point import OperatingPoint, rates_under
+from fairdomain_hf.trainers.adapt.passes import Passes
 from fairdomain_hf.trainers.adapt.selection import AdaptationData, select_data
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from fairdomain_hf.trainers.engine import inputs
@@ -46,6 +51,7 @@ from fairdomain_hf.trainers.engine import inputs
 RECORD_FILE, FORMAT_VERSION = "adaptation.json", 1
 ADAPTED, KEPT, UNCHECKED = "adapted", "kept", "unchecked"
 MIN_LABELS = 8
+WORTH_TRAINING = 100  # patients with a class, and as many without, who can show a gain in AUC of about 0.05
 _ENOUGH_LABELS = {"dice": "10 to 40 patients", "auc": "100 patients, with 20 in each class,"}  # by the task's metric
 
 Record = dict[str, Any]
@@ -62,6 +68,16 @@ class Adaptation:
     def decision(self) -> str:
         """`adapted`, `kept` or `unchecked`."""
         return self.record["decision"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The `chosen` candidate or None, its part of the record, and its predictions for patients that it did not see."""
+
+    chosen: Candidate | None
+    record: Record
+    held_out: pd.DataFrame | None = None
+    doubts_labels: bool = False
 
 
 def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, **flags: Any) -> Adaptation:
@@ -83,29 +99,34 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
     # A stored model is loaded onto the best device. An object stays where it is.
     device = "cpu" if settings.use_cpu and isinstance(model, str | Path) else None
     given = Predictor.load(model, device, processor, settings.window, settings.grey_scaling)
+    if settings.threshold and given.model.task.logit_axes:
+        raise InputError(f"--threshold is for a classifier, and this model {given.model.task.activity}.")
     settings.bins = given.processor.bins | (settings.bins or {})
     rows = rows_for_model(data, settings, given, split="train")
     where = str(data) if isinstance(data, str | Path) else "The data"
     was_trained_here = bool(given.model.config.training_images)
     selected = select_data(rows, settings, given.model.task.label_column, run_of(model), where, was_trained_here)
-    settings.attributes = selected.attributes
+    named_attributes, settings.attributes = settings.attributes, selected.attributes
     _refuse_too_few_labels(selected, given.model.task, settings)
 
     with tempfile.TemporaryDirectory() as scratch:
         base = _base_model(given, selected, settings, Path(scratch))
-        can_check = selected.n_patients >= MIN_LABELS
-        chosen, outcome = _checked(base, selected, given) if can_check else _unchecked(base, selected)
+        point = _operating_point(base, selected, named_attributes)
+        outcome = _checked(base, selected) if selected.n_patients >= MIN_LABELS else _unchecked(base, selected)
+    chosen = outcome.chosen
+    rule, rates = _decided(point, outcome, selected) if point else (None, None)
     record = {
         "format_version": FORMAT_VERSION,
-        **outcome,
+        **outcome.record,
         "metric": given.model.task.metric,
         "target": selected.domains,
         "n_labelled_patients": selected.n_patients,
         "n_unlabelled_cases": len(selected.unlabelled or ()),
         "attributes": settings.attributes,
         "seed": settings.seed,
-        "notes": selected.notes,
-        "source": _old_scanner(chosen, selected.old, given) if chosen and selected.old else None,
+        "notes": selected.notes + (rule.notes if rule else []),
+        "operating_point": rates,
+        "source": _old_scanner(chosen, selected.old) if chosen and selected.old else None,
     }
 
     with write_folder(folder) as stage:
@@ -114,6 +135,8 @@ def adapt(model: Any, data: Any, output_dir: str | Path, processor: Any = None, 
         else:
             given.model.save_with_card(stage / "model")
             given.processor.save_pretrained(stage / "model")
+        if rule and (chosen or settings.threshold is not None):
+            rule.save(stage / "model")
         record_seen(stage, [selected.every_label.rows] if chosen and selected.every_label else [], earlier=model)
         write_file(stage / RECORD_FILE, json_text(record), private=True)
     print_adaptation(record, folder)
@@ -147,29 +170,38 @@ def _base_model(given: Predictor, data: AdaptationData, settings: AdaptSettings,
             f"No labelled case has the model's class {listed(absent)}, so adapting would unlearn it. Label a few that "
             "do, or check --mask-values."
         )
-    base = BaseModel(model, processor, settings, scratch)
+    base = BaseModel(model, processor, settings, scratch, Passes(given))
     model.to(base.training_arguments().device)
     return base
 
 
-def _cross_validation(data: AdaptationData, given: Predictor, settings: AdaptSettings) -> CrossValidation:
+def _cross_validation(base: BaseModel, data: AdaptationData) -> CrossValidation:
     """With the table that an audit of the given model would read."""
     assert data.labelled
-    parts = [untouched := score_and_sketch(given.model, given.processor, data.labelled)]
-    if data.undrawn:
-        parts.append(score_and_sketch(given.model, given.processor, Cases(inputs.without_labels(data.undrawn.rows))))
-    scorer = PairedScorer(pd.concat(parts, ignore_index=True), settings.for_scoring())
-    return CrossValidation(data.labelled, data.learned, untouched, scorer, label_fit_of(untouched, scorer, given.model))
+    untouched, *undrawn = (base.passes.predictions(cases) for cases in (data.labelled, data.undrawn) if cases)
+    scorer = PairedScorer(pd.concat([untouched, *undrawn], ignore_index=True), base.settings.for_scoring())
+    return CrossValidation(data.labelled, data.learned, untouched, scorer, label_fit_of(untouched, scorer, base.model))
 
 
-def _checked(base: BaseModel, data: AdaptationData, given: Predictor) -> tuple[Candidate | None, Record]:
-    validation = _cross_validation(data, given, base.settings)
+def _candidates(base: BaseModel, data: AdaptationData, validation: CrossValidation) -> Iterator[Candidate]:
+    """Training takes minutes, so a classifier gets it only if the labels could show its worth, or on request."""
+    if last_layer := LastLayer.if_possible(base, data.every_label, data.sample):
+        yield last_layer
+        labels, patients = pd.DataFrame(validation.label_fit.labels), validation.labelled.frame["patient_id"]
+        rarer = np.minimum(*((labels == value).groupby(patients).any().sum() for value in (0, 1)))
+        if rarer.mean() < WORTH_TRAINING and not (base.settings.max_steps or base.settings.learning_rate):
+            return
+    yield from trained_candidates(base, data.unlabelled, validation.divided_attributes, validation.helps)
+
+
+def _checked(base: BaseModel, data: AdaptationData) -> Outcome:
+    validation = _cross_validation(base, data)
     if np.isnan(validation.scores[UNTOUCHED].overall[0]):
         raise InputError("The labelled cases are all of one class, so no model can be scored. Label some of another.")
     label_fit = validation.label_fit
     untouched = label_fit.answers(validation.predictions[UNTOUCHED])
     if not (fault := label_fit.fault(untouched)):
-        for candidate in candidates_for(base, data.unlabelled, validation.divided_attributes, validation.helps):
+        for candidate in _candidates(base, data, validation):
             validation.add(candidate)
     objections = {name: validation.objection(name) for name in validation.candidates}
     allowed = [name for name, reason in objections.items() if reason is None]
@@ -183,16 +215,24 @@ def _checked(base: BaseModel, data: AdaptationData, given: Predictor) -> tuple[C
             fault = (
                 "The labels are not shown to fit their images. Check that each stands in its image's row, or add more."
             )
-        return None, _outcome(KEPT, best, fault or "No candidate is shown to do better without harm.", tried)
+        record = _outcome(KEPT, best, fault or "No candidate is shown to do better without harm.", tried)
+        return Outcome(None, record, validation.predictions[best], doubts_labels=bool(fault))
     overall, groups = validation.comparison.expected_gains(allowed)
     gain = {"overall": _gain(overall), "groups": by_attribute({group: _gain(each) for group, each in groups.items()})}
     reason = "Of the candidates that do no harm, it is the best for the worst group."
-    return validation.candidates[best], _outcome(ADAPTED, best, reason, tried, gain)
+    if validation.candidates[best].is_held_near:
+        reason = "The labels favour this change, and no group is shown to lose."
+    record = _outcome(ADAPTED, best, reason, tried, gain)
+    return Outcome(validation.candidates[best], record, validation.predictions[best])
 
 
-def _unchecked(base: BaseModel, data: AdaptationData) -> tuple[Candidate, Record]:
+def _unchecked(base: BaseModel, data: AdaptationData) -> Outcome:
     """The half steps, which did least harm where they could be checked."""
-    whole_step = FineTuned(base) if data.every_label else Renormalised.if_possible(base, data.unlabelled)
+    whole_step: NewWeights | None
+    if data.every_label:
+        whole_step = LastLayer.if_possible(base, data.every_label, data.sample) or FineTuned(base)
+    else:
+        whole_step = Renormalised.if_possible(base, data.unlabelled)
     if whole_step is None:
         raise InputError(
             f"Without labels only batch norm can be adapted, from at least {MIN_UNLABELLED} images, and this model or "
@@ -201,12 +241,40 @@ def _unchecked(base: BaseModel, data: AdaptationData) -> tuple[Candidate, Record
     whole_step.fit([data.every_label] if data.every_label else [])
     chosen = Halfway(whole_step)
     reason = "Nothing shows that this helps, and it may harm. Label some cases before you use it."
-    return chosen, _outcome(UNCHECKED, chosen.name, reason, [])
+    return Outcome(chosen, _outcome(UNCHECKED, chosen.name, reason, []))
 
 
-def _old_scanner(chosen: Candidate, cases: Cases, given: Predictor) -> Record | None:
+def _operating_point(base: BaseModel, data: AdaptationData, attributes: list[str] | None) -> OperatingPoint | None:
+    """A classifier's. A goal that these labels cannot fit is refused before any training."""
+    if base.model.task.logit_axes:
+        return None
+    parts = [base.passes.predictions(cases) for cases in (data.labelled, data.sample) if cases]
+    stored = base.passes.given.model.decision_rule
+    point = OperatingPoint(base.model.task, pd.concat(parts, ignore_index=True), stored, base.settings, attributes)
+    point.rule_for(point.untouched)
+    return point
+
+
+def _decided(point: OperatingPoint, outcome: Outcome, data: AdaptationData) -> tuple[DecisionRule, Record | None]:
+    """The saved model's rule, and if it was checked, the rates before and after."""
+    predictions, rule = point.untouched, replace(point.before, notes=[])
+    if chosen := outcome.chosen:
+        parts = [(data.labelled, outcome.held_out), (data.sample, None)]
+        parts = [chosen.predict(cases) if known is None else known for cases, known in parts if cases]
+        predictions = pd.concat(parts, ignore_index=True)
+    if chosen or (point.settings.goals and not outcome.doubts_labels):
+        rule = point.rule_for(predictions)
+    if outcome.held_out is None:
+        return rule, None
+    audited = len(outcome.held_out) + len(data.undrawn or ())
+    sides = {"before": (point.before, point.untouched), "after": (rule, predictions)}
+    rates = {when: rates_under(own, table.head(audited), point.settings) for when, (own, table) in sides.items()}
+    return rule, {"goals": rule.lasting_goals, **rates}
+
+
+def _old_scanner(chosen: Candidate, cases: Cases) -> Record | None:
     """The scores on the source before and after. They take no part in the choice."""
-    scorer = PairedScorer(score_cases(given.model, given.processor, cases.rows), chosen.base.settings.for_scoring())
+    scorer = PairedScorer(chosen.base.passes.predictions(cases), chosen.base.settings.for_scoring())
     before, after = (scorer.by_group(scorer.measures(each)) for each in (None, chosen.predict(cases)))
     if np.isnan(before.overall[0]):
         return None
@@ -240,6 +308,6 @@ def _save(chosen: Candidate, data: AdaptationData, folder: Path) -> None:
         n_patients=n_patients if facts.has_patient_ids else None,
         domains=data.domains,
     )
-    card = model_card(model, training, chosen.base.processor)
+    card = model_card(model, training, chosen.processor)
     card.text += "\nIt was adapted from another model, whose licence and limits, and those of its data, still apply.\n"
     card.save(folder / CARD_FILE)

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from datasets import concatenate_datasets
 from sklearn.model_selection import StratifiedKFold
 
 from fairdomain_hf.data.case_rows import Cases
@@ -15,7 +14,6 @@ from fairdomain_hf.trainers.adapt.candidates import Candidate
 from fairdomain_hf.trainers.adapt.choice import UNTOUCHED, Comparison
 from fairdomain_hf.trainers.adapt.label_fit import LabelFit
 
-FOLDS = 3
 NO_FIT = "its predictions fit their own labels no better than other images' labels"
 
 
@@ -49,26 +47,22 @@ class CrossValidation:
         return [attribute for attribute, count in counts.items() if count > 1 and attribute != "domain"]
 
     @cached_property
-    def folds(self) -> list[np.ndarray]:
+    def _kinds(self) -> np.ndarray:
         groups = pd.DataFrame(dict(enumerate(self.scorer.groups.values())), index=self.scorer.cases.index)
         groups = groups.reindex(self.labelled.frame.index, fill_value=False)
-        kinds = np.column_stack([self.label_fit.strata, groups.to_numpy(float)])
-        return held_out_folds(self.labelled.frame["patient_id"].to_numpy(), kinds, self.scorer.settings.seed)
-
-    @cached_property
-    def training_sets(self) -> list[Cases]:
-        sets = [self.labelled.select(~held_out) for held_out in self.folds]
-        return [Cases(concatenate_datasets([each.rows, self.learned.rows])) for each in sets] if self.learned else sets
+        return np.column_stack([self.label_fit.strata, groups.to_numpy(float)])
 
     def add(self, candidate: Candidate) -> None:
-        candidate.fit(self.training_sets)
+        patients = self.labelled.frame["patient_id"].to_numpy()
+        folds = held_out_folds(patients, self._kinds, self.scorer.settings.seed, candidate.folds)
+        candidate.fit([self.labelled.select(~held_out).followed_by(self.learned) for held_out in folds])
         parts = (
             candidate.predict(self.labelled.select(held_out), fold).set_axis(np.flatnonzero(held_out))
-            for fold, held_out in enumerate(self.folds)
+            for fold, held_out in enumerate(folds)
         )
         predictions = pd.concat(parts).sort_index()
         self.candidates[candidate.name], self.predictions[candidate.name] = candidate, predictions
-        self.comparison.add(candidate.name, predictions)
+        self.comparison.add(candidate.name, predictions, must_gain=not candidate.is_held_near)
 
     def helps(self, candidate: Candidate) -> bool:
         return self.scores[candidate.name].overall[0] > self.scores[UNTOUCHED].overall[0]
@@ -77,9 +71,9 @@ class CrossValidation:
         """Why the candidate may not replace the model, or None if it may."""
         fit, scorer = self.label_fit, self.scorer
         before, after = (fit.answers(self.predictions[each]) for each in (UNTOUCHED, name))
-        if not fit.fits(after):
+        if not fit.supports(before, after):
             return NO_FIT
-        if reason := self.comparison.objection(name):
+        if reason := self.candidates[name].objection() or self.comparison.objection(name):
             return reason
         if (own := fit.clearly_own(before, after)) is not None:
             rows, measures = scorer.cases.index.isin(np.flatnonzero(own)), self.comparison.measures
@@ -88,14 +82,17 @@ class CrossValidation:
         return None
 
 
-def held_out_folds(patients: np.ndarray, kinds: np.ndarray, seed: int) -> list[np.ndarray]:
+def held_out_folds(
+    patients: np.ndarray, kinds: np.ndarray, seed: int, folds: int = Candidate.folds
+) -> list[np.ndarray]:
     """The cases of each fold. Patients stay whole, and are stratified by the columns of `kinds`, first to last."""
     table = pd.DataFrame(np.column_stack([np.zeros(len(patients)), kinds])).groupby(patients).first()
     # The splitter deals out strata in the order of their rows, so alike strata that are small still spread evenly.
     table = table.sample(frac=1, random_state=seed).sort_values(list(table), kind="stable")
+    folds = min(folds, len(table))
     finest_first = (table.groupby(list(table)[:count]).ngroup() for count in range(table.shape[1], 0, -1))
-    strata = next(each for each in finest_first if each.value_counts().max() >= FOLDS)
+    strata = next(each for each in finest_first if each.value_counts().max() >= folds)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
-        splits = list(StratifiedKFold(FOLDS).split(table, strata))
+        splits = list(StratifiedKFold(folds).split(table, strata))
     return [pd.Index(patients).isin(table.index[held_out]) for _, held_out in splits]

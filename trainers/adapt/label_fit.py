@@ -7,6 +7,7 @@ shuffled masks than the good model did. But no model's prediction then agrees mo
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from fairdomain_hf.scoring.stats.group_scores import PairedScorer
 
 SKETCH, REFERENCE_SKETCH = "predicted_sketch", "reference_sketch"
 SKETCH_CELLS, MAX_CASES, PERMUTATIONS = 4096, 500, 5000
-FITS, CONTRADICTS = 0.002, 0.95  # the shares of random pairings that agree as well as the given one
+FITS, CLASSES_FIT, CONTRADICTS = 0.002, 0.005, 0.95  # the shares of random pairings that agree as well as the given one
 TURNED_DICE = 0.5  # below it the model is too poor to show how the masks should lie
 CLEARLY_OWN = 0.8  # the share of the others' predictions that a label's own must beat
 
@@ -34,7 +35,7 @@ def sketch(mask: np.ndarray) -> np.ndarray:
     return mask[np.ix_(*(((np.arange(side) + 0.5) * length / side).astype(int) for length in mask.shape))]
 
 
-def score_and_sketch(model: FairModel, processor: FairProcessor, cases: Cases) -> pd.DataFrame:
+def score_and_sketch(model: FairModel, processor: FairProcessor, cases: Cases, on_outputs: Any = None) -> pd.DataFrame:
     """The table of `score_cases` as an audit reads it, with a sketch of each mask and reference from the same pass."""
     sketches = {}
 
@@ -42,7 +43,7 @@ def score_and_sketch(model: FairModel, processor: FairProcessor, cases: Cases) -
         if case.kept is not None:
             sketches[case.row] = {SKETCH: sketch(answer.values), REFERENCE_SKETCH: sketch(case.kept)}
 
-    table = open_table(score_cases(model, processor, cases.rows, on_case=keep))
+    table = open_table(score_cases(model, processor, cases.rows, on_outputs=on_outputs, on_case=keep))
     return table.join(pd.DataFrame(list(sketches.values()), index=list(sketches)))
 
 
@@ -81,6 +82,10 @@ class LabelFit(ABC):
     def fits(self, answers: np.ndarray) -> bool:
         return share_as_good(self.agreement(answers), self.seed)[0] <= FITS
 
+    def supports(self, untouched: np.ndarray, candidate: np.ndarray) -> bool:
+        """Whether the labels fit well enough to trust a candidate that was fitted on them."""
+        return self.fits(candidate)
+
     def fault(self, untouched: np.ndarray) -> str | None:
         """What the given model shows to be wrong with the labels as a whole."""
         if share_as_good(self.agreement(untouched), self.seed)[1] > CONTRADICTS:
@@ -107,6 +112,10 @@ class ClassFit(LabelFit):
     def agreement(self, answers: np.ndarray) -> np.ndarray:
         """The diagonal's sum rises with the AUC."""
         return rankdata(answers[self.checked], axis=0) @ np.nan_to_num(self.labels[self.checked] - 0.5).T
+
+    def supports(self, untouched: np.ndarray, candidate: np.ndarray) -> bool:
+        """A class says far less than a mask, so both models' answers count, and less is asked of them."""
+        return share_as_good(self.agreement(untouched) + self.agreement(candidate), self.seed)[0] <= CLASSES_FIT
 
     @property
     def strata(self) -> np.ndarray:

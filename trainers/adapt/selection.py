@@ -20,7 +20,9 @@ from fairdomain_hf.scoring.cases.table import check_attributes
 from fairdomain_hf.tables.cells import plain_text
 from fairdomain_hf.trainers.adapt.protected_groups import attributes_in, small_group_notes
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
+from fairdomain_hf.trainers.engine.inputs import without_labels
 
+MAX_UNLABELLED = 256
 _ONLY_FITTED = "Those labels are trained on but not scored, since they would bias the scores."
 _NO_RECORD = (
     f"The model lies apart from its run's {SEEN_FILE}, so it is not known whether it has learned from these patients. "
@@ -41,6 +43,8 @@ class AdaptationData:
         unlabelled: the cases of the patients who have no label at all, so that no held-out patient is among them.
         undrawn: the other cases that a plan drew the labelled ones from, for which those stand.
         old: labelled source cases that the model did not train on.
+        sample: further cases of the target, without labels: the `undrawn` ones, which are scored anyway, or else some
+            `unlabelled` ones. Where only `learned` cases are there, it is some of those.
         n_patients: the labelled patients who are scored.
     """
 
@@ -52,13 +56,13 @@ class AdaptationData:
     unlabelled: Cases | None
     undrawn: Cases | None
     old: Cases | None
+    sample: Cases | None
     n_patients: int
     notes: list[str]
 
     @cached_property
     def every_label(self) -> Cases | None:
-        parts = [cases.rows for cases in (self.labelled, self.learned) if cases]
-        return Cases(concatenate_datasets(parts)) if parts else None
+        return self.labelled.followed_by(self.learned) if self.labelled else self.learned
 
 
 def select_data(
@@ -121,15 +125,21 @@ def select_data(
         old_cases = _some(old_cases, unseen_cases(run, old_cases, data, "validation", same_patients=True)[0])
     if old.any() and not old_cases:
         notes.append("The model trained on every labelled source patient, so what the old scanner loses is unknown.")
+    unlabelled = usable & ~_of_patients(frame, chosen)
+    others = np.flatnonzero(unlabelled if (unlabelled | fresh).any() else chosen)
+    sample = np.random.default_rng(settings.seed).permutation(others)[:MAX_UNLABELLED]
+    # Under --labels the other cases have labels too, and nothing may read them.
+    blind = Cases(without_labels(cases.rows))
     return AdaptationData(
         facts,
         targets,
         attributes,
         labelled=_some(cases, fresh),
         learned=_some(cases, chosen & learned),
-        unlabelled=_some(cases, usable & ~_of_patients(frame, chosen)),
-        undrawn=_some(cases, undrawn),
+        unlabelled=_some(cases, unlabelled),
+        undrawn=_some(blind, undrawn),
         old=old_cases,
+        sample=_some(blind, undrawn if undrawn.any() else np.isin(cases.places, sample)),
         n_patients=frame["patient_id"][scored].nunique(),
         notes=notes,
     )

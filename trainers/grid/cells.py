@@ -14,6 +14,7 @@ from fairdomain_hf.inference.evaluation.protocols import protocols_for
 from fairdomain_hf.inference.predictor import Predictor
 from fairdomain_hf.reports.grid.results import simple_attributes, table_metrics, usual_metrics
 from fairdomain_hf.settings import settings_from
+from fairdomain_hf.tasks import Task, task_named
 from fairdomain_hf.trainers.grid.audits import Datasets, Scoring, Untrained, plan_scoring
 from fairdomain_hf.trainers.grid.definition import Grid, Options, Row, about
 from fairdomain_hf.trainers.grid.identity import StoredRuns, adaptation_name, of_every_method, run_name
@@ -98,7 +99,7 @@ class _Planner:
                     audit = plan_scoring(grid, row, attribute, models[key], self.datasets)
                     for seed in grid.seeds:
                         cells[row.name, attribute, seed] = (
-                            _adapting(cells[*key, seed], row, audit, simple_attributes(audit.settings.attributes or []))
+                            _adapting(cells[*key, seed], row, audit, task_named(models[key].task))
                             if row.adapts
                             else self._training(row, attribute, seed, options, models[key], audit)
                         )
@@ -146,15 +147,16 @@ def _untrained(run: Run) -> Untrained:
     return Untrained(run.resolved, network.task.name, processor, protocols, str(run.trainer.args.device))
 
 
-def _adapting(start: Cell, row: Row, audit: Scoring, attributes: list[str]) -> Cell:
+def _adapting(start: Cell, row: Row, audit: Scoring, task: Task) -> Cell:
     from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 
     if not start.resolved.get("target"):
         raise InputError(f"{row.adapts!r} has no target to adapt to. Give it one with `target`.")
     inherited = {name: start.resolved.get(name) for name in ("source", "target", "bins", *loader_keywords(None))}
+    attributes = simple_attributes(audit.settings.attributes or [])
     inherited |= {"attributes": attributes or None, "use_cpu": start.options.get("use_cpu")}
     options = inherited | row.training[start.attribute] | {"seed": start.seed}
-    name = adaptation_name(start.folder, settings_from(AdaptSettings, options))
+    name = adaptation_name(start.folder, settings_from(AdaptSettings, options), task)
     return replace(start, row=row, options=options, audit=audit, folder=start.folder.with_name(name), start=start)
 
 

@@ -12,6 +12,7 @@ from fairdomain_hf.data.cache import stamp
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import read_yaml
 from fairdomain_hf.models import MODELS
+from fairdomain_hf.tasks import Task
 from fairdomain_hf.trainers.grid.definition import Options
 from fairdomain_hf.trainers.grid.revisions import REVISIONS, digest, is_ours, revision_of
 from fairdomain_hf.trainers.methods.registry import METHODS
@@ -61,14 +62,15 @@ def _also_deciding(recipe: Mapping[str, Any]) -> Iterator[str]:
         yield "attributes"
 
 
-def adaptation_name(start: Path, settings: Any) -> str:
+def adaptation_name(start: Path, settings: Any, task: Task) -> str:
     """The defaults belong to the revision, so that a new setting orphans no cell."""
     usual = asdict(type(settings)())
     ignored = (*NOT_COMPARED, "use_cpu", "format_2_greys", "patients_in_paths", "dicom_headers")
     own = {name: value for name, value in asdict(settings).items() if name not in ignored and value != usual[name]}
     if own.get("mask_axes") == "xyz":  # which earlier releases assumed
         del own["mask_axes"]
-    return f"adapt-seed{settings.seed}-{digest([start.name, own, REVISIONS['adapt']])}"
+    revision = REVISIONS["adapt"] + ([] if task.logit_axes else REVISIONS["adapt of a classifier"])
+    return f"adapt-seed{settings.seed}-{digest([start.name, own, revision])}"
 
 
 def audit_name(settings: Any, given: Collection[str], data_fingerprint: str) -> str:

@@ -31,6 +31,7 @@ REVISIONS = {
     "FEBS": ["b921b8697865"],
     "GroupDRO": ["c0c22e6090f9"],
     "adapt": ["1"],
+    "adapt of a classifier": ["2"],
 }
 _OURS = "fairdomain_hf"
 

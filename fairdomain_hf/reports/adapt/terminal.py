@@ -16,6 +16,8 @@ def print_adaptation(record: Record, folder: Path) -> None:
         title = f"{metric} on {counted(record['n_labelled_patients'], 'patient')}, each held out of training"
         objections = [f"Not {each['name']}: {each['objection']}." for each in candidates if each["objection"]]
         tables.append(_table(title, {each["name"]: each for each in candidates}, objections))
+    if point := record.get("operating_point"):
+        tables.append(_rates_table(point, is_changed=record["decision"] != "kept"))
     if source := record["source"]:
         title = f"{metric} on the old scanner, {counted(source['n_patients'], 'patient')}"
         tables.append(_table(title, {when: source[when] for when in ("before", "after")}, []))
@@ -34,6 +36,25 @@ def _table(title: str, rows: dict[str, Record], footnotes: list[str]) -> Table:
     return Table(
         title, header, [[[name, *map(number, _by_group(row).values())] for name, row in rows.items()]], footnotes
     )
+
+
+def _rates_table(point: Record, is_changed: bool) -> Table:
+    columns = {}
+    for metric in point["before"]:
+        for when in ("before", "after"):
+            rate = point[when][metric]
+            classes = {f"Class {name}": each["overall"] for name, each in rate["classes"].items()}
+            columns[f"{metric.capitalize()} {when}"] = _by_group(rate) | classes
+    rows = [[name, *(number(each[name]) for each in columns.values())] for name in next(iter(columns.values()))]
+    notes = ["Overall and for each group, these are means over the classes."] if classes else []
+    if goals := point["goals"]:
+        notes.append(f"The decision rule aims at {', '.join(f'{name}={value:g}' for name, value in goals.items())}.")
+    elif is_changed:
+        notes.append(
+            "Each threshold calls as many cases positive as before. To meet a goal instead, pass one such as "
+            "--threshold sensitivity=0.9."
+        )
+    return Table("The operating point, on the same patients", ["Group", *columns], [rows], notes)
 
 
 def _verdict(record: Record, metric: str) -> list[str]:

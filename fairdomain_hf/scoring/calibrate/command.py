@@ -32,7 +32,7 @@ from fairdomain_hf.scoring.stats.estimates import count_patients
 from fairdomain_hf.scoring.stats.group_scores import Group, by_attribute
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.cells import locate
-from fairdomain_hf.tables.groups import assign_groups
+from fairdomain_hf.tables.groups import Bins, assign_groups
 from fairdomain_hf.tables.labels import THRESHOLD, label_name
 from fairdomain_hf.tasks import CLASSIFICATION
 
@@ -63,9 +63,9 @@ def calibrate(frame: Table | Sequence[Table], attributes: Names = None, **option
         raise InputError(f"{locate(cases)} has no column score. calibrate is for a classifier's scores.")
     (truth, known), scores = classification.truth(cases), classification.scores(cases)[0]
     given = settings.threshold or _carried_goals(classification, cases, source, target)
-    goals = _goals(given, classification)
+    goals = goals_by_class(given, list(classification.columns), not classification.multi_label)
     patients, rng = number_patients(patient_ids(cases)), np.random.default_rng(settings.seed)
-    groups = _groups(cases, settings, patients, target)
+    groups = groups_to_serve(cases, settings.attributes, settings.bins, patients, target)
     rules, expected = {}, {}
     for index, name in enumerate(classification.columns):
         labels, scored = np.where(known[:, index], truth[:, index], np.nan), ~np.isnan(scores[:, index])
@@ -107,16 +107,16 @@ def _carried_goals(
     return given
 
 
-def _goals(given: dict[str, float], classification: Classification) -> dict[str, Goal | float]:
+def goals_by_class(given: dict[str, float], names: list[str], compete: bool) -> dict[str, Goal | float]:
     """Each class's goal, or the threshold at which it has been used."""
-    names, goals = list(classification.columns), dict[str, Goal | float]()
+    goals: dict[str, Goal | float] = {}
     for key in sorted(given, key=lambda key: ":" in key):  # a class's own goal overrides the general one
         metric, _, name = key.partition(":")
         if name and label_name(name) not in names:
             raise InputError(f"--threshold names {name!r}, but the scores are those of {listed(names, 20)}.")
         goal = Goal(metric, given[key]) if metric else given[key]
         goals |= dict.fromkeys([label_name(name) or name] if name else names, goal)
-    if classification.multi_label or len(names) == 1:
+    if not compete or len(names) == 1:
         if lacking := [name for name in names if name not in goals]:
             raise InputError(f"Give {listed(lacking)} a goal, as in --threshold sensitivity=0.9.")
     elif len(goals) > 1:
@@ -127,13 +127,13 @@ def _goals(given: dict[str, float], classification: Classification) -> dict[str,
     return goals
 
 
-def _groups(
-    cases: pd.DataFrame, settings: CalibrationSettings, patients: np.ndarray, target: np.ndarray
+def groups_to_serve(
+    cases: pd.DataFrame, attributes: Sequence[str], bins: Bins, patients: np.ndarray, target: np.ndarray
 ) -> dict[Group, np.ndarray]:
     """Those that the new scanner has enough patients of to name."""
     groups = {}
-    for attribute in settings.attributes:
-        found = assign_groups(cases, attribute, settings.bins)
+    for attribute in attributes:
+        found = assign_groups(cases, attribute, bins)
         for name in sorted(found.dropna().unique()):
             if count_patients(patients, (rows := (found == name).to_numpy()) & target) >= MIN_PATIENTS:
                 groups[attribute, name] = rows

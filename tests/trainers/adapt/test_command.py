@@ -187,7 +187,7 @@ def write_scans(count):
         Path(folder).mkdir()
         for case, image in enumerate(images):
             Image.fromarray(image).save(f"{folder}/{case}.png")
-    sizes = masks.sum((1, 2)) + rng.normal(0, 150, count)
+    sizes = masks.sum((1, 2)) + rng.normal(0, 400, count)
     cases = pd.DataFrame({"file_name": [f"new/{case}.png" for case in range(count)], "age": [40, 70] * (count // 2)})
     cases.assign(patient_id=range(count)).to_csv("new.csv", index=False)
     return np.where(sizes > np.median(sizes), "sick", "normal")
