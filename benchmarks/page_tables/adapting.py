@@ -1,5 +1,7 @@
 """From the benchmarks of `adapt`."""
 
+import pandas as pd
+
 from page_tables.kept import Table, read_json
 
 
@@ -16,3 +18,46 @@ def harm() -> Table:
         for row in read_json("adapt_harm")["rows"]
     ]
     return [["Shift", "Model", "Labels shuffled", "Decision", "Score before", "Score after"], *rows]
+
+
+def _draws(shuffled: bool = False) -> list[tuple[dict, pd.DataFrame]]:
+    rows = [row for row in read_json("last_layer")["rows"] if row["shuffled"] == shuffled]
+    return [(row, pd.DataFrame(row["after"])) for row in rows]
+
+
+def _moved(row: dict, after: pd.DataFrame, figure: str, digits: int = 2) -> str:
+    return f"{row['before'][figure]:.{digits}f} to {after[figure].mean():.{digits}f}"
+
+
+def classifiers() -> Table:
+    """Means over the draws, in which a kept model gains 0."""
+
+    def losses(row: dict, after: pd.DataFrame) -> str:
+        return f"{(after['auc'] < row['before']['auc'] - 0.01).sum()} of {len(after)}"
+
+    shuffled = {(row["shift"], row["model"]): losses(row, after) for row, after in _draws(shuffled=True)}
+    header = ["Shift", "Head", "Labels", "AUC", "Gain", "Adapted", "Lost over 0.01", "The same, shuffled"]
+    rows = [
+        [
+            row["shift"],
+            f"`{row['model']}`",
+            str(row["labels"]),
+            f"{row['before']['auc']:.3f}",
+            f"{after['auc'].mean() - row['before']['auc']:+.3f}",
+            str((after["decision"] == "adapted").sum()),
+            losses(row, after),
+            shuffled.get((row["shift"], row["model"]), "-"),
+            *(_moved(row, after, rate) for rate in ("sensitivity", "specificity")),
+        ]
+        for row, after in _draws()
+    ]
+    return [[*header, "Sensitivity", "Specificity"], *rows]
+
+
+def skin_tones() -> Table:
+    ((row, after),) = (each for each in _draws() if (each[0]["shift"], each[0]["model"]) == ("dark skin", "tuned"))
+    rows = [
+        [title, _moved(row, after, f"{prefix}specificity_at_90"), _moved(row, after, f"{prefix}auc", 3)]
+        for title, prefix in (("Dark", ""), ("Light", "source_"))
+    ]
+    return [["Skin", "Specificity at a sensitivity of 0.9", "AUC"], *rows]
