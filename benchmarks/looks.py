@@ -1,6 +1,6 @@
 """What `predict --reference` marks and what `predict --looks` finds, with a stock ResNet-18 on real images.
 
-    python benchmarks/looks.py DATA --cache /tmp/looks --output benchmarks/results/looks.json
+    python benchmarks/looks.py DATA --cache FOLDER --output benchmarks/results/looks.json
 
 DATA holds `ham10000_lesions`, `odir_glaucoma` and `nih_chest_xray`. The methods were chosen on three other sets:
 Fitzpatrick17k, Shenzhen with Montgomery, and REFUGE. Each patient gives one image. The cache holds their features,
