@@ -62,7 +62,8 @@ class MaskCoding:
         pairs = [pair for pair in text.split(",") if pair.strip()]
         valued = [pair for pair in pairs if pair.count("=") != 1 or _parse_values(pair.partition("=")[0].strip())]
         names = parse_value_names(",".join(valued), flag)
-        known, structures, fraction = {BACKGROUND, *map(structure_key, names.values())}, {}, None
+        known, fraction = {BACKGROUND, *map(structure_key, names.values())}, None
+        structures: dict[str, str] = {}
         for pair in (pair for pair in pairs if pair not in valued):
             name, _, meaning = map(structure_key, pair.partition("="))
             if name == FRACTION and meaning not in known:

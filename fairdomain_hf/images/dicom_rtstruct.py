@@ -19,6 +19,7 @@ _BEYOND_EDGE = 1.5
 _FLATNESS = 0.5
 # Of a structure's voxels: so many may lie where its contours cross, and count as outside it.
 _CROSSED = 0.01
+_UNSTATED = 0xFFFFFFFF
 
 
 class StructureSetFile(OutlineFile):
@@ -77,8 +78,16 @@ class StructureSetFile(OutlineFile):
 
     @cached_property
     def _contours(self) -> dict[int, list[Any]]:
-        found = defaultdict(list)
-        for each in self.header.get("ROIContourSequence") or []:
+        raw = self.header.get_item("ROIContourSequence", keep_deferred=True)
+        # pydicom reads a sequence of a stated length as far as the file goes, and structures would lack their ends.
+        length = getattr(raw, "length", _UNSTATED)
+        is_deflated = self.header.file_meta.TransferSyntaxUID.is_deflated
+        if raw is None or (
+            length != _UNSTATED and not is_deflated and raw.value_tell + length > self.path.stat().st_size
+        ):
+            raise InputError(f"{self.path} ends before its contours do. Export or copy it again.")
+        found: dict[int, list[Any]] = defaultdict(list)
+        for each in self.header.ROIContourSequence:
             found[int(each.ReferencedROINumber)] += each.get("ContourSequence") or []
         return found
 

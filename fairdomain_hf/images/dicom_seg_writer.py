@@ -67,6 +67,7 @@ def write_dicom_seg(indices: np.ndarray, class_names: Sequence[str], path: Path,
             software_versions=__version__,
             device_serial_number="none",
             series_description="Predicted segmentation",
+            omit_empty_frames=bool(frames.any()),  # A SEG needs at least one frame.
             specific_character_set="ISO_IR 192",
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -155,6 +155,16 @@ def test_crossing_contours_are_read_only_if_the_file_says_how(tmp_path, scan):
         stored(rtstruct(tmp_path / "rt", crossing), scan)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_an_rtstruct_that_is_cut_short_loses_no_contours_in_silence(tmp_path, scan):
+    path, grid = rtstruct(tmp_path / "rt.dcm", CONTOURS), read_geometry(scan)
+    content = path.read_bytes()
+    for end in range(content.index(b"Spleen"), len(content), 2):
+        path.write_bytes(content[:end])
+        with pytest.raises(InputError):
+            read_mask(path, grid)
+
+
 def test_outlines_are_no_image_and_no_slice_of_the_folder_that_they_are_filed_in(scan):
     before = read_volume(scan)
     for path in (seg(scan / "seg.dcm", slices_of(scan), NAMED), rtstruct(scan / "rt.dcm", CONTOURS)):

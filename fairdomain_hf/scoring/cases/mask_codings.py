@@ -287,8 +287,8 @@ def _in_classes_of(reference: MaskCoding, prediction: MaskCoding, where: str, re
             f"Use the same names in --mask-values and {_FLAG}."
         )
     moved = {index: index_of[name.lower()] for index, name in enumerate(prediction.class_names)} | {IGNORE: IGNORE}
-    indices = {value: moved[index] for value, index in prediction.indices.items()}
-    return replace(prediction, class_names=reference.class_names, indices=indices)
+    by_value = {value: moved[index] for value, index in prediction.indices.items()}
+    return replace(prediction, class_names=reference.class_names, indices=by_value)
 
 
 def _is_numbered(coding: MaskCoding) -> bool:
