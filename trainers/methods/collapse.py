@@ -13,6 +13,7 @@ from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.batches import Pool, Sample
 
 MEASURED_IMAGES = 256
+MIN_STEPS = 50  # a shorter run is a trial of the command, and what it draws is chance
 MIN_SOURCE_DICE = 0.5  # below it the class is not learned yet, which is no fault of the teacher
 MIN_EXPECTED_IMAGES = 5  # a small target may lack a rare class by chance
 
@@ -44,7 +45,7 @@ class WatchedTrainer(FairTrainer):
         return outcome
 
     def _stop_if_collapsed(self) -> None:
-        if not self.settings.min_drawn:
+        if not self.settings.min_drawn or self.args.max_steps < MIN_STEPS:
             return
         self.before_keeping()
         if lost := lost_classes(self._areas(self.source), self._areas(self.target), self.settings.min_drawn):
