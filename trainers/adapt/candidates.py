@@ -24,10 +24,10 @@ from fairdomain_hf.trainers.adapt.passes import Passes
 from fairdomain_hf.trainers.adapt.selection import MAX_UNLABELLED
 from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from fairdomain_hf.trainers.engine.base import FairTrainer
-from fairdomain_hf.trainers.engine.batches import Pool
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.engine.defaults import default_learning_rate, make_arguments
 from fairdomain_hf.trainers.engine.inputs import without_labels
+from fairdomain_hf.trainers.engine.patches import pool_of
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
 MIN_STEPS, MAX_STEPS, EPOCHS = 100, 2000, 5
@@ -49,6 +49,12 @@ class BaseModel:
     @property
     def batch_size(self) -> int:
         return self.model.task.batch_size(self.processor.image_size)
+
+    def pieces_of(self, cases: Cases) -> Sequence[range]:
+        """The rows of each thing that the network reads: a picture, a slice, or for a 3-D network a volume."""
+        if self.model.task.reads_patches:
+            return [cases.rows_of(case) for case in range(len(cases))]
+        return [range(row, row + 1) for row in range(len(cases.rows))]
 
     def training_arguments(self, images: int = 0) -> Any:
         settings, for_epochs = self.settings, math.ceil(EPOCHS * images / self.batch_size)
@@ -152,7 +158,7 @@ class FineTuned(NewWeights):
         base, bins = self.base, self.base.settings.bins or {}
         trainer = FineTuningTrainer(
             self.start.model(fold) if self.start else base.copy(),
-            base.training_arguments(len(cases.rows)),
+            base.training_arguments(len(base.pieces_of(cases))),
             train_dataset=cases.rows,
             processing_class=base.processor,
             settings={"soft_dice_weight": float(base.model.task.metric == "dice")},
@@ -184,20 +190,21 @@ class Renormalised(NewWeights):
 
     @classmethod
     def if_possible(cls, base: BaseModel, unlabelled: Cases | None) -> "Renormalised | None":
-        if unlabelled and len(unlabelled.rows) >= MIN_UNLABELLED and batch_norms(base.model):
+        if unlabelled and len(base.pieces_of(unlabelled)) >= MIN_UNLABELLED and batch_norms(base.model):
             return cls(base, unlabelled)
         return None
 
     @torch.no_grad()
     def fit(self, training_sets: Sequence[Cases]) -> None:
-        base, images, model = self.base, self.unlabelled.rows, self.base.copy().eval()
-        chosen = np.random.default_rng(base.settings.seed).permutation(len(images))[:MAX_UNLABELLED]
-        pool = Pool(without_labels(images.select(chosen)), base.processor)
+        base, pieces, model = self.base, self.base.pieces_of(self.unlabelled), self.base.copy().eval()
+        rng = np.random.default_rng(base.settings.seed)
+        chosen = [row for piece in rng.permutation(len(pieces))[:MAX_UNLABELLED] for row in pieces[piece]]
+        pool = pool_of(without_labels(self.unlabelled.rows.select(chosen)), base.processor)
         for norm in batch_norms(model):
             norm.reset_running_stats()
             norm.train().momentum = None  # a plain mean over the batches
         for rows in np.array_split(np.arange(len(pool)), max(1, len(pool) // base.batch_size)):
-            sample = pool.take(rows, model.device)
+            sample = pool.draw(rows, model.device, rng)
             model(base.processor.normalise(sample.pixels), sample.attribute_ids, **sample.text)
         self._weights = model.cpu().state_dict()
 

@@ -11,7 +11,7 @@ from typing import Any
 from fairdomain_hf.data.cache import stamp
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import read_yaml
-from fairdomain_hf.models import MODELS
+from fairdomain_hf.models import ARCHITECTURES
 from fairdomain_hf.tasks import Task
 from fairdomain_hf.trainers.grid.definition import Options
 from fairdomain_hf.trainers.grid.revisions import REVISIONS, digest, is_ours, revision_of
@@ -44,7 +44,7 @@ def run_name(recipe: Mapping[str, Any]) -> str:
     """From a resolved recipe, as far as it decides the weights."""
     identity = {name: value for name, value in recipe.items() if name not in (*NOT_COMPARED, "attributes")}
     identity |= {name: recipe.get(name) for name in _also_deciding(recipe)}
-    local = [name for name in _WEIGHTS if (value := identity.get(name)) and value not in MODELS]
+    local = [name for name in _WEIGHTS if (value := identity.get(name)) and value not in ARCHITECTURES]
     identity["contents"] = {name: _content_digest(Path(identity[name])) for name in local}
     identity |= {name: value for name, value in recipe[RECORD].items() if name.endswith("_fingerprint")}
     parts = (METHODS[recipe["method"]], OBJECTIVES.get(recipe.get("objective", "")))

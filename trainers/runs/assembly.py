@@ -100,7 +100,7 @@ def starting_point(recipe: Recipe, processor: Any) -> Start:
     if task.reads_patches:
         if not METHODS[recipe.method].takes_patches:
             raise InputError(f"--method {recipe.method} is for 2-D networks. A 3-D one is trained by erm or robust.")
-        unfit = ["image_mean", "image_std", "pad", "fia", "dafn_attributes", "lora", "lora_rank"]
+        unfit = ["image_mean", "image_std", "pad", "grey_scaling", "fia", "dafn_attributes", "lora", "lora_rank"]
         unfit += ["image_size", "backbone"] if is_architecture(recipe.model) else ["window"]
         for name in (name for name in unfit if getattr(recipe, name)):
             flag = flag_of(name.removesuffix("_attributes"))
@@ -143,7 +143,9 @@ def make_processor(recipe: Recipe, roles: Roles, start: Start) -> FairProcessor:
 
 def _volume_processor(recipe: Recipe, roles: Roles) -> FairProcessor:
     _check_model_settings(settings := recipe.model_settings(), recipe.model)
-    return VolumeProcessor(planned_rule(roles.source, settings.get("voxel_rule", {}), window_scaling(recipe.window)))
+    rule = planned_rule(roles.source, settings.get("voxel_rule", {}), window_scaling(recipe.window))
+    recipe.model_config = settings | {"voxel_rule": {name: rule[name] for name in rule if name != "channels"}}
+    return VolumeProcessor(rule)
 
 
 def _refuse_other_spellings(roles: Roles, processor: FairProcessor) -> None:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoProcessor, TrainingArguments
 
-from fairdomain_hf import load_dataset, predict, train, wrap
+from fairdomain_hf import adapt, load_dataset, predict, train, wrap
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.voxels import VoxelRule
 from fairdomain_hf.models import UNet3D, VolumeProcessor
@@ -16,6 +16,7 @@ from fairdomain_hf.trainers.engine.augment import warp
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.patches import VolumePool, random_motion, restyle_patches
 from fairdomain_hf.trainers.methods.registry import METHODS
+from fairdomain_hf.trainers.runs.recipe import recipe_options
 from fairdomain_hf.trainers.runs.run import Run
 from fairdomain_hf.trainers.runs.voxel_plan import patch_for, usual_spacing
 
@@ -46,7 +47,10 @@ def cohort(tmp_path_factory):
 
 
 def test_a_new_network_follows_the_data_learns_and_loads(cohort, tmp_path):
-    run = train(data=cohort, output_dir=tmp_path / "run", max_steps=50, learning_rate=0.02, **QUICK)
+    options = {"data": cohort, "output_dir": tmp_path / "run", "max_steps": 50, "learning_rate": 0.02, **QUICK}
+    run = train(**options)
+    for again in (options, recipe_options(tmp_path / "run" / "recipe.yaml") | {"output_dir": tmp_path / "again"}):
+        assert Run.prepare(**again).resolved["model_config"] == run.resolved["model_config"]
     assert run.audit.cases.filter(like="dice:").to_numpy().min() > 0.9
     model, processor = (auto.from_pretrained(tmp_path / "run" / "model") for auto in (AutoModel, AutoProcessor))
     assert isinstance(model, UNet3D)
@@ -93,6 +97,22 @@ def test_a_trainer_takes_a_wrapped_network_and_rows_with_their_voxels(cohort, tm
     assert after["eval_loss"] < before["eval_loss"]
     assert after["eval_score"] > 0.95
     assert trainer.predict(data["test"]).predictions.shape == (4, 2, 8, 8, 4)
+
+
+def test_adapt_mends_a_network_with_batch_norm(cohort, tmp_path):
+    """Its statistics lie far from these volumes', so it calls nearly everything the box."""
+    layers = torch.nn.Conv3d(2, 1, 1, bias=False), torch.nn.BatchNorm3d(1), torch.nn.Conv3d(1, 1, 1)
+    for layer, name, values in zip(layers, ("weight", "running_mean", "bias"), ([0, 1], -4, -2), strict=True):
+        getattr(layer, name).data.view(-1).copy_(torch.tensor(values))
+    layers[2].weight.data.fill_(1)
+    model = wrap(torch.nn.Sequential(*layers), "segmentation", ["background", "box"], (16, 14, 6), intensity="zscore")
+    table = pd.read_csv(cohort / "metadata.csv").assign(split="train", domain="new").drop(columns="sex")
+    table.loc[8:, "mask_file_name"] = ""
+    table.to_csv(cohort / "few.csv", index=False)
+    found = adapt(model, cohort / "few.csv", tmp_path / "adapted", max_steps=1)
+    assert found.decision == "adapted"
+    assert "renormalised" in found.record["chosen"]
+    assert found.record["gain"]["overall"]["value"] > 0.5
 
 
 def test_patches_seek_out_structures_and_keep_their_masks(cohort):
