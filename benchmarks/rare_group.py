@@ -1,9 +1,10 @@
 """Does any fairness part help a group that is rare in training? The group is dark skin, in Fitzpatrick17k.
 
-    python benchmarks/rare_group.py FOLDER
+    python benchmarks/rare_group.py FOLDER [--frozen]
 
 `FOLDER` holds `fitzpatrick17k_skin`. Each part's strength is chosen on validation images, with seeds of its own. The
 chosen one is then trained with each test seed, and compared with `erm` on the same images. The same command resumes.
+`--frozen` trains only what follows the encoder, whose outputs are computed once. That takes minutes, not hours.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import tempfile
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,13 +23,14 @@ from scipy import stats
 
 from fairdomain_hf import exit_on_bad_input, load_dataset
 from fairdomain_hf.data.selecting import metadata
+from fairdomain_hf.models.parts.fia import UNKNOWN
 from fairdomain_hf.scoring.stats.estimators import Auc
-from fairdomain_hf.trainers import Run
+from fairdomain_hf.trainers import FairTrainer, Run
 from fairdomain_hf.trainers.engine.inputs import labelled_pool
 
-RESULTS = Path(__file__).parent / "results" / "rare_group.json"
+RESULTS = Path(__file__).parent / "results" / "rare-group"
 ATTRIBUTE, DARK, DARK_SHARE = "skin_tone", "V-VI", 0.03
-SEARCH_SEEDS, TEST_SEEDS = (100, 101), range(10)
+SEARCH_SEEDS, TEST_SEEDS = (100, 101), range(8)
 SENSITIVITY, RESAMPLES = 0.9, 1000
 TRAINING = {
     "model": "classifier",
@@ -57,13 +60,16 @@ PARTS = {
     "group-dro": ({"objective": "group-dro"}, "dro_step_size", (0.01, 0.03, 0.1)),
     "adversarial": ({"objective": "adversarial"}, "reversal_strength", (0.03, 0.1, 0.3)),
 }
+BLIND = "fia, never told the skin type"  # a control, since the block also adds weights
 MODEL_SETTINGS = ("unknown_rate", "dafn_rate")
 
 
 class Trial:
+    name, training, parts = "fine-tuned", TRAINING, ["erm", *PARTS, BLIND]
+
     def __init__(self, data: Path, runs: Path) -> None:
         splits = load_dataset(data / "fitzpatrick17k_skin" / "metadata.csv")
-        self.rows, self.runs = concatenate_datasets(list(splits.values())), runs
+        self.rows, self.runs = concatenate_datasets(list(splits.values())), runs / self.name
         frame = metadata(self.rows)
         self.own_split = np.repeat(list(splits), [len(rows) for rows in splits.values()]).astype(object)
         self.dark, self.malignant = (frame[ATTRIBUTE] == DARK).to_numpy(), frame["label"].to_numpy() == 1
@@ -86,26 +92,34 @@ class Trial:
         """Keep each scored image's log odds of malignancy. A run of the search scores no test image."""
         if (path := self.file(part, strength, seed)).exists():
             return
-        splits, options = self.splits(seed), {}
+        splits, options = self.splits(seed), {"fia": ATTRIBUTE} if part == BLIND else {}
         if part in PARTS:
-            options, searched, _ = PARTS[part]
-            options = options | (
-                {"model_config": {searched: strength}} if searched in MODEL_SETTINGS else {searched: strength}
-            )
+            own, searched, _ = PARTS[part]
+            options = {"model_config": {searched: strength}} if searched in MODEL_SETTINGS else {searched: strength}
+            options |= own
         balanced_share = options.pop("balanced_share", None)
         data = DatasetDict({name: self.rows.select(np.flatnonzero(splits == name)) for name in ("train", "validation")})
         with tempfile.TemporaryDirectory() as folder:
-            options = TRAINING | QUIET | options
+            options = self.training | QUIET | options
             trainer = Run.prepare(data=data, seed=seed, audit_split="validation", output_dir=folder, **options).trainer
+            if part == BLIND:
+                trainer.source.attribute_ids[:] = UNKNOWN
             if balanced_share:
                 trainer.row_chances = balanced_share * trainer.row_chances + (1 - balanced_share) / len(data["train"])
+            self.read_images(trainer, np.flatnonzero(splits == "train"))
             trainer.train()
         scored = np.flatnonzero(splits == "validation" if seed in SEARCH_SEEDS else splits != "train")
         pool = labelled_pool(self.rows, trainer.network.eval(), trainer.processor)
+        if part == BLIND:
+            pool.attribute_ids[:] = UNKNOWN
+        self.read_images(trainer, np.arange(len(self.rows)))
         with torch.no_grad():
             chunks = trainer.sweep(pool, lambda sample: (trainer.run(sample).logits.diff()[:, 0],), scored)
             odds = torch.cat([chunk for (chunk,) in chunks]).tolist()
         keep({"device": device_name(trainer.args), "rows": scored.tolist(), "odds": odds}, path)
+
+    def read_images(self, trainer: FairTrainer, rows: np.ndarray) -> None:
+        """Called before the trainer is given these of the trial's rows."""
 
     def odds(self, part: str, strength: float | None, seed: int) -> np.ndarray:
         kept, odds = json.loads(self.file(part, strength, seed).read_text()), np.full(len(self.rows), np.nan)
@@ -151,29 +165,51 @@ class Trial:
         return scores | {f"gap {metric}": scores[f"others {metric}"] - scores[f"dark {metric}"] for metric in metrics}
 
     def report(self, seeds: list[int]) -> dict:
-        parts, baseline = {}, {}
-        for part in ("erm", *PARTS):
+        scores, parts = {}, {}
+        for part in self.parts:
             strength = self.chosen(part)
             runs = [self.test_scores(self.odds(part, strength, seed), seed) for seed in seeds]
-            scores = {figure: np.array([run[figure] for run in runs]) for figure in runs[0]}
-            parts[part] = {"by_seed": {figure: each[:, 0].round(4).tolist() for figure, each in scores.items()}}
-            if part in PARTS:
-                parts[part] |= {
-                    "searched": PARTS[part][1],
-                    "validation": {tried: round(float(auc), 4) for tried, auc in self.search(part).items()},
-                    "chosen": strength,
-                    "changes": {figure: with_interval(each - baseline[figure]) for figure, each in scores.items()},
-                }
-            else:
-                baseline = scores
-                parts[part]["scores"] = {figure: with_interval(each) for figure, each in scores.items()}
+            scores[part] = {figure: np.array([run[figure] for run in runs]) for figure in runs[0]}
+            parts[part] = {figure: each[:, 0].round(4).tolist() for figure, each in scores[part].items()}
+
+        def change(part: str, baseline: str) -> dict[str, list[float]]:
+            return {figure: with_interval(each - scores[baseline][figure]) for figure, each in scores[part].items()}
+
+        found = {
+            "search": {
+                part: {"setting": PARTS[part][1], "tried": self.search(part), "chosen": self.chosen(part)}
+                for part in self.parts
+                if part in PARTS
+            },
+            "erm": {figure: with_interval(each) for figure, each in scores["erm"].items()},
+            "changes": {part: change(part, "erm") for part in self.parts if part != "erm"},
+            "telling fia": change("fia", BLIND),
+            "by_seed": parts,
+        }
         splits = self.splits(seeds[0])
         sizes = {
             name: {"all": int(sum(splits == name)), "dark": int(self.dark[splits == name].sum())}
             for name in sorted(set(splits))
         }
         devices = sorted({json.loads(path.read_text())["device"] for path in self.runs.glob("*.json")})
-        return {"training": TRAINING, "devices": devices, "seeds": seeds, "images": sizes, "parts": parts}
+        return {"training": self.training, "devices": devices, "seeds": seeds, "images": sizes, **found}
+
+
+class FrozenTrial(Trial):
+    name, training = "frozen", TRAINING | {"augment": False, "flip": False}
+    parts: ClassVar = [part for part in Trial.parts if part != "adversarial"]  # it works only on the encoder
+    features = None
+
+    def read_images(self, trainer: FairTrainer, rows: np.ndarray) -> None:
+        """Put the encoder's kept outputs in the place of the encoder."""
+        network, processor = trainer.network, trainer.processor
+        if self.features is None:
+            pool, encoder = labelled_pool(self.rows, network, processor), network.encoder.eval()
+            with torch.no_grad():
+                chunks = trainer.sweep(pool, lambda sample: (encoder(processor.normalise(sample.pixels)),))
+                self.features = torch.cat([chunk for (chunk,) in chunks])
+        network.encoder, features = torch.nn.Identity(), self.features[rows].float()
+        trainer.run = lambda sample: network(features[sample.rows], sample.attribute_ids)
 
 
 def with_interval(values: np.ndarray) -> list[float]:
@@ -189,14 +225,15 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, metavar="FOLDER")
     parser.add_argument("--seeds", type=int, nargs="+", default=list(TEST_SEEDS))
     parser.add_argument("--runs", type=Path, default=Path("runs/rare-group"))
+    parser.add_argument("--frozen", action="store_true")
     options = parser.parse_args()
     with exit_on_bad_input():
-        trial = Trial(options.data, options.runs)
-        for part, (_, _, strengths) in PARTS.items():
-            for strength in strengths:
+        trial = (FrozenTrial if options.frozen else Trial)(options.data, options.runs)
+        for part in filter(PARTS.get, trial.parts):
+            for strength in PARTS[part][2]:
                 for seed in SEARCH_SEEDS:
                     trial.train(part, strength, seed)
         for seed in options.seeds:
-            for part in ("erm", *PARTS):
+            for part in trial.parts:
                 trial.train(part, trial.chosen(part), seed)
-        keep(trial.report(options.seeds), RESULTS)
+        keep(trial.report(options.seeds), RESULTS / f"{trial.name}.json")
