@@ -19,6 +19,8 @@ from fairdomain_hf.trainers import Run, read_flags
 
 RESULTS = Path(__file__).parent / "results" / "learning"
 TASKS = {
+    "chest-samed": "--data DATA/chest_xray_lungs --attributes sex,age --model samed --backbone facebook/sam-vit-base "
+    "--image-size 224 --per-device-train-batch-size 2 --max-steps 150",
     "chest-lvit": "--data DATA/chest_xray_lungs --attributes sex,age --model lvit --image-size 112 "
     "--per-device-train-batch-size 4 --max-steps 250",
     "disparity": "--data simulated:patients=4000,size=64 --model fpn --attributes race --max-steps 600",
