@@ -91,11 +91,11 @@ def write_folder(
             _flush(beside.parent)
 
 
-def write_once(folder: Path, fill: Callable[[Path], object], cure: str = _CURE) -> None:
+def write_once(folder: Path, fill: Callable[[Path], object], cure: str = _CURE, private: bool = False) -> None:
     """Make a folder of a cache, unless it is there. Of several processes, one fills it and the others wait."""
     try:
         if not folder.exists():
-            with write_folder(folder, cure=cure) as scratch:
+            with write_folder(folder, private=private, cure=cure) as scratch:
                 fill(scratch)
     except InputError:
         if not folder.exists():

@@ -56,6 +56,7 @@ class Case:
     spacing: Sequence[float] | None = None  # millimetres between any slices, between rows and between columns
     read_file: Callable[[], bytes] | None = None  # the image as it is encoded, if it may be a PNG or JPEG
     path: Path | None = None  # of the image, if it is read from a file or folder of its own
+    version: str = ""  # changes with the image, if a `Dataset` holds it
     may_be_deep: bool = False
     same_as: str = ""  # what stands for the patient if none is named, and the file name would not do
     is_volume: bool = False

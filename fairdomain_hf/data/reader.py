@@ -233,6 +233,7 @@ class Inputs:
             cell = partial(columns.picture, "image", number)
             case = cell_case(table.index[number], names[number], cell, self.scaling)
             case.path = Path(cells["image"][number]) if "image" in cells and cells["image"][number] else None
+            case.version = f"{dataset._fingerprint} {number}"
             self.cases.append(case)
         return table.drop(columns=["image", "mask"], errors="ignore").iloc[list(chosen)]
 

@@ -173,10 +173,10 @@ def test_the_results_are_the_owners_alone_and_a_killed_runs_images_are_cleared(s
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
-    (left,) = (path for path in tmp_path.iterdir() if path.is_dir())
-    assert (len(list(left.rglob("*.png"))), left.stat().st_mode & 0o077) == (4, 0)
-    predict(model, files, tmp_path / "out", outlines=True)
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    left = [path for path in tmp_path.iterdir() if path.is_dir()]
+    assert {(len(list(each.rglob("*.png"))), each.stat().st_mode & 0o077) for each in left} == {(4, 0)}
+    predict(model, files[:1], tmp_path / "killed", outlines=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["killed"] and len(list(tmp_path.rglob("*.png"))) == 2
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
 
 

@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -11,17 +13,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairdomain_hf import __version__
+from fairdomain_hf.data.cache import stamp
 from fairdomain_hf.data.reader import PATH_COLUMNS, PREDICTIONS_FILE
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.files import check_folder, write_folder
 from fairdomain_hf.images.dicom_seg_writer import check_seg_sources
 from fairdomain_hf.inference.answers import Mask
 from fairdomain_hf.inference.familiarity import Reference
 from fairdomain_hf.inference.looks import LookFinder
 from fairdomain_hf.inference.model_inputs import input_notes
 from fairdomain_hf.inference.prediction.job import Job, Predicted, encodable
+from fairdomain_hf.inference.prediction.parts import Outcome, Parts, check_output, cut, own_gpu
 from fairdomain_hf.inference.prediction.saving import SEG_FOLDER, result_columns, save_dicom_seg, save_mask, saved_names
-from fairdomain_hf.inference.predictor import WORTH_TUNING, Predictor, reading_threads
+from fairdomain_hf.inference.predictor import WORTH_TUNING, Predictor
 from fairdomain_hf.inference.settings import PredictionSettings, refuse_model_folder
 from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.reports.wording import counted, printable
@@ -30,7 +34,7 @@ from fairdomain_hf.scoring.audit.subject import MODEL_HASH
 from fairdomain_hf.scoring.cases.decision import DecisionRule
 from fairdomain_hf.settings import settings_from
 from fairdomain_hf.tables.labels import SEPARATOR, positive_column
-from fairdomain_hf.tables.rows import write_table
+from fairdomain_hf.tables.rows import read_table, write_table
 from fairdomain_hf.threads import in_threads
 
 UNREADABLE_FILE = "unreadable.csv"
@@ -60,41 +64,38 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
     """
     settings, folder = settings_from(PredictionSettings, flags), Path(output_dir).expanduser()
     refuse_model_folder(folder, model)
-    check_folder(folder)
-    predictor = Predictor.load(model, settings.device, processor, settings.window, settings.grey_scaling)
+    check_output(folder)
+    device = settings.device or (own_gpu() if isinstance(model, str | Path) else None)
+    predictor = Predictor.load(model, device, processor, settings.window, settings.grey_scaling)
     predictor = replace(predictor, threshold=settings.threshold, positive_label=settings.positive_label)
     rule = predictor.rule
     if (settings.outlines or settings.dicom_seg) and predictor.model.task.answer != "mask":
         flag = "--outlines" if settings.outlines else "--dicom-seg"
         raise InputError(f"{flag} is for a model that draws masks. Leave it out.")
     positive = predictor.positive_class(settings.positive_label)
-    job, reference = Job.of(inputs, predictor, settings), None
-    rows, problems = job.rows, job.problems
+    job = Job.of(inputs, predictor, settings)
+    rows = job.rows
     if settings.looks and settings.looks > len(rows):
         raise InputError(f"--looks {settings.looks} takes more than {counted(len(rows), 'image')}. Ask for fewer.")
     if settings.dicom_seg:
         check_seg_sources([case.path for case in job.given.cases])
     model_hash = weights_hash(predictor.model)  # before it is tuned
     predictor.prepare_for(WORTH_TUNING + len(rows) if any(job.volumes) else len(rows))
-    if settings.reference is not None:
-        reference = _reference(job)
-    with write_folder(folder, private=True) as stage, TemporaryFile(dir=stage) as scratch:
-        finder = LookFinder(scratch) if settings.looks else None
-        results = dict(_results(job, stage, reference, finder))
-        failures = _failures(rows, problems)
-        if not results:
-            raise InputError(f"No image could be read. {failures['problem'].iloc[0]}")
-        found = pd.DataFrame(list(results.values()))
-        if finder and settings.looks:
-            found = found.join(finder.columns(settings.looks))
-        table = _carried_over(rows.iloc[list(results)], folder.resolve(), found.columns).join(found)
-        table[MODEL_HASH] = model_hash
-        write_table(table, stage / PREDICTIONS_FILE)
-        if problems:
-            write_table(failures, stage / UNREADABLE_FILE)
+    reference, compared_with = (None, "") if settings.reference is None else _reference(job)
+    names = saved_names([case.file_name for case in job.given.cases], job.volumes)
+    done_by = _settled(predictor, settings, model_hash, compared_with)
+    parts = Parts(folder, {job.stamp(each, names[each.start : each.stop], done_by): each for each in cut(job.volumes)})
+    written, readable = None, list[int]()
+    with parts.cleared():
+        parts.compute(partial(_outcome, job, names, reference))
+        with parts.joined() as (stage, outcomes):
+            written, readable = _write_tables(job, outcomes, stage, folder, model_hash)
+    if written is None:
+        return _written_by_another(folder, rows.columns)
+    table, failures = written.table, written.unreadable
     for note in [
         *job.given.notes,
-        *input_notes(job.told.iloc[list(results)], predictor.processor),
+        *input_notes(job.told.iloc[readable], predictor.processor),
         *([_deciding(rule, settings), *rule.unread_groups(job.told)] if rule else []),
         _familiarity(table, reference),
         _unclear_positive(predictor, positive),
@@ -103,14 +104,59 @@ def predict(model: Any, inputs: Any, output_dir: str | Path, processor: Any = No
         if note:
             print(printable(encodable(note)))
     print(f"Predicted {counted(len(table), 'volume' if all(job.volumes) else 'image')}: {folder / PREDICTIONS_FILE}")
-    if problems:
+    if len(failures):
         for problem in failures["problem"].head(MAX_PROBLEMS_PRINTED):
             print(printable(problem), file=sys.stderr)
-        print(f"{counted(len(problems), 'file')} could not be read: {folder / UNREADABLE_FILE}", file=sys.stderr)
-    return Predictions(table, failures)
+        print(f"{counted(len(failures), 'file')} could not be read: {folder / UNREADABLE_FILE}", file=sys.stderr)
+    return written
 
 
-def _reference(job: Job) -> Reference:
+def _settled(predictor: Predictor, settings: PredictionSettings, *others: str) -> str:
+    """All that the results follow from, but for the images. A killed job may go on elsewhere, or in smaller batches."""
+    model, flags = predictor.model, replace(settings, device=None, batch_size=None, reference=None)
+    stored = model.config.to_json_string(use_diff=False), predictor.processor.to_json_string()
+    layers = [type(layer).__name__ for layer in model.modules()]
+    return stamp([], __version__, layers, *stored, predictor.rule, flags, *others)
+
+
+def _write_tables(
+    job: Job, outcomes: Iterable[Outcome], stage: Path, folder: Path, model_hash: str
+) -> tuple[Predictions, list[int]]:
+    """Also returns the rows that could be read."""
+    readable, frames = list[int](), []
+    with TemporaryFile(dir=stage) as scratch:
+        finder = LookFinder(scratch)
+        for outcome in outcomes:
+            readable += outcome.results
+            frames += [pd.DataFrame(list(outcome.results.values()))] if outcome.results else []
+            job.problems |= outcome.problems
+            for vector in outcome.vectors:
+                finder.add(vector)
+        failures = _failures(job.rows, job.problems)
+        if not readable:
+            raise InputError(f"No image could be read. {failures['problem'].iloc[0]}")
+        found = pd.concat(frames, ignore_index=True)
+        if job.settings.looks:
+            found = found.join(finder.columns(job.settings.looks))
+    table = _carried_over(job.rows.iloc[readable], folder.resolve(), found.columns).join(found)
+    table[MODEL_HASH] = model_hash
+    write_table(table, stage / PREDICTIONS_FILE)
+    if len(failures):
+        write_table(failures, stage / UNREADABLE_FILE)
+    return Predictions(table, failures), readable
+
+
+def _written_by_another(folder: Path, given: Collection[str]) -> Predictions:
+    table, failed = read_table(folder / PREDICTIONS_FILE).reset_index(drop=True), folder / UNREADABLE_FILE
+    for column in table.columns.difference([*given, "prediction", MODEL_HASH]):
+        if not column.startswith("input_"):
+            with suppress(ValueError):
+                table[column] = table[column].replace("", np.nan).astype(float)
+    return Predictions(table, read_table(failed) if failed.exists() else pd.DataFrame(columns=["file_name", "problem"]))
+
+
+def _reference(job: Job) -> tuple[Reference, str]:
+    """With its stamp."""
     settings = replace(job.settings, columns=None, split=None)
     try:
         old = Job.of(settings.reference, job.predictor, settings)
@@ -121,21 +167,19 @@ def _reference(job: Job) -> Reference:
     if old.problems:
         left_out = f"Left out of the reference: {counted(len(old.problems), 'file')}. {min(old.problems.values())}"
         print(printable(encodable(left_out)), file=sys.stderr)
-    return reference
+    return reference, old.stamp(range(len(old.rows)))
 
 
-def _results(
-    job: Job, folder: Path, reference: Reference | None, finder: LookFinder | None
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each readable row with its columns, once its files are in `folder`."""
-    predictor, files = job.predictor, [case.file_name for case in job.given.cases]
-    classes, names = predictor.class_names, saved_names(files, job.volumes)
+def _outcome(job: Job, names: Sequence[Path], reference: Reference | None, rows: range, folder: Path) -> Outcome:
+    """Predict these rows, and put their files into `folder` under `names`."""
+    predictor, files = job.predictor, {row: job.given.cases[row].file_name for row in rows}
+    classes, vectors = predictor.class_names, []
     positive = predictor.positive_class(job.settings.positive_label)
     reported = predictor.model.task.reported_classes(classes, positive)
 
     def compared(case: Predicted) -> Predicted:
-        if finder:
-            finder.add(np.concatenate([case.appearance, case.features]))
+        if job.settings.looks:
+            vectors.append(np.concatenate([case.appearance, case.features]))
         if reference:
             return replace(case, signs={"unfamiliar": int(reference.is_unfamiliar(case.appearance, case.features))})
         return case
@@ -152,8 +196,10 @@ def _results(
             columns = {"prediction": SEPARATOR.join(classes[index] for index in answer.called()) or "no finding"}
         return case.row, columns | answer.columns(classes, reported) | positive_column(classes, positive) | case.signs
 
-    predicted = map(compared, job.run(range(len(files)), "Predicting"))
-    return in_threads(save, predicted, reading_threads(any(job.volumes)))
+    results = dict(in_threads(save, map(compared, job.run(rows)), job.threads))
+    return Outcome(
+        results, {row: job.problems[row] for row in rows if row in job.problems}, np.array(vectors, np.float32)
+    )
 
 
 def _deciding(rule: DecisionRule, settings: PredictionSettings) -> str:

@@ -1,22 +1,30 @@
 """Inputs on their way through a model: those that are to be predicted, and those of `--reference`."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from fairdomain_hf.data.cache import stamp
+from fairdomain_hf.data.cases import Case
 from fairdomain_hf.data.header_columns import HEADER_COLUMNS
 from fairdomain_hf.data.reader import Inputs
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images import FORMAT_1_SCALING
+from fairdomain_hf.images.formats import source_files
+from fairdomain_hf.images.voxels import channel_files
 from fairdomain_hf.inference.answers import Answer
 from fairdomain_hf.inference.embeddings import with_embeddings
 from fairdomain_hf.inference.familiarity import MAX_REFERENCE_PATIENTS, MIN_PATIENTS, Reference, appearance
 from fairdomain_hf.inference.model_inputs import told_frame
-from fairdomain_hf.inference.predictor import Predictor, PreparedCase, reading_threads
+from fairdomain_hf.inference.predictor import Context, Predictor, PreparedCase, reading_threads
 from fairdomain_hf.inference.settings import PredictionSettings
 from fairdomain_hf.reports.wording import counted
 from fairdomain_hf.scoring.cases.table import number_patients
@@ -73,12 +81,25 @@ class Job:
     def _compares(self) -> bool:
         return self.settings.reference is not None or self.settings.looks is not None
 
-    def run(self, rows: Sequence[int], activity: str) -> Iterator[Predicted]:
+    @cached_property
+    def threads(self) -> int:
+        return reading_threads(any(self.volumes))
+
+    @cached_property
+    def _context(self) -> Context:
+        return self.predictor.context(self.told.to_dict("records"))
+
+    def stamp(self, rows: range, *others: object) -> str:
+        """Changes with these rows' images, and with what the model is told of them."""
+        cases = self.given.cases[rows.start : rows.stop]
+        files = [file for case in cases if case.path for each in channel_files(case.path) for file in _sources(each)]
+        held = [case.version or case.path or _digest(case) for case in cases]
+        return stamp(files, rows, held, self.given.scaling, self.told.iloc[rows.start : rows.stop].to_csv(), *others)
+
+    def run(self, rows: Iterable[int]) -> Iterator[Predicted]:
         """Each of these rows that can be read. The others go into `problems`."""
-        predictor, shown = self.predictor, tqdm(rows, activity, unit="image", leave=False, disable=None)
-        cases = filter(None, in_threads(self._read, shown, reading_threads(any(self.volumes))))
-        context = predictor.context(self.told.to_dict("records"))
-        answers = predictor.predict(cases, [context], self.settings.batch_size or predictor.batch_size)
+        predictor, cases = self.predictor, filter(None, in_threads(self._read, rows, self.threads))
+        answers = predictor.predict(cases, [self._context], self.settings.batch_size or predictor.batch_size)
         plain = ((case, answer, np.empty(0)) for case, (answer,) in answers)
         for case, answer, features in with_embeddings(predictor.model, answers) if self._compares else plain:
             image, numbers = case.kept
@@ -88,7 +109,8 @@ class Job:
         """From one image of each patient, since a patient's images are more alike than a new patient's will be."""
         patients = number_patients(read_patients(self.rows.reset_index(drop=True), WHOLE_TABLE))
         drawn = pd.Series(patients).sample(frac=1, random_state=0).drop_duplicates().index[:MAX_REFERENCE_PATIENTS]
-        found = [(each.appearance, each.features) for each in self.run(sorted(drawn), "Reading the reference")]
+        shown = tqdm(sorted(drawn), "Reading the reference", unit="image", leave=False, disable=None)
+        found = [(each.appearance, each.features) for each in self.run(shown)]
         if len(found) < MIN_PATIENTS:
             raise InputError(
                 f"--reference has readable images of {counted(len(found), 'patient')}. It takes {MIN_PATIENTS}, and "
@@ -126,6 +148,18 @@ def _stated(settings: PredictionSettings, predictor: Predictor) -> dict[str, str
             raise InputError("--text is for a model that reads text: samed or lvit.")
         stated[header_name(settings.prompt_column or "text")] = settings.text
     return stated
+
+
+def _sources(path: Path) -> list[Path]:
+    with suppress(InputError):  # It is reported when it is read.
+        return source_files(path)
+    return [path]
+
+
+def _digest(case: Case) -> str:
+    with suppress(InputError):
+        return hashlib.sha256(repr((image := case.read_image()).shape).encode() + image.tobytes()).hexdigest()
+    return ""
 
 
 def _check_name(file: str) -> None:
