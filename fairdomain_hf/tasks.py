@@ -181,7 +181,7 @@ class Segmentation(Task):
     label_column = "mask"
     table_column = "mask_file_name"
     unknown = IGNORE
-    logit_axes = ("height", "width")
+    logit_axes: ClassVar[tuple[str, ...]] = ("height", "width")
     answer = "mask"
     takes_volumes = True
     metric = "dice"

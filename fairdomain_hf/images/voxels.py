@@ -185,7 +185,8 @@ def interpolated(values: np.ndarray, places: Sequence[np.ndarray]) -> np.ndarray
     """Trilinear interpolation at these rising places along each axis, in float32. It goes an axis at a time."""
     # What shrinks most goes first, and of what grows, the last axis: its values are gathered one by one.
     for axis in sorted(range(3), key=lambda axis: (min(len(places[axis]) / values.shape[axis], 1), -axis)):
-        before, lower = (slice(None),) * axis, places[axis].astype(int)
+        before: tuple[Any, ...] = (slice(None),) * axis
+        lower = places[axis].astype(int)
         shares = np.expand_dims((places[axis] - lower).astype(np.float32), tuple(range(1, 3 - axis)))
         if not shares.any():
             is_run = (np.diff(lower) == 1).all()

@@ -24,7 +24,8 @@ def register_auto_classes(models: Iterable[type[FairModel]]) -> None:
         AutoModel.register(config, model)
         for pipeline in AUTO_CLASSES if issubclass(model, ForeignModel) else [model.task.pipeline]:
             AUTO_CLASSES[pipeline].register(config, model)
-        processor = {StockModel: StockProcessor, UNet3D: VolumeProcessor}.get(model, FairProcessor)
+        own: dict[type, type[FairProcessor]] = {StockModel: StockProcessor, UNet3D: VolumeProcessor}
+        processor = own.get(model, FairProcessor)
         AutoProcessor.register(config, processor)
         # One class for either backend, so that installing torchvision changes no pixel.
         AutoImageProcessor.register(config, image_processor_classes=dict.fromkeys(("pil", "torchvision"), processor))

@@ -28,7 +28,7 @@ class Passes:
     def embeddings_and_logits(self, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
         """Of a classifier that has a last layer."""
         self._see(cases)
-        embeddings, logits = ([kept[place] for place in cases.places] for kept in (self._embeddings, self._logits))
+        embeddings, logits = ([kept[int(place)] for place in cases.places] for kept in (self._embeddings, self._logits))
         return np.array(embeddings, float), np.array(logits, float)
 
     def _see(self, cases: Cases) -> None:

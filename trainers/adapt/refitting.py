@@ -32,7 +32,8 @@ class Change:
     @classmethod
     def mean(cls, changes: Sequence[Self], shares: np.ndarray | None = None) -> Self:
         parts = zip(*((each.weights, each.bias, each.evidence) for each in changes), strict=True)
-        return cls(*(np.average(part, axis=0, weights=shares) for part in parts))
+        weights, bias, evidence = (np.average(part, axis=0, weights=shares) for part in parts)
+        return cls(weights, bias, float(evidence))
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class VolumePool(Pool):
         for row in rows.tolist():
             shape, places = self._shape(row), self.planes.data.column("places")[row].values
             first, last = np.sort([0 * shape, shape - self.shape], axis=0)
-            start = rng.integers(first, last, endpoint=True)
+            start = np.asarray(rng.integers(first, last, endpoint=True))
             if len(places) and rng.random() < ON_A_STRUCTURE:
                 place = np.array(np.unravel_index(places[rng.integers(len(places))].as_py(), shape))
                 start = start.clip(place - 3 * np.array(self.shape) // 4, place - np.array(self.shape) // 4)

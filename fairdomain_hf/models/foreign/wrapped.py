@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -185,7 +185,7 @@ def wrap(
     elif isinstance(first, nn.Conv3d) or spacing is not None or intensity or channels:
         raise InputError("A 3-D network needs the three sizes of its patch, as in image_size=(96, 96, 64).")
     else:
-        channels, side = 1 if first is not None and first.in_channels == 1 else 3, image_size
+        channels, side = 1 if first is not None and first.in_channels == 1 else 3, cast(int, image_size)
         processing |= {"pad": pad, "grey_scaling": DEFAULT_SCALING}
     config = WrappedConfig(
         task_name=kind.name,

@@ -33,7 +33,8 @@ class VolumeProcessor(FairProcessor):
     def __init__(self, voxel_rule: Mapping[str, Any], **kwargs: Any) -> None:
         self.voxel_rule: VoxelRule = VoxelRule.checked(**voxel_rule)
         kept = str(InputRule(VOXELS, channels=self.voxel_rule.channels))
-        super().__init__(**kwargs | {"image_size": max(self.voxel_rule.patch), "grey_scaling": kept})
+        kwargs.update(image_size=max(self.voxel_rule.patch), grey_scaling=kept)
+        super().__init__(**kwargs)
 
     def preprocess(self, images: Any, attributes: Any = None, return_tensors: Any = "pt", **_: Any) -> BatchFeature:  # type: ignore[override]
         """One volume's file as `pixel_values` on the network's grid, whole. The network reads patches of them."""

@@ -226,7 +226,7 @@ class ClassFit:
 
     def _rest(self, groups: Sequence[Group] | dict[Group, int]) -> OperatingPoints:
         chosen = [group in groups for group in self.groups]
-        return OperatingPoints.of(self._risks, ~self._risks.cells.members[:, chosen].any(axis=1))
+        return OperatingPoints.of(self._risks, self._risks.cells.members[:, chosen].sum(axis=1) == 0)
 
     def _cells(self, rows: np.ndarray) -> Cells:
         members = np.reshape(list(self.groups.values()), (len(self.groups), len(rows))).astype(bool).T

@@ -58,8 +58,10 @@ class Cells:
         for column in members.T:
             key = np.unique(2 * key + column, return_inverse=True)[1]
         _, first, cell = np.unique(key, return_index=True, return_inverse=True)
-        counts = (np.bincount(cell, each) for each in (np.ones(len(cell)), ~np.isnan(truth), truth == 1))
-        return cls(edges, band[first], members[first], *counts, cell, truth, patients)
+        cases, labelled, positive = (
+            np.bincount(cell, each) for each in (np.ones(len(cell)), ~np.isnan(truth), truth == 1)
+        )
+        return cls(edges, band[first], members[first], cases, labelled, positive, cell, truth, patients)
 
     def ranks(self, weights: np.ndarray) -> np.ndarray:
         """The middle of each band, as the share of the weight below it."""
