@@ -24,6 +24,13 @@ def shortfalls(study: str) -> Table:
     return [header, *rows]
 
 
+def headline() -> Table:
+    found = pd.DataFrame(read_json("thresholds")["sensitivity"])
+    worst = found[found["labels"] == 40].groupby("data", sort=False).max(numeric_only=True)
+    rows = [[title, *(f"{value:.3f}" for value in worst[way])] for way, title in _WAYS.items()]
+    return [["Shortfall with 40 labels", *map(_DATA.get, worst.index)], *rows]
+
+
 def age_bands() -> Table:
     titles = {"plain": "Without `--attributes`", "shared": "One shared threshold", "by_group": "`--by-group`"}
     rows = [
