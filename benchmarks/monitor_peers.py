@@ -20,13 +20,17 @@ os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"  # or NannyML reports each call to
 import nannyml
 from mapie.exchangeability_testing import RiskMonitoring
 
-DRAWS = 41
+DRAWS = 21
+
+
+def whole_weeks(rows_a_day: int) -> nannyml.Chunker:
+    """A last week of a single day would alarm by chance alone."""
+    return nannyml.SizeBasedChunker(7 * rows_a_day, incomplete="drop")
 
 
 def drift_alarms(accepted: pd.DataFrame, table: pd.DataFrame) -> np.ndarray:
     """NannyML's default test of the scores, each week. The patients so far, at each alarm."""
-    week = 7 * streams.A_DAY * 4
-    drift = nannyml.UnivariateDriftCalculator(column_names=["score"], chunk_size=week)
+    drift = nannyml.UnivariateDriftCalculator(column_names=["score"], chunker=whole_weeks(4 * streams.A_DAY))
     found = drift.fit(accepted[["score"]]).calculate(table[["score"]]).filter(period="analysis").to_df()
     ends = found["chunk", "chunk", "end_index"][found["score", "jensen_shannon", "alert"]]
     return table["patient_id"].to_numpy()[ends] + 1
@@ -40,7 +44,7 @@ def accuracy_alarms(accepted: pd.DataFrame, table: pd.DataFrame) -> np.ndarray:
         y_pred="called",
         y_pred_proba="score",
         problem_type="classification_binary",
-        chunk_size=7 * streams.LABELS_A_DAY,
+        chunker=whole_weeks(streams.LABELS_A_DAY),
     )
     accepted, table = (each.assign(called=(each["score"] >= 0.5).astype(int)) for each in (accepted, table))
     found = accuracy.fit(accepted).calculate(table).filter(period="analysis").to_df()

@@ -23,7 +23,7 @@ from reports import keep
 
 import fairdomain_hf
 
-YEARS, HARD_YEARS, DRAWS = 500, 100, 41
+YEARS, OTHER_YEARS, DRAWS = 200, 100, 41
 
 
 def alarms(accepted: pd.DataFrame, table: pd.DataFrame, **options: object) -> list[dict]:
@@ -48,8 +48,9 @@ def changes(data: Path) -> dict:
 
 def _change(scanners: dict[str, streams.Scanner], name: str) -> dict:
     draws = pd.DataFrame([_one_change(scanners, name, seed) for seed in range(DRAWS)])
+    ways = ("each_day", "each_patient") if name == "updated" else ("each_day",)
     return {
-        **{way: streams.summary(draws[way].fillna(np.inf).tolist()) for way in ("each_day", "each_patient")},
+        **{way: streams.summary(draws[way].fillna(np.inf).tolist()) for way in ways},
         "names_the_few_first": float(draws["names_the_few"].eq(True).mean()),
         "onset_within_a_day": float((draws["onset_error"].abs() <= 1).mean()),
     }
@@ -67,7 +68,8 @@ def _one_change(scanners: dict[str, streams.Scanner], name: str, seed: int) -> d
     if not (found := since_change(np.inf)):
         return {}
     evening = (day_number(found[0]["raised"]) + 1) * streams.A_DAY
-    that_day = range(evening - streams.A_DAY + 1, evening)
+    # Only the update is found within a day, so only there are the patients of that day told apart.
+    that_day = range(evening - streams.A_DAY + 1 if name == "updated" else evening, evening)
     earliest = that_day.start + bisect_left(that_day, True, key=lambda patients: bool(since_change(patients)))
     return {
         "each_day": evening - streams.CHANGE_AT,
@@ -83,8 +85,8 @@ def labels(_: Path) -> dict:
         counts = ((day + 1) * streams.LABELS_A_DAY - streams.HEALTHY_LABELS for day in days)
         return min((count for count in counts if count > 0), default=np.inf)
 
-    alarmed = sum(bool(alarms(*streams.labelled_year(seed, 0.1))) for seed in range(YEARS))
-    return streams.summary([until(seed) for seed in range(DRAWS)]) | {"years": YEARS, "alarmed": alarmed}
+    alarmed = sum(bool(alarms(*streams.labelled_year(seed, 0.1))) for seed in range(OTHER_YEARS))
+    return streams.summary([until(seed) for seed in range(DRAWS)]) | {"years": OTHER_YEARS, "alarmed": alarmed}
 
 
 def hard_years(data: Path) -> dict:
@@ -136,9 +138,9 @@ def hard_years(data: Path) -> dict:
     }
     found = {}
     for number, (name, make) in enumerate(studies.items()):
-        years = (make(np.random.default_rng([3, number, seed])) for seed in range(HARD_YEARS))
+        years = (make(np.random.default_rng([3, number, seed])) for seed in range(OTHER_YEARS))
         alarmed = sum(bool(alarms(old, new, threshold=threshold, margin=1e-6)) for old, new, threshold in years)
-        found[name] = {"years": HARD_YEARS, "alarmed": alarmed}
+        found[name] = {"years": OTHER_YEARS, "alarmed": alarmed}
     return found
 
 
