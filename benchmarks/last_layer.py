@@ -60,7 +60,6 @@ SHIFTS = {
     "atlas": Shift(PHOTOS, "dermaamin", "atlas_dermatologico", 80, ("skin_tone",)),
     "dark skin": Shift(PHOTOS, "light", "dark", 80, (), "by_skin_type.csv"),
     # No default was chosen on the following.
-    "slides": Shift(SKIN, "vidir_modern", "vienna_dias", 80),
     "view": Shift("nih_chest_xray", "pa", "ap", 80, table="any_finding.csv"),
     "view, findings": Shift("nih_chest_xray", "pa", "ap", 160, columns=FINDINGS),
 }
@@ -170,9 +169,8 @@ class Study:
         module, findings = Frozen(self.embeddings, *self.head), [name[6:] for name in self.shift.columns if name[6:]]
         model = fairdomain_hf.wrap(module, CLASSIFICATION.with_findings(bool(findings)), findings or ["0", "1"], SIDE)
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            outcome = fairdomain_hf.adapt(
-                model, self.draw(seed), Path(folder) / "out", attributes=self.shift.attributes, seed=seed
-            )
+            flags = {"attributes": self.shift.attributes, "blank_labels": "ignore", "seed": seed}
+            outcome = fairdomain_hf.adapt(model, self.draw(seed), Path(folder) / "out", **flags)
             rule = present(outcome.folder, module=module)[0].decision_rule  # which loads the new weights
         objections = [each["objection"] for each in outcome.record["candidates"] if each["objection"]]
         return {"decision": outcome.decision, "objection": min(objections, default=None), **self.scored(module, rule)}

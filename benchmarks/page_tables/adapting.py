@@ -54,6 +54,21 @@ def classifiers() -> Table:
     return [[*header, "Sensitivity", "Specificity"], *rows]
 
 
+def headline() -> Table:
+    titles = {
+        "dermatoscope": "Skin lesions, another dermatoscope",
+        "tuberculosis": "Tuberculosis, another hospital",
+        "atlas": "Skin photographs, another atlas",
+        "view": "Chest X-rays, another view (no default was chosen on it)",
+    }
+    rows = [
+        [titles[row["shift"]], str(row["labels"]), _moved(row, after, "auc", 3)]
+        for row, after in _draws()
+        if row["shift"] in titles and row["model"] == "tuned"
+    ]
+    return [["Shift", "Labels", "AUC before and after `adapt`"], *rows]
+
+
 def skin_tones() -> Table:
     ((row, after),) = (each for each in _draws() if (each[0]["shift"], each[0]["model"]) == ("dark skin", "tuned"))
     rows = [

@@ -9,8 +9,11 @@ import yaml
 
 from fairdomain_hf import InputError
 from fairdomain_hf.cli.benchmark import _add_methods
+from fairdomain_hf.tasks import CLASSIFICATION, SEGMENTATION
 from fairdomain_hf.trainers import METHODS
+from fairdomain_hf.trainers.adapt.settings import AdaptSettings
 from fairdomain_hf.trainers.grid import revisions
+from fairdomain_hf.trainers.grid.identity import adaptation_name
 from fairdomain_hf.trainers.objectives import OBJECTIVES
 from tests.trainers.grid.grids import cells_of, command, read_csv, write_grid
 
@@ -95,6 +98,15 @@ def test_an_earlier_cell_does_not_stand_in_for_edited_code_or_a_new_revision(old
     assert run(old, "classifiers", "--dry-run") == 0
     revisions.revision_of.cache_clear()
     assert "of which 0 finished" in capsys.readouterr().out
+
+
+def test_a_new_revision_of_adapt_for_classifiers_leaves_a_segmenters_cells(monkeypatch):
+    def names():
+        return [adaptation_name(Path("erm"), AdaptSettings(), task) for task in (SEGMENTATION, CLASSIFICATION)]
+
+    segmenter, classifier = names()
+    monkeypatch.setitem(revisions.REVISIONS, "adapt of a classifier", [])
+    assert names() == [segmenter, segmenter] and classifier != segmenter
 
 
 def test_every_shipped_method_and_objective_declares_a_revision():
