@@ -9,6 +9,7 @@ parts:
       no restyling: {method: robust, restyle: 0}
       no target colours: {method: robust, target_colours: 0}
       neither of those: {method: robust, restyle: 0, target_colours: 0}
+      roughened: {method: robust, roughen: true}
       no swelling: {method: robust, swell: 0}
       no matching: {method: robust, match_proportions: 0}
       no held statistics: {method: robust, hold_statistics: false}
