@@ -23,7 +23,7 @@ from reports import keep
 
 import fairdomain_hf
 
-YEARS, OTHER_YEARS, DRAWS = 200, 100, 41
+YEARS, OTHER_YEARS, DRAWS = 500, 100, 41
 
 
 def alarms(accepted: pd.DataFrame, table: pd.DataFrame, **options: object) -> list[dict]:
