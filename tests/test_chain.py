@@ -122,7 +122,14 @@ def answers_by_name(task, logits, names):
     return {name: chances[:, index].numpy() for index, name in enumerate(names)}
 
 
-def hand_count(task, answers):
+def saved_thresholds(folder):
+    """A model that was kept has no rule."""
+    path = Path(folder, "decision.json")
+    classes = json.loads(path.read_text())["classes"] if path.exists() else {}
+    return {name: each["threshold"] for name, each in classes.items()}
+
+
+def hand_count(task, answers, thresholds):
     _, masks, findings = cohort()
     if task == "segmentation":
         pairs = {name: (answers[name], masks == value) for value, name in [(1, "liver"), (2, "spleen")]}
@@ -134,8 +141,8 @@ def hand_count(task, answers):
     for index, name in enumerate(CLASSES[task] if task == "multi-label" else ["abnormal"]):
         sick, score, shown = findings[:, index], answers[name], name if task == "multi-label" else None
         scores["auc", shown] = roc_auc_score(sick, score)
-        scores["sensitivity", shown] = (score[sick] >= 0.5).mean()
-        scores["specificity", shown] = (score[~sick] < 0.5).mean()
+        called = score >= thresholds.get(name, 0.5)
+        scores["sensitivity", shown], scores["specificity", shown] = called[sick].mean(), 1 - called[~sick].mean()
     return scores
 
 
@@ -167,7 +174,7 @@ def test_every_command_gives_the_hand_count(tmp_path, monkeypatch, task, order, 
     names, network = [CLASSES[task][index] for index in order], reordered(task, kind, order)
     model, (table, labels) = as_model(network, task, names), saved_cases(task)
     coding = {"mask_values": MASK_VALUES} if task == "segmentation" else {}
-    expected = hand_count(task, answers_by_name(task, logits_of(network).detach(), names))
+    expected = hand_count(task, answers_by_name(task, logits_of(network).detach(), names), {})
     assert min(expected.values()) > 0.2 and len(set(expected.values())) > len(expected) / 2  # a swap would show
 
     fairdomain_hf.predict(model, table, "predicted")
@@ -183,14 +190,14 @@ def test_every_command_gives_the_hand_count(tmp_path, monkeypatch, task, order, 
         assert list(network.config.id2label.values()) == names
     adapted, _ = present("adapted", **({"module": network} if kind == "wrapped" else {}))
     answers = answers_by_name(task, logits_of(network.eval()).detach(), names)
-    expected = hand_count(task, answers)
+    expected = hand_count(task, answers, saved_thresholds("adapted/model"))
     assert all(score > 0.5 for (metric, _), score in expected.items() if metric in ("auc", "dice"))
     fairdomain_hf.predict(adapted, table.join(labels), "again")
     assert overall(fairdomain_hf.audit("again/predictions.csv", resamples=100), expected) == pytest.approx(expected)
 
     session = onnxruntime.InferenceSession(fairdomain_hf.export_model(adapted, "exported"))
     about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
-    _, exported = session.run(None, {"image": np.ascontiguousarray(cohort()[0].transpose(0, 3, 1, 2))})
+    _, exported, *_ = session.run(None, {"image": np.ascontiguousarray(cohort()[0].transpose(0, 3, 1, 2))})
     assert about["positive_class"] == ("abnormal" if task == "classification" else None)
     for index, name in enumerate(about["classes"]):
         found = exported == index if task == "segmentation" else exported[:, index]

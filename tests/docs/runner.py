@@ -25,7 +25,7 @@ PAGES = ["README.md"] + [
 ]
 # Flags to add to a command that starts so. Of two values for a flag, the later one counts.
 SMALLER = {
-    "fairdomain data simulate": "--patients 10",
+    "fairdomain data simulate": "--patients 20",
     "fairdomain train": "--max-steps 2 --image-size 32 --save-strategy no --use-cpu --disable-tqdm",
     "fairdomain train --data simulated ": f"--data {DATA}",
     "fairdomain audit": "--resamples 100",

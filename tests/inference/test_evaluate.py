@@ -14,7 +14,8 @@ from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.prediction.command import predict
 from fairdomain_hf.inference.scorer import Batching
-from fairdomain_hf.models import CLASSIFICATION
+from fairdomain_hf.models import CLASSIFICATION, present
+from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.tables.rows import read_table, write_table
 from tests.trainers.tiny import DATA, trained
 
@@ -203,8 +204,9 @@ def test_an_unlabelled_target_of_another_kind_gets_a_warning_in_the_run_evaluate
     run = trained(tmp_path / "run", "classifier", data=data, target="new", positive_label="glaucoma", max_steps=1)
     run.write_audit()
     again = evaluate_model(tmp_path / "run", data, tmp_path / "out", target="new", **QUICK).audit
+    weights = weights_hash(present(tmp_path / "run")[0])
     for record in (run.audit.to_dict(), again.to_dict()):
-        assert record["subject"] == {"model": "run", "data": tmp_path.name}
+        assert record["subject"] == {"model": "run", "data": tmp_path.name, "model_hash": weights}
         assert {domain["name"]: domain["labels"] for domain in record["domains"]} == {"slo": "all", "new": "none"}
         assert [each["domain"] for each in record["headline"]["warnings"] if each["kind"] == "unfamiliar"] == ["new"]
     for domain, warns in (("slo", False), ("new", True)):

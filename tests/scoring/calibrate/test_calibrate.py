@@ -42,12 +42,15 @@ def test_a_goal_is_carried_to_shifted_scores_without_a_label():
 
 
 def test_a_few_labels_show_that_the_condition_is_rarer():
-    new = scanner(3000, prevalence=0.08, shift=1, apart=3, seed=1)
+    """A plan holds about ten positives, so one draw's sensitivity scatters widely."""
     old = scanner(6000, prevalence=0.5, apart=3)
-    blind, told = (calibrate([old, each], threshold="sensitivity=0.9") for each in (new[["score"]], planned(new, 120)))
+    draws = [scanner(3000, prevalence=0.08, shift=1, apart=3, seed=seed) for seed in range(1, 6)]
+    blind = calibrate([old, draws[0][["score"]]], threshold="sensitivity=0.9")
     assert true_sensitivity(blind.classes["1"].threshold, 1, 3) > 0.99
-    assert true_sensitivity(told.classes["1"].threshold, 1, 3) == pytest.approx(0.9, abs=0.06)
-    low, high = told.expected["1"]["overall"]["prevalence"]["interval"]
+    told = [calibrate([old, planned(new, 120)], threshold="sensitivity=0.9") for new in draws]
+    reached = [true_sensitivity(rule.classes["1"].threshold, 1, 3) for rule in told]
+    assert np.mean(reached) == pytest.approx(0.9, abs=0.04)
+    low, high = told[0].expected["1"]["overall"]["prevalence"]["interval"]
     assert low < 0.08 < high < 0.2
 
 

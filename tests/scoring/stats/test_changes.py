@@ -103,9 +103,9 @@ def test_the_command_reads_runs_and_audit_folders(tmp_path, capsys):
     saved = json.loads((tmp_path / "out" / "comparison.json").read_text())
     assert (saved["runs"], saved["changes"][0]["verdict"]) == (["erm", "fia"], "levelled_down")
 
-    (tmp_path / "fia" / "audit.json").write_text('{"format_version": 3}')
+    (tmp_path / "fia" / "audit.json").write_text('{"format_version": 99}')
     assert main(["compare", *runs]) == 2
-    assert "has format 3" in capsys.readouterr().err
+    assert "has format 99" in capsys.readouterr().err
 
 
 def test_runs_are_scored_on_the_cases_that_both_have():

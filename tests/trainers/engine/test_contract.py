@@ -149,7 +149,8 @@ def test_an_objective_or_dafn_changes_what_is_learned(part, cohorts, tmp_path):
         )
         for extra in ({}, part)
     )
-    assert "encoder.backbone.embedder.embedder.convolution.weight" in differing(plain, changed)
+    shared = {name: changed[name] for name in plain}  # DAFN adds weights of its own
+    assert "encoder.backbone.embedder.embedder.convolution.weight" in differing(plain, shared)
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].adapts])
