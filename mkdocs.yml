@@ -67,6 +67,7 @@ nav:
       - docs/reference/simulated.md
   - Models:
       - docs/models/own-model.md
+      - docs/models/volumes.md
       - docs/models/classes.md
       - docs/reference/decisions.md
       - docs/models/fpn.md

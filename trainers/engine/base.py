@@ -223,7 +223,8 @@ class FairTrainer(EvaluatingTrainer):
     def _choose_settings(self, model: FairModel) -> None:
         settings = self.settings
         if settings.head_lr_factor is None:
-            settings.head_lr_factor = 10.0 if model.config.pretrained_backbone and not has_lora(model) else 1.0
+            is_gentle = model.config.pretrained_backbone and not (has_lora(model) or model.task.reads_patches)
+            settings.head_lr_factor = 10.0 if is_gentle else 1.0
         if settings.roughen is None and model.task.reads_patches:
             settings.roughen = True
         if settings.soft_dice_weight is None and (model.prompted or model.task.reads_patches):

@@ -42,9 +42,9 @@ def precision_note(args: TrainingArguments) -> list[str]:
 def default_learning_rate(model: FairModel) -> float:
     if has_lora(model):
         return 1e-3
+    if model.task.reads_patches and _is_convolutional(model):
+        return 2e-3 if model.config.pretrained_backbone else 5e-3
     if not model.config.pretrained_backbone:
-        if model.task.reads_patches and _is_convolutional(model):
-            return 5e-3
         return 2e-3 if _is_convolutional(model) else 5e-4
     return 2e-4 if _is_convolutional(model) else 6e-5
 

@@ -23,7 +23,7 @@ class Settings(Checked):
     default_objective: ClassVar[str | None] = None
     dafn_by_default: ClassVar[bool] = False
 
-    head_lr_factor: float | None = setting(None, "the head's rate over the encoder's: 10 if that is pretrained, else 1")
+    head_lr_factor: float | None = setting(None, "the head's rate over the encoder's: 10 if pretrained and 2-D, or 1")
     dice_weight: float = setting(0.0, "the share of soft Dice in a segmenter's supervised loss", high=1)
     soft_dice_weight: float | None = setting(None, "the weight of each image's own Dice loss: 1 with prompts, else 0")
     hold_statistics: bool | None = setting(False, HOLDING)
