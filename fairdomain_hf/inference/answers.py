@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.models import FairProcessor
+from fairdomain_hf.scoring.cases.confidence import soft_dice
 from fairdomain_hf.scoring.cases.decision import DecisionRule, decisions, mirrored
 from fairdomain_hf.tables.labels import PROBABILITY, THRESHOLD
 from fairdomain_hf.tasks import SEGMENTATION, Task
@@ -42,11 +43,11 @@ class Mask:
     def columns(self, names: Sequence[str], shown: Mapping[str, int] | None = None) -> dict[str, float]:
         """Each class's soft Dice between its probabilities and its mask, and its share of the image."""
         shown = shown or SEGMENTATION.scored_classes(names)
-        sums = self.overlap.sum(0) + self.overlap.sum(1)
-        soft_dice, last = 2 * self.overlap.diagonal() / sums.clip(min=1e-9), self.values.max()
+        sums = np.column_stack([self.overlap.diagonal(), self.overlap.sum(1), self.overlap.sum(0)])
+        last = self.values.max()
         sizes = {name: np.count_nonzero(self.values == index) if index <= last else 0 for name, index in shown.items()}
         return {
-            **{f"confidence:{name}": min(float(soft_dice[index]), 1.0) for name, index in shown.items()},
+            **{f"confidence:{name}": soft_dice(*sums[index]) for name, index in shown.items()},
             **{f"size:{name}": size / self.values.size for name, size in sizes.items()},
         }
 

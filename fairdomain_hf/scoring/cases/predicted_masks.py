@@ -15,6 +15,7 @@ from fairdomain_hf.images.masks import StoredMask, open_mask
 from fairdomain_hf.images.probabilities import sums_by_value
 from fairdomain_hf.images.runs import Runs
 from fairdomain_hf.images.segments import Segments
+from fairdomain_hf.scoring.cases.confidence import soft_dice
 from fairdomain_hf.scoring.cases.mask_codings import DATASET_COLUMNS, predicted_regions, read_dataset_json
 from fairdomain_hf.scoring.cases.mask_files import at_row, paths_in
 from fairdomain_hf.scoring.cases.mask_folders import pair_predictions
@@ -46,9 +47,7 @@ class _Tally:
             sizes[f"size:{name.lower()}"] = count / sum(self.counts.values())
             if self.sums is not None:
                 own = self.sums[[channel for channel in structure.channels if 0 <= channel < len(self.sums)]]
-                confidences[f"confidence:{name.lower()}"] = min(
-                    2 * own[:, values].sum() / max(own.sum() + count, 1e-9), 1.0
-                )
+                confidences[f"confidence:{name.lower()}"] = soft_dice(own[:, values].sum(), own.sum(), count)
         return confidences | sizes
 
 
