@@ -6,6 +6,7 @@ The suite hides every GPU that was not named, so these run with `CUDA_VISIBLE_DE
 import traceback
 import warnings
 
+import nibabel
 import numpy as np
 import pytest
 import torch
@@ -16,7 +17,9 @@ from transformers import TrainerCallback
 import fairdomain_hf
 from fairdomain_hf.cli import main
 from fairdomain_hf.models import MODELS, present
+from tests.inference.test_patches import CLASSES, network, save_volume
 from tests.models.foreign.stock import stock_model, stock_processor
+from tests.trainers.engine.test_patches import cohort as volumes  # noqa: F401
 from tests.trainers.lineup import LINEUP
 from tests.trainers.tiny import Interrupt, differing, prepared, state_of, trained
 
@@ -202,3 +205,21 @@ def test_adapt_scores_its_candidates_and_leaves_the_given_model_alone(model, coh
 def test_adapt_saves_a_changed_model(model, cohort, tmp_path):
     outcome = fairdomain_hf.adapt(model, cohort, tmp_path / "out", target="slo", labels=4, unchecked=True, max_steps=2)
     assert outcome.decision == "unchecked" and (tmp_path / "out/model/model.safetensors").is_file()
+
+
+def test_a_volumes_mask_and_confidence_are_the_cpus(tmp_path):
+    file, rule = save_volume(tmp_path / "scan.nii.gz", "LPI"), {"image_size": (12, 8, 8), "intensity": "zscore"}
+    model = fairdomain_hf.wrap(network(), "segmentation", CLASSES, spacing=(1.3, 1.3, 1.7), **rule)
+    tables = [fairdomain_hf.predict(model, file, tmp_path / device, device=device).table for device in (GPU, "cpu")]
+    np.testing.assert_allclose(*(table.filter(like="confidence").astype(float) for table in tables), atol=1e-4)
+    first, second = (nibabel.load(tmp_path / device / "masks/scan.nii.gz").get_fdata() for device in (GPU, "cpu"))
+    assert (first == second).mean() > 0.999 and len(np.unique(first)) == len(CLASSES)
+
+
+@pytest.mark.parametrize("method", ["erm", "robust"])
+def test_a_3d_network_learns_and_is_adapted(method, volumes, tmp_path):  # noqa: F811
+    options = {"model": "unet3d", "model_config": {"width": 8}, "max_steps": 80, "learning_rate": 0.02, "target": "new"}
+    run = fairdomain_hf.train(data=volumes, method=method, output_dir=tmp_path / "run", **options)
+    assert run.trainer.network.device.type == GPU and run.audit.cases.filter(like="dice:").to_numpy().min() > 0.8
+    outcome = fairdomain_hf.adapt(run.folder, volumes, tmp_path / "out", target="new", unchecked=True, max_steps=2)
+    assert outcome.decision == "unchecked"

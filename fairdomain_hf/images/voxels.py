@@ -181,8 +181,15 @@ def _leans_back(affine: np.ndarray, turn: Reorientation, shape: Sequence[int], s
     return bool(leaning.min() < -1e-8)
 
 
-def interpolated(values: np.ndarray, places: Sequence[np.ndarray]) -> np.ndarray:
-    """Trilinear interpolation at these rising places along each axis, in float32. It goes an axis at a time."""
+def _float32(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32, copy=False)
+
+
+def interpolated(values: Any, places: Sequence[np.ndarray], floats: Any = _float32) -> Any:
+    """Trilinear interpolation at these rising places along each axis, in float32. It goes an axis at a time.
+
+    For `values` of another library than NumPy, `floats` makes that library's arrays.
+    """
     # What shrinks most goes first, and of what grows, the last axis: its values are gathered one by one.
     for axis in sorted(range(3), key=lambda axis: (min(len(places[axis]) / values.shape[axis], 1), -axis)):
         before: tuple[Any, ...] = (slice(None),) * axis
@@ -193,11 +200,11 @@ def interpolated(values: np.ndarray, places: Sequence[np.ndarray]) -> np.ndarray
             values = values[*before, slice(lower[0], lower[-1] + 1) if is_run else lower]
             continue
         below = values[*before, lower]
-        values = values[*before, np.minimum(lower + 1, values.shape[axis] - 1)].astype(np.float32, copy=False)
+        values = floats(values[*before, np.minimum(lower + 1, values.shape[axis] - 1)])
         values -= below
-        values *= shares
+        values *= floats(shares)
         values += below
-    return values.astype(np.float32, copy=False)
+    return floats(values)
 
 
 @dataclass(frozen=True)

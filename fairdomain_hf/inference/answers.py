@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fairdomain_hf.inference.class_map import ClassMap
@@ -29,9 +31,9 @@ class Mask:
     @classmethod
     def of(cls, logits: Tensor, size: Size, task: Task, processor: FairProcessor) -> Self:
         own = processor.cropped(logits, size)
-        overlap = overlap_of(task.probabilities(own[None])[0], best_of([own.numpy()]))
+        overlap = overlap_of(task.probabilities(own[None])[0], best_of([own]))
         parts = logits.split(max(1, _VALUES_AT_ONCE // (size[0] * size[1])))
-        return cls(best_of(processor.restore(part, size).numpy() for part in parts), overlap)
+        return cls(best_of(processor.restore(part, size) for part in parts).cpu().numpy(), overlap)
 
     @classmethod
     def of_volume(cls, slices: Sequence[Self]) -> Self:
@@ -112,18 +114,35 @@ Answer = Mask | Chances
 ANSWERS: dict[str, type[Answer]] = {"mask": Mask, "probabilities": Chances}  # by `Task.answer`
 
 
-def overlap_of(chances: Tensor, called: np.ndarray) -> np.ndarray:
+def stays_on_device(logits: Tensor) -> bool:
+    """Whether masks are made where the logits are. Apple's MPS has no float64 to sum probabilities in."""
+    return logits.is_cuda
+
+
+def overlap_of(chances: Tensor, called: Tensor) -> np.ndarray:
     """`Mask.overlap`, from each class's probabilities and the classes that are called."""
-    called = called.ravel().astype(np.intp)
-    return np.stack([np.bincount(called, row, len(chances)) for row in chances.flatten(1).numpy()])
+    rows, called = chances.flatten(1), called.flatten().long()
+    if stays_on_device(chances):  # A GPU's sums by index would round differently each time.
+        is_called = called[:, None] == torch.arange(len(rows), device=rows.device)
+        return (rows.double() @ is_called.double()).cpu().numpy()
+    return np.stack([np.bincount(called.numpy(), row, len(rows)) for row in rows.numpy()])
 
 
-def best_of(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """The first largest of the planes at each pixel. It is several times quicker than `argmax` across them."""
-    planes = (plane for part in parts for plane in part)
+def best_of(parts: Iterable[Tensor]) -> Tensor:
+    """The first largest of the parts' planes at each pixel, as bytes."""
+    parts = iter(parts)
+    first = next(parts)
+    if stays_on_device(first):
+        (most, places), done = first.max(0), len(first)
+        for part in parts:
+            values, own = part.max(0)
+            places, most, done = places.where(most >= values, own + done), most.maximum(values), done + len(part)
+        return places.byte()
+    # On a CPU this is several times quicker than `argmax` across the planes.
+    planes = (plane for part in chain([first], parts) for plane in part.numpy())
     best = next(planes).copy()
     indices = np.zeros(best.shape, np.uint8)
     for index, plane in enumerate(planes, 1):
         np.maximum(indices, (plane > best) * np.uint8(index), out=indices)
         np.maximum(best, plane, out=best)
-    return indices
+    return torch.from_numpy(indices)

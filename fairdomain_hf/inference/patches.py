@@ -6,7 +6,7 @@ of the mask as soon as the last patch that reaches into it has been run.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from math import prod
 from typing import Self
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from fairdomain_hf.images.geometry import Reorientation
 from fairdomain_hf.images.voxels import Grid, VoxelRule, Voxels, interpolated
-from fairdomain_hf.inference.answers import Mask, best_of, overlap_of
+from fairdomain_hf.inference.answers import Mask, best_of, overlap_of, stays_on_device
 
 _DEVIATION, _LEAST_WEIGHT = 0.125, 1e-3  # of Gaussian blending; the first is a share of the patch
 
@@ -95,8 +95,8 @@ def predict_volume(
         _add(sums, logits, axes, numbers)
         _add(totals, weights, axes, numbers)
         del logits
-        cell = sums.pop(numbers).div_(totals.pop(numbers)).cpu()
-        overlaps.append(_decide(mask, cell, axes, numbers))
+        cell = sums.pop(numbers).div_(totals.pop(numbers))
+        overlaps.append(_decide(mask, cell if stays_on_device(cell) else cell.cpu(), axes, numbers))
     return Mask(np.ascontiguousarray(volume.view.apply(grid.turn.undo(mask))), np.sum(overlaps, axis=0))
 
 
@@ -136,12 +136,19 @@ def _add(sums: dict[tuple[int, ...], Tensor], values: Tensor, axes: Sequence[_Ax
 
 def _decide(mask: np.ndarray, logits: Tensor, axes: Sequence[_Axis], numbers: Sequence[int]) -> np.ndarray:
     """Write a cell's part of the mask, and return its part of `Mask.overlap`."""
-    pairs, planes = list(zip(axes, numbers, strict=True)), logits.numpy()
-    box, called = tuple(axis.own_voxels(number) for axis, number in pairs), best_of([planes])
+    pairs = list(zip(axes, numbers, strict=True))
+    box, called = tuple(axis.own_voxels(number) for axis, number in pairs), best_of([logits])
     places = [axis.own_places[part] - axis.cell(number).start for (axis, number), part in zip(pairs, box, strict=True)]
-    if called.min() == called.max():  # What is largest at every corner is largest between them.
-        mask[box] = called.flat[0]
+    lowest, highest = torch.stack(called.aminmax()).tolist()
+    if lowest == highest:  # What is largest at every corner is largest between them.
+        mask[box] = lowest
     elif all(map(len, places)):
-        mask[box] = best_of(interpolated(plane, places)[None] for plane in planes)
+        mask[box] = best_of(_interpolated(plane, places)[None] for plane in logits).cpu().numpy()
     own = tuple(slice(axis.covered(number).start - axis.cell(number).start, None) for axis, number in pairs)
     return overlap_of(logits[:, *own].softmax(0), called[own])
+
+
+def _interpolated(plane: Tensor, places: Sequence[np.ndarray]) -> Tensor:
+    if stays_on_device(plane):
+        return interpolated(plane, places, partial(torch.as_tensor, device=plane.device))
+    return torch.from_numpy(interpolated(plane.numpy(), places))  # NumPy gathers faster than torch

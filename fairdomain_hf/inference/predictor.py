@@ -19,7 +19,7 @@ from fairdomain_hf.data.facts import DatasetFacts
 from fairdomain_hf.errors import InputError, listed
 from fairdomain_hf.images import DEFAULT_SCALING, IGNORE
 from fairdomain_hf.images.input_rule import FORMAT_2_SCALING, InputRule, with_window
-from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask
+from fairdomain_hf.inference.answers import ANSWERS, Answer, Mask, stays_on_device
 from fairdomain_hf.inference.class_map import ClassMap
 from fairdomain_hf.inference.familiarity import appearance, is_unfamiliar, summaries_of
 from fairdomain_hf.inference.patches import PreparedVolume, predict_volume
@@ -283,12 +283,14 @@ class Predictor:
         return predict_volume(volume, self.processor.voxel_rule, network, self.model.device)
 
     def _under_each(self, pixels: np.ndarray, contexts: Sequence[Context]) -> list[Tensor]:
-        pixel_values, first = self.processor.normalise(torch.from_numpy(pixels) / 255), contexts[0]
+        device = self.model.device  # Bytes cross to it, which are a quarter of the floats.
+        pixel_values, first = self.processor.normalise(torch.from_numpy(pixels).to(device) / 255), contexts[0]
         found: dict[int, Tensor] = {}
         reworded = [place for place in range(1, len(contexts)) if first.prompts and contexts[place].encodes_like(first)]
         for places in [[0, *reworded], *([place] for place in range(1, len(contexts)) if place not in reworded)]:
             found |= dict(zip(places, self._logits(pixel_values, [contexts[place] for place in places]), strict=True))
-        return [found[place].float().cpu() for place in range(len(contexts))]
+        stays = self.model.task.logit_axes and stays_on_device(found[0])
+        return [found[place].float() if stays else found[place].float().cpu() for place in range(len(contexts))]
 
     def _logits(self, pixel_values: Tensor, contexts: Sequence[Context]) -> list[Tensor]:
         """Under contexts that differ only in their prompts, and so share one encoding of the images."""

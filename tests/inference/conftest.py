@@ -65,3 +65,10 @@ def saved_model(cohort, tmp_path_factory):
         return folder
 
     return save
+
+
+@pytest.fixture(params=["as on a CPU", "as on a GPU"])
+def either_way(request, monkeypatch):
+    """The steps that make masks on a GPU are torch's, so a CPU can take them too."""
+    for module in ("answers", "patches"):
+        monkeypatch.setattr(f"fairdomain_hf.inference.{module}.stays_on_device", lambda _: "GPU" in request.param)

@@ -24,6 +24,7 @@ def mask_of(chances):
     return Mask.of(chances.T.reshape(3, 2, 2).log(), (2, 2), SEGMENTATION, FairProcessor(2))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_confidence_is_the_soft_dice_between_probabilities_and_mask():
     expected = {"confidence:rim": 2 * 1.4 / (1.9 + 2), "confidence:cup": 2 * 0.5 / (1.0 + 1)}
     assert mask_of(CHANCES).columns(EYE) == pytest.approx(expected | {"size:rim": 0.5, "size:cup": 0.25})
@@ -49,7 +50,8 @@ def test_padding_counts_for_nothing():
     )
 
 
-@pytest.mark.parametrize("at_once", [1, 2**22])
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("at_once", [1, 2**17, 2**22])
 def test_a_large_mask_is_the_argmax_of_the_resized_logits(at_once, monkeypatch):
     monkeypatch.setattr(answers, "_VALUES_AT_ONCE", at_once)
     logits = torch.randn(7, 16, 16, generator=torch.Generator().manual_seed(0))

@@ -78,6 +78,7 @@ def saved_mask(folder, row):
         ("PIL", 0, {"orientation": None, "intensity": "none", "image_size": (33, 8, 4)}),
     ],
 )
+@pytest.mark.usefixtures("either_way")
 def test_the_mask_is_that_of_monai_on_the_images_own_grid(tmp_path, codes, tilt, rule):
     rule = {"image_size": (12, 8, 8), "spacing": (1.3, 1.3, 1.7), "orientation": "RAS", "intensity": "zscore"} | rule
     file, module = save_volume(tmp_path / "scan.nii.gz", codes, tilt=tilt), network()
