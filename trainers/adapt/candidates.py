@@ -161,7 +161,7 @@ class FineTuned(NewWeights):
             base.training_arguments(len(base.pieces_of(cases))),
             train_dataset=cases.rows,
             processing_class=base.processor,
-            settings={"soft_dice_weight": float(base.model.task.metric == "dice")},
+            settings={"soft_dice_weight": float(base.model.task.metric == "dice"), "average_weights": 0.0},
             attributes=[each for each in self.balanced if groups_by_file(cases.frame, each, bins).nunique() > 1],
             bins=bins,
         )

@@ -19,6 +19,9 @@ STRENGTHS = {0.7: 0.38, 1.4: 0.38, 2.8: 0.18, 5.6: 0.06}
 FACTOR, BIAS = 0.5, 10.0
 LEAST_FACTOR = 0.02  # so that no labels can turn the model's ranking upside down
 SPREAD_POWER = 0.7  # at 1 the directions in which images differ most get too much of the change, at 0 too little
+# Weights along which the new scanner's images hardly differ were often fitted to noise, or to the old scanner. With the
+# chance DOUBTED, the prior lies at weights that keep only KEPT of those. MINOR is such a direction's share of variance.
+DOUBTED, KEPT, MINOR = 2 / 3, 0.45, 0.015
 
 
 @dataclass(frozen=True)
@@ -56,29 +59,45 @@ class Refit:
         return self.embeddings.mean(0) if self.has_bias else np.zeros(self.embeddings.shape[1])
 
     @cached_property
-    def directions(self) -> np.ndarray:
-        """Rows of which the change is a sum, with standard normal coefficients under a prior of strength 1."""
+    def _spreads_and_axes(self) -> tuple[np.ndarray, np.ndarray]:
         _, spreads, axes = np.linalg.svd(self.embeddings - self.centre, full_matrices=False)
         kept = spreads > 1e-6 * spreads[0]
-        spreads, axes = spreads[kept] / np.sqrt(len(self.embeddings)), axes[kept]
+        return spreads[kept] / np.sqrt(len(self.embeddings)), axes[kept]
+
+    @cached_property
+    def without_doubtful(self) -> np.ndarray:
+        """The present weights, shrunk along the minor directions as ridge regression would."""
+        spreads, axes = self._spreads_and_axes
+        shares = spreads**2 / (spreads**2 + MINOR * (spreads @ spreads))
+        return KEPT * self.weights + (1 - KEPT) * (self.weights @ axes.T * shares) @ axes
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """Rows of which the change is a sum, with standard normal coefficients under a prior of strength 1."""
+        spreads, axes = self._spreads_and_axes
         wanted = spreads**SPREAD_POWER / np.linalg.norm(spreads**SPREAD_POWER)
         if self.classes_compete:  # log-odds are a difference of two logits
             wanted /= np.sqrt(2)
         return axes * (wanted / spreads)[:, None]
 
     def change(self, embeddings: np.ndarray, logits: np.ndarray, truth: np.ndarray) -> Change:
-        """The mean over the strengths, by how likely the labels make each. `truth` has 1, 0 or NaN for each logit."""
+        """The mean over the priors, by how likely the labels make each. `truth` has 1, 0 or NaN for each logit."""
         centred = embeddings - self.centre
         # The labels say nothing of the directions in which their own images do not differ.
         spanned = np.linalg.svd(centred @ self.directions.T, full_matrices=False)[2] @ self.directions
-        unchanged, *changes = (self._likeliest(centred, logits, truth, each * spanned) for each in (0, *STRENGTHS))
-        support = np.log(list(STRENGTHS.values())) + [each.evidence for each in changes]
+        unchanged, changes, support = self._likeliest(centred, logits, truth, self.weights, 0 * spanned), [], []
+        for start, chance in ((self.weights, 1 - DOUBTED), (self.without_doubtful, DOUBTED)):
+            for strength, own_chance in STRENGTHS.items():
+                changes.append(self._likeliest(centred, logits, truth, start, strength * spanned))
+                support.append(np.log(chance * own_chance) + changes[-1].evidence)
         return replace(Change.mean(changes, softmax(support)), evidence=logsumexp(support) - unchanged.evidence)
 
-    def _likeliest(self, centred: np.ndarray, logits: np.ndarray, truth: np.ndarray, directions: np.ndarray) -> Change:
+    def _likeliest(
+        self, centred: np.ndarray, logits: np.ndarray, truth: np.ndarray, start: np.ndarray, directions: np.ndarray
+    ) -> Change:
         """The posterior's mode. Its evidence is Laplace's approximation of the log marginal likelihood."""
         known, truth = ~np.isnan(truth), np.nan_to_num(truth)
-        present = FACTOR * centred @ self.weights.T
+        logits, present = logits + centred @ (start - self.weights).T, FACTOR * centred @ start.T
         inputs = np.column_stack([np.full(len(centred), BIAS * self.has_bias), centred @ directions.T])
         width, classes = inputs.shape[1], len(self.weights)
 
@@ -100,7 +119,7 @@ class Refit:
         curvatures = ((inputs.T * each) @ inputs for each in (chances * (1 - chances) * known / free).T)
         volume = free * sum(np.linalg.slogdet(np.eye(width) + each)[1] for each in curvatures)
         coefficients = best.x[1:].reshape(width, classes)
-        weights = FACTOR * best.x[0] * self.weights + coefficients[1:].T @ directions
+        weights = (1 + FACTOR * best.x[0]) * start - self.weights + coefficients[1:].T @ directions
         return Change(weights, BIAS * coefficients[0] - weights @ self.centre, -best.fun - volume / 2)
 
     def _chances(self, logits: np.ndarray) -> np.ndarray:

@@ -28,13 +28,14 @@ from fairdomain_hf.models.parts.lora import add_peft, has_lora
 from fairdomain_hf.models.precision import use_channels_last
 from fairdomain_hf.tables.flags import parse_bins, parse_names
 from fairdomain_hf.trainers.engine import inputs
-from fairdomain_hf.trainers.engine.augment import random_affine, roughen, warp
+from fairdomain_hf.trainers.engine.augment import grid_of, random_affine, resample, roughen
+from fairdomain_hf.trainers.engine.averaging import AverageWeights
 from fairdomain_hf.trainers.engine.batches import Batch, Sample, to_device
 from fairdomain_hf.trainers.engine.cache_lock import in_turn
 from fairdomain_hf.trainers.engine.copies import batch_norms
 from fairdomain_hf.trainers.engine.evaluation import EvaluatingTrainer
 from fairdomain_hf.trainers.engine.modality import is_other_modality
-from fairdomain_hf.trainers.engine.patches import pool_of, random_motion, roughen_patches
+from fairdomain_hf.trainers.engine.patches import bent, pool_of, random_motion, roughen_patches
 from fairdomain_hf.trainers.engine.phases import Losses
 from fairdomain_hf.trainers.engine.pushing import push_run
 from fairdomain_hf.trainers.engine.settings import Settings
@@ -42,6 +43,7 @@ from fairdomain_hf.trainers.objectives import OBJECTIVES, OFF
 from fairdomain_hf.trainers.objectives.groups import TrainingGroups
 
 SOURCE_STREAM, TARGET_STREAM = 0, 1
+PATCH_SETTINGS = {"roughen": True, "soft_dice_weight": 1.0, "average_weights": 0.5, "bend": 0.02}
 
 Names = str | Sequence[str] | None
 
@@ -175,6 +177,9 @@ class FairTrainer(EvaluatingTrainer):
             )
         if objective != OFF:
             self._add_objective(objective, objective_settings, parse_names(objective_attributes) or self.attributes)
+        if self.settings.average_weights:
+            self.add_callback(averaging := AverageWeights(model, self.settings.average_weights))
+            self.memory.mean_weights = averaging.means
         self.model.to(args.device).train()
 
     @classmethod
@@ -225,9 +230,13 @@ class FairTrainer(EvaluatingTrainer):
         if settings.head_lr_factor is None:
             is_gentle = model.config.pretrained_backbone and not (has_lora(model) or model.task.reads_patches)
             settings.head_lr_factor = 10.0 if is_gentle else 1.0
-        if settings.roughen is None and model.task.reads_patches:
-            settings.roughen = True
-        if settings.soft_dice_weight is None and (model.prompted or model.task.reads_patches):
+        for name, in_3d in PATCH_SETTINGS.items() if model.task.reads_patches else ():
+            if getattr(settings, name) is None:
+                setattr(settings, name, in_3d)
+        settings.average_weights, settings.bend = settings.average_weights or 0.0, settings.bend or 0.0
+        if settings.bend and not model.task.reads_patches:
+            raise InputError("--bend is for a 3-D network.")
+        if settings.soft_dice_weight is None and model.prompted:
             settings.soft_dice_weight = 1.0
         if settings.hold_statistics is None:
             settings.hold_statistics = model.task.holds_statistics
@@ -383,11 +392,12 @@ class FairTrainer(EvaluatingTrainer):
             return sample
         amounts = {"zoom": 0.15, "degrees": 10, "shift": 0.05} if self.settings.augment else {}
         if rule := self.processor.voxel_rule:
-            matrices = random_motion(sample.pixels, rule, flip=bool(self.settings.flip), **amounts)
+            grid = grid_of(sample.pixels, random_motion(sample.pixels, rule, flip=bool(self.settings.flip), **amounts))
+            grid = bent(grid, rule, self.settings.bend) if self.settings.augment and self.settings.bend else grid
         else:
-            matrices = random_affine(sample.pixels, flip=bool(self.settings.flip), **amounts)
+            grid = grid_of(sample.pixels, random_affine(sample.pixels, flip=bool(self.settings.flip), **amounts))
         has_masks = self.source.has_masks
-        pixels, masks = warp(sample.pixels, sample.labels if has_masks else None, matrices)
+        pixels, masks = resample(sample.pixels, sample.labels if has_masks else None, grid)
         return replace(sample, pixels=pixels, labels=masks if has_masks else sample.labels)
 
     # What `Trainer` does with a plain model

@@ -15,7 +15,7 @@ from fairdomain_hf.trainers.engine.arguments import SCHEDULES_BY_METRIC
 
 LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch`
 MIN_STEPS, MAX_STEPS, EPOCHS = 300, 40_000, 10
-MIN_PATCH_STEPS, PATCH_EPOCHS = 800, 50  # an epoch takes one patch from each volume
+MIN_PATCH_STEPS, PATCH_EPOCHS = 1500, 50  # an epoch takes one patch from each volume
 
 
 def make_arguments(options: dict[str, Any]) -> TrainingArguments:

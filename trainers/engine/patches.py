@@ -23,6 +23,7 @@ from fairdomain_hf.trainers.engine.batches import Pool, Sample, to_device
 
 ON_A_STRUCTURE = 0.5  # the share of patches that are sure to hold one
 PLACES_KEPT = 200  # of each structure in each volume
+BENDING_KNOTS = 4  # along each side
 
 
 def _resampled(_: Any, case: int, cases: Cases, rule: VoxelRule) -> dict[str, Any]:
@@ -111,12 +112,17 @@ def mirror_axis(rule: VoxelRule) -> int:
     return (rule.orientation or "R").replace("L", "R").index("R")
 
 
+def _fine_axes(rule: VoxelRule) -> Tensor:
+    """1 for each axis but one across thick slices, which tilting or bending would smear."""
+    steps = torch.tensor(rule.spacing or [1.0] * 3)
+    return (steps < 2 * steps.min()).float()
+
+
 def random_motion(
     pixels: Tensor, rule: VoxelRule, *, flip: bool, zoom: float = 0, degrees: float = 0, shift: float = 0
 ) -> Tensor:
     """A (B, 3, 4) matrix for each patch, as `random_affine` gives for pictures. It turns rigidly in millimetres."""
-    count, steps = len(pixels), torch.tensor(rule.spacing or [1.0] * 3)
-    is_fine = (steps < 2 * steps.min()).float()  # Tilting thick slices would smear them.
+    count, steps, is_fine = len(pixels), torch.tensor(rule.spacing or [1.0] * 3), _fine_axes(rule)
     angles = torch.empty(count, 3, 3).uniform_(-1, 1).triu(1) * math.radians(degrees) * is_fine * is_fine[:, None]
     matrices = torch.linalg.matrix_exp(angles - angles.mT) * torch.empty(count, 1, 1).uniform_(-zoom, zoom).exp()
     if flip:
@@ -124,6 +130,13 @@ def random_motion(
     lengths = steps * torch.tensor(rule.patch)
     matrices = (matrices * lengths / lengths[:, None]).flip(1, 2)  # torch's grids begin with the last axis
     return torch.cat([matrices, torch.empty(count, 3, 1).uniform_(-2 * shift, 2 * shift)], 2).to(pixels.device)
+
+
+def bent(grid: Tensor, rule: VoxelRule, deviation: float) -> Tensor:
+    """A (B, X, Y, Z, 3) grid with a smooth random displacement. At its knots that has this share of each side."""
+    knots = 2 * deviation * torch.randn(len(grid), 3, *[BENDING_KNOTS] * 3) * _fine_axes(rule).flip(0).view(3, 1, 1, 1)
+    field = F.interpolate(knots.to(grid.device), grid.shape[1:4], mode="trilinear", align_corners=True)
+    return grid + field.movedim(1, -1)
 
 
 def _moments(pixels: Tensor) -> tuple[Tensor, Tensor]:

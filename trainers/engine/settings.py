@@ -6,6 +6,7 @@ from typing import ClassVar
 from fairdomain_hf.settings import Checked, setting
 
 HOLDING = "keep a pretrained encoder's batch norm statistics as they are"
+AVERAGING = "keep the mean of the weights over this last share of the run"
 ROUGHENING = "train on grey and noisy images too"
 
 
@@ -28,5 +29,7 @@ class Settings(Checked):
     soft_dice_weight: float | None = setting(None, "the weight of each image's own Dice loss: 1 with prompts, else 0")
     hold_statistics: bool | None = setting(False, HOLDING)
     roughen: bool | None = setting(False, ROUGHENING, formerly=False)
+    average_weights: float | None = setting(None, f"{AVERAGING}: 0.5 in 3-D, else 0", high=1, formerly=0.0)
     augment: bool = setting(True, "zoom, turn and shift the training images a little")
+    bend: float | None = setting(None, "how far --augment bends 3-D patches: 0.02 of a side", high=0.1, formerly=0.0)
     flip: bool | None = setting(None, "mirror training images; on unless a class or a prompt has a side")

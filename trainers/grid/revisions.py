@@ -31,7 +31,7 @@ REVISIONS = {
     "FEBS": ["b921b8697865"],
     "GroupDRO": ["c0c22e6090f9"],
     "adapt": ["1"],
-    "adapt of a classifier": ["2"],
+    "adapt of a classifier": ["3"],
 }
 _OURS = "fairdomain_hf"
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from fairdomain_hf.prompts.settings import SRCPSettings
 from fairdomain_hf.settings import setting
-from fairdomain_hf.trainers.engine.settings import HOLDING, ROUGHENING, Settings
+from fairdomain_hf.trainers.engine.settings import AVERAGING, HOLDING, ROUGHENING, Settings
 
 STATISTICS = ("running", "batch")
 
@@ -35,6 +35,7 @@ class RobustSettings(MatchingSettings):
     """For `RobustTrainer`, as in `RobustSettings(restyle=0.5)`. Each field is also a flag."""
 
     hold_statistics: bool | None = setting(True, HOLDING)
+    average_weights: float | None = setting(0.5, AVERAGING, high=1, formerly=0.0)
     encoder_lr_factor: float | None = setting(None, "scales the encoder's rate: 0.25 in a classifier", formerly=1.0)
     swell: float = setting(0.6, "how far a structure grows or shrinks within its surroundings", high=1)
     mirror_average: bool | None = setting(

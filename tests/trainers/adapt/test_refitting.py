@@ -76,3 +76,22 @@ def test_an_unknown_label_counts_for_nothing():
     assert partly.weights == pytest.approx(
         refit.change(embeddings[:30], logits[:30], labels[:30, None]).weights, abs=2e-3
     )
+
+
+def test_weights_are_shrunk_where_the_images_hardly_differ():
+    """The variances are 99 and 1, so by hand the weights keep 0.45 + 0.55 x 99 / 100.5, 1 / 2.5 and 0 of themselves."""
+    embeddings = np.array([[one * 99**0.5, other, 0] for one in (-1, 1) for other in (-1, 1)])
+    found = Refit(np.full((1, 3), 2.0), embeddings, False).without_doubtful
+    assert found[0] == pytest.approx([1.9836, 1.34, 0.9], abs=1e-4)
+
+
+@pytest.mark.parametrize("minor_ones_tell", [False, True])
+def test_the_labels_decide_whether_weights_of_minor_directions_are_noise(minor_ones_tell, monkeypatch):
+    """With a prior too tight to learn anything else, the layer keeps or loses about half of them."""
+    monkeypatch.setattr(refitting, "STRENGTHS", {0.01: 1.0})
+    rng, spreads = np.random.default_rng(0), np.array([10, *[0.2] * 9])
+    embeddings, start = rng.normal(size=(600, 10)) * spreads, np.array([[2, *[0.7] * 9]]) / spreads
+    used = 10 if minor_ones_tell else 1
+    weights, _ = refitted(start, embeddings, 1.0 * (rng.random(600) < expit(embeddings[:, :used] @ start[0, :used])))
+    kept = (weights / start)[0]
+    assert kept[1:].mean() / kept[0] == pytest.approx(1 if minor_ones_tell else 0.47, abs=0.03)

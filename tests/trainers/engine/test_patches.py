@@ -14,7 +14,7 @@ from fairdomain_hf.models import UNet3D, VolumeProcessor
 from fairdomain_hf.models.architectures.unet3d import stages_for
 from fairdomain_hf.trainers.engine.augment import warp
 from fairdomain_hf.trainers.engine.base import FairTrainer
-from fairdomain_hf.trainers.engine.patches import VolumePool, random_motion, restyle_patches
+from fairdomain_hf.trainers.engine.patches import VolumePool, bent, random_motion, restyle_patches
 from fairdomain_hf.trainers.methods.registry import METHODS
 from fairdomain_hf.trainers.runs.recipe import recipe_options
 from fairdomain_hf.trainers.runs.run import Run
@@ -153,3 +153,22 @@ def test_the_patch_and_the_stages_follow_the_volumes():
     assert kernels == [[3, 3, 1], [3, 3, 1], [3, 3, 3], [3, 3, 3], [3, 3, 3]]
     assert strides == [[1, 1, 1], [2, 2, 1], [2, 2, 1], [2, 2, 2], [2, 2, 1]]
     assert usual_spacing(np.array([[1, 1, 2]] * 2 + [[1, 1, 6]] * 9)) == [1, 1, 2]
+
+
+def test_bending_is_smooth_and_spares_thick_slices():
+    torch.manual_seed(0)
+    moved = bent(torch.zeros(200, 31, 31, 7, 3), VoxelRule([31, 31, 7], [1, 1, 3]), 0.02)
+    at_a_knot = moved[:, 10, 20, 2].std(0)  # A side runs from -1 to 1, and the last axis comes first.
+    assert at_a_knot.tolist() == pytest.approx([0, 0.04, 0.04], abs=0.005)
+    torch.testing.assert_close(moved[:, 5], (moved[:, 0] + moved[:, 10]) / 2)
+
+
+def test_patches_are_bent_by_default_and_pictures_cannot_be(cohort, tmp_path):
+    def pixels(**options):
+        trainer = Run.prepare(data=cohort, output_dir=tmp_path, roughen=False, **options, **QUICK).trainer
+        torch.manual_seed(0)
+        return trainer.next_batch().source.pixels
+
+    assert torch.equal(pixels(), pixels(bend=0.02)) and not torch.equal(pixels(), pixels(bend=0))
+    with pytest.raises(InputError, match="--bend is for a 3-D network"):
+        Run.prepare(data="simulated:patients=40,size=64", output_dir=tmp_path, bend=0.02)

@@ -13,6 +13,7 @@ from tests.trainers.lineup import saved_backbone
 from tests.trainers.tiny import RESNET, differing, prepared, state_of, trained
 
 BARE = {"restyle": 0, "target_colours": 0, "swell": 0, "match_proportions": 0, "soft_dice_weight": 0, "roughen": 0}
+BARE |= {"average_weights": 0}
 HOLDERS = ("robust", "daformer", "daformer-dg", "pixmatch", "cbst", "gin-ipa", "aadg", "irm", "group-dro", "g2dm")
 
 
