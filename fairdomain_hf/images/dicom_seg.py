@@ -9,7 +9,8 @@ import numpy as np
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.coding import FRACTION
 from fairdomain_hf.images.decoding import optional_module
-from fairdomain_hf.images.dicom import frame_headers, plane_affine, register_codecs
+from fairdomain_hf.images.dicom_geometry import plane_affine
+from fairdomain_hf.images.dicom_header import frame_headers, register_codecs
 from fairdomain_hf.images.geometry import Geometry, check_voxels, lengths, radiological_view
 from fairdomain_hf.images.outlines import FLAGS, NAME_THE_IMAGE, OutlineFile, Plane
 

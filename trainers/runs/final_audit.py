@@ -14,7 +14,6 @@ from fairdomain_hf.inference.scorer import Batching, Scorer
 from fairdomain_hf.inference.seen import SEEN_FILE, record_seen, run_of
 from fairdomain_hf.models import ARCHITECTURES, present
 from fairdomain_hf.models.foreign.wrapped import WrappedModel
-from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.models.parts.lora import has_lora, merged
 from fairdomain_hf.reports import print_audit
 from fairdomain_hf.trainers.runs.setup import PreparedRun
@@ -71,7 +70,7 @@ def _plan(run: PreparedRun, predictor: Predictor) -> AuditPlan:
         bins=recipe.bins or {},
         sources=roles.sources if roles.targets else [],
         targets=roles.targets,
-        options={**subject(run.folder, recipe.data), "model_hash": weights_hash(predictor.model)},
+        options=subject(run.folder, recipe.data, predictor.model),
     )
     # A model that was trained further may have met these cases in its earlier run. That must not cost this one's audit.
     try:

@@ -1,11 +1,9 @@
 """From a run's options to what a trainer takes: the rows, the model and the arguments."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from datasets import DatasetDict
 from transformers import TrainingArguments, set_seed
 
@@ -14,6 +12,7 @@ from fairdomain_hf.data.volumes import volume_rows
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.images.input_rule import VOXELS
 from fairdomain_hf.models import FairModel, FairProcessor
+from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.trainers.engine.base import FairTrainer
 from fairdomain_hf.trainers.engine.defaults import complete_arguments, make_arguments
 from fairdomain_hf.trainers.engine.inputs import environments_for
@@ -59,7 +58,7 @@ class Setup:
         set_seed(self._launch.seed)
         self._start = start = starting_point(recipe, processor)
         self.method.check_parts(start.task, start.model_class, recipe.objective or OFF, recipe.environments)
-        self._origin = {} if isinstance(recipe.model, str) else {"model_fingerprint": _fingerprint(start.model)}
+        self._origin = {} if isinstance(recipe.model, str) else {"model_fingerprint": weights_hash(start.model)}
         self.loader_options = loader_keywords(recipe) | {"task": start.task.name}
         if start.task.reads_patches and not start.processor:  # --window is then the network's, and not the data's
             self.loader_options |= {"grey_scaling": VOXELS, "window": None}
@@ -143,10 +142,3 @@ class PreparedRun:
     trainer: FairTrainer
     hub_options: dict[str, Any]
     audit: Any = None
-
-
-def _fingerprint(model: torch.nn.Module) -> str:
-    digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy())
-    return digest.hexdigest()[:32]

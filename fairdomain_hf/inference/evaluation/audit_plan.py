@@ -16,6 +16,8 @@ from fairdomain_hf.inference.predictor import Context
 from fairdomain_hf.inference.scorer import Scorer
 from fairdomain_hf.inference.seen import unseen_cases
 from fairdomain_hf.inference.settings import EVERY_SPLIT
+from fairdomain_hf.models import FairModel
+from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.reports import WorstCases, save_audit
 from fairdomain_hf.scoring.audit.command import Audit, audit
 from fairdomain_hf.scoring.cases.mask_files import ScoredPair, case_groups
@@ -111,9 +113,9 @@ class AuditPlan:
         return notes
 
 
-def subject(model: Any, data: Any) -> dict[str, str]:
+def subject(model: Any, data: Any, network: FairModel) -> dict[str, str]:
     """The names under which a report speaks of them. A path could name a person, so only its end is kept."""
-    return {"model_name": _short_name(model), "data_name": _short_name(data)}
+    return {"model_name": _short_name(model), "data_name": _short_name(data), "model_hash": weights_hash(network)}
 
 
 def _short_name(given: Any) -> str:

@@ -24,7 +24,6 @@ from fairdomain_hf.inference.scorer import AGREEMENT, Batching, Scorer
 from fairdomain_hf.inference.seen import run_of
 from fairdomain_hf.inference.settings import EVERY_SPLIT, EvaluationSettings, refuse_model_folder
 from fairdomain_hf.models import FairProcessor
-from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.reports import AUDIT_FILES, print_audit, save_audit
 from fairdomain_hf.reports.evaluate.protocols import SUMMARY_FILES, print_protocols, save_protocols
 from fairdomain_hf.scoring.audit.command import Audit
@@ -80,7 +79,7 @@ def evaluate_model(model: Any, data: Any, output_dir: str | Path, processor: Any
     plan = replace(
         plan,
         classes=classes,
-        options={**plan.options, **subject(model, data), "model_hash": weights_hash(predictor.model)},
+        options={**plan.options, **subject(model, data, predictor.model)},
     )
     frame = told_frame(plan.cases.frame, processor, where, settings.withhold, settings.prompt_column)
     plan = replace(plan, notes=[*plan.notes, *(rule.unread_groups(frame) if rule else [])])
