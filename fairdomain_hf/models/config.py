@@ -8,7 +8,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from fairdomain_hf.errors import InputError
 from fairdomain_hf.files import check_format
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 OUR_KEY = "fairdomain"  # what we add to the files of a stock model
 
 

@@ -105,8 +105,8 @@ def test_loading_never_invents_weights(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     DAFormer(DAFormerConfig()).save_pretrained(tmp_path)
     config = tmp_path / "config.json"
-    assert json.loads(config.read_text())["format_version"] == 3
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 4}))
+    assert json.loads(config.read_text())["format_version"] == 4
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 5}))
     with pytest.raises(InputError, match="Upgrade"):
         AutoModel.from_pretrained(tmp_path)
 

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.models import Classifier
+from fairdomain_hf.models import Classifier, ClassifierConfig
 from fairdomain_hf.models.losses import one_hot
 from fairdomain_hf.models.parts.lora import has_lora
 from fairdomain_hf.trainers.engine.augment import grid_of, resample, uniform
 from fairdomain_hf.trainers.engine.batches import Batch, Sample
 from fairdomain_hf.trainers.methods.case_mix import MatchingTrainer
 from fairdomain_hf.trainers.methods.settings import RobustSettings
+
+PRETRAINED_SIDE, MOST_ENLARGED = 224, 1.5  # An encoder's filters suit things of the size that it was pretrained on.
 
 
 def swollen(sample: Sample, classes: int, amounts: Tensor) -> Sample:
@@ -51,16 +53,33 @@ class RobustTrainer(MatchingTrainer):
 
     def prepare(self) -> None:
         super().prepare()
-        if self.settings.encoder_lr_factor is None:
-            # One label an image is soon learned by heart, and the features that would carry over go with it.
-            is_gentle = self.held_norms and not (self.source.has_masks or has_lora(self.network))
-            self.settings.encoder_lr_factor = 0.25 if is_gentle else 1.0
+        settings, has_masks = self.settings, self.source.has_masks
+        # On real shifts, other looks lowered a classifier's AUC: colour and texture are what it reads.
+        if settings.restyle is None:
+            settings.restyle = 1.0 * has_masks
+        if settings.target_colours is None:
+            settings.target_colours = 0.5 * has_masks
+        if settings.encoder_lr_factor is None:
+            # Under held statistics, a classifier often diverges at the full rate.
+            is_gentle = self.held_norms and not (has_masks or has_lora(self.network))
+            settings.encoder_lr_factor = 0.25 if is_gentle else 1.0
         if isinstance(self.network, Classifier):
-            if self.settings.mirror_average is None:
-                self.settings.mirror_average = self.settings.flip
-            self.network.config.mirror_average = self.settings.mirror_average
-        elif self.settings.mirror_average:
-            raise InputError("--mirror-average is for --model classifier.")
+            self._choose_views(self.network.config)
+        elif settings.mirror_average or (settings.enlarge or 1) > 1:
+            raise InputError(
+                f"{'--mirror-average' if settings.mirror_average else '--enlarge'} is for --model classifier."
+            )
+
+    def _choose_views(self, config: ClassifierConfig) -> None:
+        settings, side = self.settings, self.processor.image_size
+        if settings.mirror_average is None:
+            settings.mirror_average = settings.flip
+        if settings.enlarge is None:
+            settings.enlarge = (
+                min(max(PRETRAINED_SIDE / side, 1.0), MOST_ENLARGED) if config.pretrained_backbone else 1.0
+            )
+        config.mirror_average = settings.mirror_average
+        config.encoder_size = round(settings.enlarge * side) if settings.enlarge > 1 else None
 
     def learning_rates(self) -> dict[nn.Parameter, float]:
         rate = self.args.learning_rate * self.settings.encoder_lr_factor

@@ -8,6 +8,8 @@ from fairdomain_hf.settings import setting
 from fairdomain_hf.trainers.engine.settings import AVERAGING, HOLDING, ROUGHENING, Settings
 
 STATISTICS = ("running", "batch")
+RESTYLING = "how widely the source's colours, light and sharpness vary"
+BORROWING = "the share of source images in a target image's colours"
 
 
 @dataclass
@@ -21,8 +23,8 @@ class SteadySettings(Settings):
 
 @dataclass
 class RestylingSettings(SteadySettings):
-    restyle: float = setting(1.0, "how widely the source's colours, light and sharpness vary", high=2, formerly=0.0)
-    target_colours: float = setting(0.5, "the share of source images in a target image's colours", high=1, formerly=0.0)
+    restyle: float | None = setting(1.0, RESTYLING, high=2, formerly=0.0)
+    target_colours: float | None = setting(0.5, BORROWING, high=1, formerly=0.0)
 
 
 @dataclass
@@ -34,10 +36,16 @@ class MatchingSettings(RestylingSettings):
 class RobustSettings(MatchingSettings):
     """For `RobustTrainer`, as in `RobustSettings(restyle=0.5)`. Each field is also a flag."""
 
-    hold_statistics: bool | None = setting(True, HOLDING)
+    restyle: float | None = setting(None, f"{RESTYLING}; 1 for a segmenter, else 0", high=2, formerly=0.0)
+    target_colours: float | None = setting(None, f"{BORROWING}; 0.5 for a segmenter, else 0", high=1, formerly=0.0)
     average_weights: float | None = setting(0.5, AVERAGING, high=1, formerly=0.0)
-    encoder_lr_factor: float | None = setting(None, "scales the encoder's rate: 0.25 in a classifier", formerly=1.0)
+    encoder_lr_factor: float | None = setting(
+        None, "scales the encoder's rate: 0.25 in a held classifier", formerly=1.0
+    )
     swell: float = setting(0.6, "how far a structure grows or shrinks within its surroundings", high=1)
+    enlarge: float | None = setting(
+        None, "a classifier enlarges its images so many times: 1.5, to at most 224 px", low=1, high=4, formerly=1.0
+    )
     mirror_average: bool | None = setting(
         None, "a classifier also looks at the mirror image; as --flip", formerly=False
     )

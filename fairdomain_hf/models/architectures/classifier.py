@@ -1,6 +1,7 @@
 """A classifier on any Hub image encoder, with FIA between the encoder and the pooling."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -13,12 +14,14 @@ class ClassifierConfig(HeadsConfig):
 
     Args:
         feature_shape: the channels and the side of the encoder's last map. A new model measures them.
+        encoder_size: the side to which images are enlarged for the encoder, if any.
         mirror_average: outside training, take the mean of the features of an image and of its mirror image.
     """
 
     model_type = "fairdomain-classifier"
 
     feature_shape: list[int] | None = None
+    encoder_size: int | None = None
     mirror_average: bool = False
 
 
@@ -45,6 +48,8 @@ class Classifier(FairClassifier):
         return LastMapEncoder.load_backbone(backbone)
 
     def encode(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> list[Tensor]:
+        if side := self.config.encoder_size:
+            pixel_values = F.interpolate(pixel_values, (side, side), mode="bilinear")
         features = self._last_map(pixel_values, attribute_ids)
         if self.config.mirror_average and not self.training:
             features = (features + self._last_map(pixel_values.flip(3), attribute_ids).flip(3)) / 2

@@ -79,9 +79,30 @@ def test_a_saved_classifier_answers_with_the_mean_over_mirror_images_if_it_was_t
     torch.testing.assert_close(found, (plain + mirrored) / 2 if flip else plain)
 
 
-def test_only_our_classifier_can_average_over_mirror_images(tmp_path):
+@pytest.mark.parametrize("view", [{"mirror_average": True}, {"enlarge": 2}])
+def test_only_our_classifier_can_take_other_views(view, tmp_path):
     with pytest.raises(InputError, match="is for --model classifier"):
-        prepared(tmp_path, "fpn", "robust", mirror_average=True)
+        prepared(tmp_path, "fpn", "robust", **view)
+
+
+@pytest.mark.parametrize(
+    ("side", "is_pretrained", "enlarged"), [(64, True, 96), (192, True, 224), (256, True, None), (64, False, None)]
+)
+def test_a_pretrained_classifier_enlarges_small_images(side, is_pretrained, enlarged, tmp_path):
+    # On large maps of under 16 channels, torch 2.13's strided 1 x 1 convolution crashes in its backward pass.
+    wider = RESNET | {"embedding_size": 16, "hidden_sizes": [16] * 4}
+    backbone = saved_backbone(tmp_path / "encoder", wider) if is_pretrained else {}
+    run = trained(tmp_path / "run", "classifier", "robust", image_size=side, max_steps=1, fia="race", **backbone)
+    model, sides = Classifier.from_pretrained(run.folder / "model"), []
+    model.encoder.register_forward_pre_hook(lambda _, inputs: sides.append(inputs[0].shape[2:]))
+    model(torch.zeros(1, 3, side, side))
+    assert set(sides) == {(enlarged or side,) * 2}
+
+
+@pytest.mark.parametrize(("model", "looks"), [("fpn", [1, 0.5]), ("classifier", [0, 0])])
+def test_only_a_segmenter_sees_other_looks_by_default(model, looks, tmp_path):
+    resolved = prepared(tmp_path, model, "robust", target="slo").resolved
+    assert [resolved["restyle"], resolved["target_colours"], resolved["average_weights"]] == [*looks, 0.5]
 
 
 def test_restyling_goes_both_ways_and_vanishes_with_its_strength():
@@ -113,7 +134,7 @@ def test_each_part_changes_the_weights_and_without_them_it_is_erm(tmp_path):
         ("fpn", "robust", {"hold_statistics": False}, False),
         ("fpn", "erm", {}, False),
         ("fpn", "erm", {"hold_statistics": True}, True),
-        ("classifier", "robust", {}, True),
+        ("classifier", "robust", {}, False),
         ("classifier", "irm", {}, False),
     ],
 )
@@ -134,7 +155,7 @@ def test_a_teacher_takes_the_running_statistics_only_where_they_are_held(method,
 
 @pytest.mark.parametrize(
     ("model", "settings", "rate"),
-    [("classifier", {}, 5e-5), ("classifier", {"hold_statistics": False}, 2e-4), ("fpn", {}, 2e-4)],
+    [("classifier", {"hold_statistics": True}, 5e-5), ("classifier", {}, 2e-4), ("fpn", {}, 2e-4)],
 )
 def test_only_a_held_classifiers_encoder_learns_at_a_quarter_of_the_rate(model, settings, rate, tmp_path):
     backbone = saved_backbone(tmp_path / "encoder", RESNET)
