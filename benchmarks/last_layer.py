@@ -5,6 +5,7 @@
 The model is a logistic head on a frozen ResNet-18, or with `--run` a run's own. The encoder passes over each image
 once. `adapt` then gets the same head behind a table of those embeddings, and pictures that only name a row, so every
 other step is the command's own. Labels are drawn from the target's `train` split, and scores are taken on its `test`.
+Those named `rest` are taken on all its cases that got no label in the draw.
 """
 
 import argparse
@@ -135,8 +136,8 @@ class Study:
         weights = np.concatenate([each.coef_ for each in heads]) / spread
         return weights, np.concatenate([each.intercept_ for each in heads]) - weights @ mean
 
-    def draw(self, seed: int) -> datasets.Dataset:
-        """The target's training rows, of which some patients keep their labels."""
+    def draw(self, seed: int) -> tuple[datasets.Dataset, np.ndarray]:
+        """The target's training rows, of which some patients keep their labels, and the rows of those."""
         rng, rows = np.random.default_rng([self.options.seed, seed]), self.rows(self.shift.target, "train")
         patients = self.table["patient_id"][rows]
         chosen = patients.isin(rng.permutation(patients.unique())[: self.shift.labels]).to_numpy()
@@ -149,7 +150,7 @@ class Study:
         frame = self.table.loc[rows, ["patient_id", *self.shift.attributes]].reset_index(drop=True)
         pictures = [Image.new("RGB", (SIDE, SIDE), (*divmod(row, 256), 0)) for row in rows.tolist()]
         others = frame.astype(object).where(frame.notna(), None).to_dict("list")
-        return datasets.Dataset.from_dict({"image": pictures, **columns, **others})
+        return datasets.Dataset.from_dict({"image": pictures, **columns, **others}), rows[: chosen.sum()]
 
     def scored(self, module: Frozen, rule: DecisionRule | None) -> dict[str, float]:
         scores, (source, target) = module.scores(), (self.rows(name, "test") for name in self.shift[1:3])
@@ -159,21 +160,29 @@ class Study:
             "sensitivity": ((called & truth).sum(0) / truth.sum(0)).mean(),
             "specificity": ((~called & ~truth).sum(0) / (~truth).sum(0)).mean(),
         }
-        for prefix, rows in (("", target), ("source_", source)):
-            false_alarms, found_cases, _ = roc_curve(self.truth[rows, 0], scores[rows, 0], drop_intermediate=False)
-            found[f"{prefix}auc"] = roc_auc_score(self.truth[rows], scores[rows])
-            found[f"{prefix}specificity_at_90"] = 1 - false_alarms[found_cases >= 0.9][0]
+        found |= self.ranking(scores, target, "") | self.ranking(scores, source, "source_")
         return {name: round(float(value), 4) for name, value in found.items()}
+
+    def ranking(self, scores: np.ndarray, rows: np.ndarray, prefix: str) -> dict[str, float]:
+        false_alarms, found_cases, _ = roc_curve(self.truth[rows, 0], scores[rows, 0], drop_intermediate=False)
+        return {
+            f"{prefix}auc": round(roc_auc_score(self.truth[rows], scores[rows]), 4),
+            f"{prefix}specificity_at_90": round(1 - false_alarms[found_cases >= 0.9][0], 4),
+        }
 
     def adapted(self, seed: int) -> dict:
         module, findings = Frozen(self.embeddings, *self.head), [name[6:] for name in self.shift.columns if name[6:]]
         model = fairdomain_hf.wrap(module, CLASSIFICATION.with_findings(bool(findings)), findings or ["0", "1"], SIDE)
+        data, labelled = self.draw(seed)
+        rest = np.setdiff1d(np.flatnonzero(self.table["domain"] == self.shift.target), labelled)
+        before = self.ranking(module.scores(), rest, "before_rest_")
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             flags = {"attributes": self.shift.attributes, "blank_labels": "ignore", "seed": seed}
-            outcome = fairdomain_hf.adapt(model, self.draw(seed), Path(folder) / "out", **flags)
+            outcome = fairdomain_hf.adapt(model, data, Path(folder) / "out", **flags)
             rule = present(outcome.folder, module=module)[0].decision_rule  # which loads the new weights
         objections = [each["objection"] for each in outcome.record["candidates"] if each["objection"]]
-        return {"decision": outcome.decision, "objection": min(objections, default=None), **self.scored(module, rule)}
+        found = self.scored(module, rule) | before | self.ranking(module.scores(), rest, "rest_")
+        return {"decision": outcome.decision, "objection": min(objections, default=None), **found}
 
 
 if __name__ == "__main__":

@@ -89,11 +89,11 @@ def test_only_our_classifier_can_take_other_views(view, tmp_path):
     ("side", "is_pretrained", "enlarged"), [(64, True, 96), (192, True, 224), (256, True, None), (64, False, None)]
 )
 def test_a_pretrained_classifier_enlarges_small_images(side, is_pretrained, enlarged, tmp_path):
-    # On large maps of under 16 channels, torch 2.13's strided 1 x 1 convolution crashes in its backward pass.
-    wider = RESNET | {"embedding_size": 16, "hidden_sizes": [16] * 4}
-    backbone = saved_backbone(tmp_path / "encoder", wider) if is_pretrained else {}
-    run = trained(tmp_path / "run", "classifier", "robust", image_size=side, max_steps=1, fia="race", **backbone)
-    model, sides = Classifier.from_pretrained(run.folder / "model"), []
+    backbone = saved_backbone(tmp_path / "encoder", RESNET) if is_pretrained else {}
+    prepared(tmp_path / "run", "classifier", "robust", image_size=side, **backbone).trainer.save_model(
+        tmp_path / "model"
+    )
+    model, sides = Classifier.from_pretrained(tmp_path / "model"), []
     model.encoder.register_forward_pre_hook(lambda _, inputs: sides.append(inputs[0].shape[2:]))
     model(torch.zeros(1, 3, side, side))
     assert set(sides) == {(enlarged or side,) * 2}
