@@ -124,9 +124,10 @@ def check_folder(folder: AnyPath, replace: bool | Sequence[str] = False) -> None
 
 def discard(folder: Path) -> None:
     """Delete a folder. Renaming is one act and deleting is many, so a kill never leaves half of it under its name."""
-    if folder.is_dir():
-        with _scratch(folder) as scratch:
-            folder.rename(scratch)
+    if folder.parent.is_dir():
+        with _scratch(folder) as scratch:  # This waits for another process that is deleting it.
+            if folder.is_dir():
+                folder.rename(scratch)
 
 
 @contextmanager

@@ -9,15 +9,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`map` on so many threads. It works only that many items ahead, so that few results are in memory at a time."""
-    if threads <= 1:
+def in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int = 0
+) -> Iterator[Result]:
+    """`map` on so many threads. It works only that many items ahead, or `ahead` if more, so that few are in memory."""
+    if threads <= 1 and not ahead:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads) as pool:
         waiting: deque[Future[Result]] = deque()
         for item in items:
             waiting.append(pool.submit(function, item))
-            if len(waiting) > threads:
+            if len(waiting) > max(threads, ahead):
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)

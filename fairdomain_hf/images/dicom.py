@@ -14,16 +14,15 @@ from fairdomain_hf.images.decoding import check_shape, optional_module, reading
 from fairdomain_hf.images.dicom_geometry import plane_affine, series_affine, spacing_of, uids_of
 from fairdomain_hf.images.dicom_greys import (
     FRAME_GREY_LEVELS,
-    complete_grey_levels,
     ct_window,
     displayed_values,
     is_grey,
     is_hounsfield,
     is_inverted,
     mask_values,
-    modality_values,
     patient_values,
     rule_for,
+    scanner_values,
 )
 from fairdomain_hf.images.dicom_header import (
     frame_count,
@@ -82,8 +81,7 @@ class DicomFile(ImageFile):
         return Geometry(self.path, sides, steps, plane_affine(self.header), uids=uids_of(self.header))
 
     def values(self) -> np.ndarray:
-        complete_grey_levels(self.header)
-        return self.geometry.stored(modality_values(stored_values(self.header), self.header))
+        return self.geometry.stored(scanner_values(self.header))
 
     def label_values(self) -> np.ndarray:
         self.is_lossy = self.header.file_meta.TransferSyntaxUID in _LOSSY
@@ -156,6 +154,10 @@ class DicomSeries(ImageFile):
         return Geometry(folder, sides, steps, affine, view, uids=uids_of(slices[0]))
 
     def values(self) -> np.ndarray:
+        """Padding keeps its value, as it does when a series is converted to another format."""
+        return self._stacked(scanner_values)
+
+    def _patient_values(self) -> np.ndarray:
         """With NaN for padding."""
         return self._stacked(lambda dicom: patient_values(stored_values(dicom), dicom))
 
@@ -166,13 +168,13 @@ class DicomSeries(ImageFile):
         geometry = self.geometry
         rule = rule_for(self.slices, rule)
         if rule.kind == BY_VOLUME or rule.format_version < 3:
-            values = geometry.shown(self.values())
+            values = geometry.shown(self._patient_values())
             scaled = rule.volume(values, self.path)
             return np.where(np.isnan(values), np.uint8(0), 255 - scaled) if is_inverted(self.slices[0]) else scaled
         # Each slice gets the greys that it has when it is named by itself.
         slices = self._stacked(lambda dicom: displayed_values(stored_values(dicom), dicom, rule), np.uint8)
         if slices.min() == slices.max():
-            rule.refuse_blank(slices, type(self)(self.path).values(), self.path)
+            rule.refuse_blank(slices, type(self)(self.path)._patient_values(), self.path)
         return np.ascontiguousarray(geometry.shown(slices))
 
     def ct_windows(self) -> list[Window | None]:

@@ -14,7 +14,7 @@ from fairdomain_hf.images.runs import values_in
 FRAME_GREY_LEVELS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
 
 
-def complete_grey_levels(dicom: Any) -> None:
+def _complete_grey_levels(dicom: Any) -> None:
     """Writers leave out half of a rescale or the window's function, and give PET windows narrower than 1."""
     lift(dicom, FRAME_GREY_LEVELS)
     if dicom.get("RescaleSlope") is not None or dicom.get("RescaleIntercept") is not None:
@@ -23,18 +23,23 @@ def complete_grey_levels(dicom: Any) -> None:
         dicom.VOILUTFunction = "LINEAR" if float(np.ravel(dicom.WindowWidth)[0]) >= 1 else "LINEAR_EXACT"
 
 
+def scanner_values(dicom: Any) -> np.ndarray:
+    _complete_grey_levels(dicom)
+    return _modality_values(stored_values(dicom), dicom)
+
+
 def patient_values(stored: np.ndarray, dicom: Any) -> np.ndarray:
-    complete_grey_levels(dicom)
-    values, padding = modality_values(stored, dicom), _padding(stored, dicom)
+    _complete_grey_levels(dicom)
+    values, padding = _modality_values(stored, dicom), _padding(stored, dicom)
     return values if padding is None else np.where(padding, np.nan, values)
 
 
 def mask_values(dicom: Any) -> np.ndarray:
     """A mask's values. Its rescale counts only where it undoes a scale, since many are copied from the image."""
-    complete_grey_levels(dicom)
+    _complete_grey_levels(dicom)
     stored = stored_values(dicom)
     levels = np.array(values_in(stored))
-    rescaled = modality_values(levels, dicom)
+    rescaled = _modality_values(levels, dicom)
     labels = np.rint(rescaled)
     are_labels = np.allclose(rescaled, labels, atol=0.01) and labels.min() >= 0 and len(set(labels)) == len(levels)
     return labels[np.searchsorted(levels, stored)] if are_labels and labels.max() < levels.max() else stored
@@ -88,7 +93,7 @@ def displayed_values(values: np.ndarray, dicom: Any, rule: InputRule) -> np.ndar
         count, first = dicom.RedPaletteColorLookupTableDescriptor[:2]
         return grey.from_colour_table(look_up(values, dicom), look_up(first + np.arange(count or 1 << 16), dicom))
     if not as_format_1:
-        complete_grey_levels(dicom)
+        _complete_grey_levels(dicom)
     if values.ndim == 3:  # A window is for grey values.
         padding, picture = None, (InputRule(DEFAULT_SCALING) if is_current else rule).picture(values, dicom.filename)
     elif _is_ready_to_show(values, dicom, rule):
@@ -122,25 +127,25 @@ def _grey_levels(values: np.ndarray, padding: np.ndarray | None, dicom: Any, rul
             return grey.by_table(
                 values,
                 lambda levels: grey.stretch(
-                    pixels.apply_windowing(modality_values(levels, dicom), dicom), (black, white)
+                    pixels.apply_windowing(_modality_values(levels, dicom), dicom), (black, white)
                 ),
             )
     if ends is None and dicom.get("VOILUTSequence"):
         return grey.by_table(values, lambda levels: _through_voi_table(levels, dicom, rule))
     if ends is None:
         if rule.format_version >= 3 and dicom.get("Modality") in (None, "", "OT"):
-            rule.refuse_hounsfield_units(modality_values(values, dicom), dicom.filename)
+            rule.refuse_hounsfield_units(_modality_values(values, dicom), dicom.filename)
         inside = values if padding is None else np.where(padding, np.nan, values)
         if dicom.get("ModalityLUTSequence"):
-            ends = rule.picture_range(modality_values(values, dicom) + 0.0 * inside)
+            ends = rule.picture_range(_modality_values(values, dicom) + 0.0 * inside)
         else:
-            low, high = sorted(modality_values(np.array(rule.picture_range(inside)), dicom))
+            low, high = sorted(_modality_values(np.array(rule.picture_range(inside)), dicom))
             ends = (low, high)
-    return grey.by_table(values, lambda levels: grey.stretch(modality_values(levels, dicom), ends))
+    return grey.by_table(values, lambda levels: grey.stretch(_modality_values(levels, dicom), ends))
 
 
 def _through_voi_table(stored: np.ndarray, dicom: Any, rule: InputRule) -> np.ndarray:
-    values, table = np.rint(modality_values(stored, dicom)).astype(np.int64), dicom.VOILUTSequence[0]
+    values, table = np.rint(_modality_values(stored, dicom)).astype(np.int64), dicom.VOILUTSequence[0]
     if rule.format_version == 1:
         shown = optional_module("pydicom.pixels", dicom.filename).apply_voi(values, dicom)
         return grey.stretch(shown, (0, 2 ** table.LUTDescriptor[2] - 1))
@@ -149,7 +154,7 @@ def _through_voi_table(stored: np.ndarray, dicom: Any, rule: InputRule) -> np.nd
     return grey.stretch(_look_up(values, table, dicom), (0, 2**bits - 1))
 
 
-def modality_values(stored: np.ndarray, dicom: Any) -> np.ndarray:
+def _modality_values(stored: np.ndarray, dicom: Any) -> np.ndarray:
     if dicom.get("ModalityLUTSequence"):
         return _look_up(stored, dicom.ModalityLUTSequence[0], dicom)
     if dicom.get("RescaleSlope") is None or dicom.get("RescaleIntercept") is None:

@@ -1,5 +1,6 @@
 """Save a label map as a DICOM SEG that refers to its source images, through highdicom."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -45,6 +46,15 @@ def write_dicom_seg(indices: np.ndarray, class_names: Sequence[str], path: Path,
     for image in images:
         for keyword in (*_COPIED, *_COPIED_OF_STUDY):
             image.setdefault(keyword, None)
+        if image.PatientSex not in ("M", "F", "O"):
+            image.PatientSex = None
+    if type(source) is DicomSeries and (steps := source.geometry.spacing):
+        for image in images:  # The reader allows for rounding, and takes the step from the positions.
+            image.ImageOrientationPatient = images[0].ImageOrientationPatient
+            image.SpacingBetweenSlices = round(steps[source.geometry.view.axes.index(2)], 5)
+            image.SliceThickness = image.get("SliceThickness") or image.SpacingBetweenSlices
+    # highdicom would print the patient's name.
+    warnings.filterwarnings("ignore", "The string .* is unlikely to represent the intended person name")
     algorithm = highdicom.AlgorithmIdentificationSequence(_MAKER, codes.DCM.ArtificialIntelligence, __version__)
     segments = [
         highdicom.seg.SegmentDescription(

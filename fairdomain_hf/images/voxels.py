@@ -112,7 +112,7 @@ def read_voxels(path: Path, channels: int = 1) -> Voxels:
         if values[-1].ndim > 3 or (values[-1].dtype.kind == "f" and not np.isfinite(values[-1]).all()):
             raise InputError(f"{each} holds colours, NaN or infinity. Save it with one number in each voxel.")
     geometry, affine = geometries[0], geometries[0].affine
-    steps = geometry.steps or (None if affine is None else lengths(affine).tolist())
+    steps = geometry.steps or (lengths(affine).tolist() if affine is not None and geometry.has_voxels else None)
     return Voxels(str(path), np.stack(values) if channels > 1 else values[0][None], steps, affine, geometry.view)
 
 

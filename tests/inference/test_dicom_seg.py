@@ -5,9 +5,12 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+from torch import nn
 
-from fairdomain_hf import audit, load_dataset
+from fairdomain_hf import audit, load_dataset, wrap
 from fairdomain_hf.errors import InputError
+from fairdomain_hf.images import read_mask
+from fairdomain_hf.images.voxels import read_voxels
 from fairdomain_hf.inference.evaluation.command import evaluate_model
 from fairdomain_hf.inference.prediction.command import predict
 from tests.images.archives import box, ct, enhanced, rtstruct, seg, slices_of
@@ -27,6 +30,51 @@ def test_a_seg_reads_back_as_the_nifti_beside_it(tmp_path, capsys):
     np.testing.assert_array_equal(frames.T, BRIGHT)
     assert path.stat().st_mode & 0o077 == 0
     assert "patients' names" in capsys.readouterr().out
+
+
+def edited(scan, change):
+    for number, image in enumerate(slices_of(scan)):
+        change(image, number)
+        image.save_as(image.filename)
+    return scan
+
+
+def rounded_otherwise(image, number):
+    image.ImageOrientationPatient = [round(each + 1e-6 * (number % 2), 7) for each in image.ImageOrientationPatient]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        rounded_otherwise,
+        lambda image, _: setattr(image, "PatientSex", "U"),
+        lambda image, _: setattr(image, "PatientName", "Surname"),
+        lambda image, _: setattr(image, "SliceThickness", None),
+        lambda image, _: image.pop("SliceThickness", None),
+        lambda image, _: setattr(image, "SpacingBetweenSlices", -5),
+    ],
+)
+def test_any_series_that_is_read_gets_a_seg_and_no_name_is_printed(change, tmp_path, recwarn):
+    scan = edited(ct(tmp_path / "ct", BRIGHT * 900 - 500), change)
+    path = tmp_path / "new" / predict(thresholding(), scan, tmp_path / "new", dicom_seg=True).table["seg_file_name"][0]
+    assert not [each for each in recwarn if "Surname" in str(each.message)]
+    assert highdicom.seg.segread(path).pixel_array.sum() == read_mask(path).sum() == BRIGHT.sum()
+
+
+def test_a_3d_network_reads_declared_padding_as_a_converted_file_holds_it(tmp_path):
+    values = BRIGHT * 900 - 500
+    values[0] = -2000
+    scan = edited(ct(tmp_path / "ct", values), lambda image, _: image.add_new("PixelPaddingValue", "SS", -2000))
+    np.testing.assert_array_equal(read_voxels(scan).values[0], values)
+
+
+def test_a_series_that_states_no_spacing_is_not_resampled(tmp_path):
+    scan = edited(ct(tmp_path / "ct", BRIGHT * 900 - 500), lambda image, _: image.pop("PixelSpacing"))
+    model = wrap(
+        nn.Conv3d(1, 2, 1), "segmentation", ["background", "spot"], (8, 8, 4), spacing=(1, 1, 2), intensity="none"
+    )
+    with pytest.raises(InputError, match="spacing"):
+        predict(model, scan, tmp_path / "new")
 
 
 def test_no_seg_is_promised_for_other_formats(tmp_path):

@@ -141,3 +141,20 @@ def test_a_try_while_the_images_are_out_of_reach_loses_no_part(scans, read, tmp_
     (tmp_path / "away").rename(scans)
     read.clear()
     assert len(predict(thresholding(), rows, tmp_path / "out").table) == 10 and sorted(read) == [8, 9]
+
+
+def test_an_error_late_in_a_job_loses_no_part(scans, tmp_path, monkeypatch):
+    original, rows = Job._read, []
+
+    def watched(self, row):
+        rows.append(row)
+        if len(rows) == 5:
+            (tmp_path / "out").mkdir()
+            (tmp_path / "out/.DS_Store").touch()
+        return original(self, row)
+
+    monkeypatch.setattr(Job, "_read", watched)
+    with pytest.raises(InputError, match="not an empty folder"):
+        predict(thresholding(), scans, tmp_path / "out")
+    (tmp_path / "out/.DS_Store").unlink()
+    assert len(predict(thresholding(), scans, tmp_path / "out").table) == 10 and sorted(rows) == [*range(10)]

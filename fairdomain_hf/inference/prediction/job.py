@@ -98,8 +98,11 @@ class Job:
 
     def run(self, rows: Iterable[int]) -> Iterator[Predicted]:
         """Each of these rows that can be read. The others go into `problems`."""
-        predictor, cases = self.predictor, filter(None, in_threads(self._read, rows, self.threads))
-        answers = predictor.predict(cases, [self._context], self.settings.batch_size or predictor.batch_size)
+        predictor, batch_size = self.predictor, self.settings.batch_size or self.predictor.batch_size
+        # While a GPU works on one batch or volume, the next is read.
+        ahead = 0 if predictor.model.device.type == "cpu" else 1 if any(self.volumes) else batch_size
+        cases = filter(None, in_threads(self._read, rows, self.threads, ahead))
+        answers = predictor.predict(cases, [self._context], batch_size)
         plain = ((case, answer, np.empty(0)) for case, (answer,) in answers)
         for case, answer, features in with_embeddings(predictor.model, answers) if self._compares else plain:
             image, numbers = case.kept

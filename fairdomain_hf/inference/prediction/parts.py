@@ -117,9 +117,10 @@ class Parts:
         discard(self._waiting)
 
     def _discard_own(self) -> None:
-        """An earlier try's parts stay: its images may only be out of reach for now."""
+        """Only those without any result. The error may pass, and an earlier try's images may be within reach again."""
         for name in self.rows:
-            discard(self._waiting / name)
+            if (part := self._waiting / name).is_dir() and not Outcome.read(part).results:
+                discard(part)
         with suppress(OSError):
             self._waiting.rmdir()
 
