@@ -224,10 +224,15 @@ def _never_labelled(frame: pd.DataFrame, states: pd.DataFrame) -> np.ndarray:
     unseen = empty.groupby(read_domains(frame).to_numpy()).transform("all").to_numpy(bool)
     if "label_chance" in frame.columns and "to_label" not in frame.columns:
         return empty.to_numpy()
+
+    def has_plan(column: str) -> np.ndarray:
+        """A table of the old scanner may have been joined to the plan's."""
+        filled = per_value(frame[column], cell_text) != ""
+        return filled.groupby(read_domains(frame).to_numpy()).transform("any").to_numpy(bool)
+
     if "to_label" in frame.columns:
-        unseen = (
-            unseen | (per_value(frame["to_label"], lambda cell: _STATES.get(label_name(cell) or "")) != 1).to_numpy()
-        )
+        unasked = (per_value(frame["to_label"], lambda cell: _STATES.get(label_name(cell) or "")) != 1).to_numpy()
+        unseen = unseen | (unasked & has_plan("to_label"))
     if "plan_case" in frame.columns:
-        unseen = unseen | (per_value(frame["plan_case"], cell_text) == "").to_numpy()
+        unseen = unseen | ((per_value(frame["plan_case"], cell_text) == "").to_numpy() & has_plan("plan_case"))
     return empty.to_numpy() & unseen

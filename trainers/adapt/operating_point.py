@@ -52,6 +52,10 @@ class OperatingPoint:
         if not rule:
             return DecisionRule(self.task.name, usual)
         rule = DecisionRule.at(rule[""], self.task, list(self.columns)) if isinstance(rule, dict) else rule
+        if rule.scale == "numbers":
+            raise InputError(
+                "The decision rule was made for scores that are no probabilities. Give --threshold a goal."
+            )
         rule = rule.for_table(self.task, self.columns, "The model's predictions")
         return replace(rule, classes=usual | rule.classes, scale="probabilities", softmax_over=[])
 
@@ -76,7 +80,9 @@ class OperatingPoint:
                     classes[name], expected[name] = self._meeting_goal(name, scores)
                 except InputError as error:
                     refusals[name] = str(error)
-        notes = []
+        notes, own = self.before.unread_groups(self.untouched), self.before.attribute
+        if expected and own and not notes and (others := [each for each in self.named_attributes or () if each != own]):
+            notes.append(f"The rule has thresholds by {own}, so the goal is not fitted for {listed(others)}.")
         if refusals:
             reason = f"The goal cannot be fitted for {listed(refusals, 20)}. {next(iter(refusals.values()))}"
             if self.settings.goals and not expected:
@@ -107,6 +113,7 @@ class OperatingPoint:
     def _meeting_goal(self, name: str, scores: np.ndarray) -> tuple[ClassRule, Any]:
         """Each class is calibrated against the rest, so that a rare finding does not stop the others."""
         table, goal, own = self.untouched, self.goals[name], self.before.attribute
+        own = own if set(self.before.columns) <= set(table.columns) else None
         earlier = [attribute for each in self.before.expected.values() for attribute in each.get("groups", {})]
         wanted = [own] if own else self.named_attributes or list(dict.fromkeys(earlier))
         attributes = [each for each in wanted if set(columns_of([each])) <= set(table.columns)]

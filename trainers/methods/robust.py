@@ -59,6 +59,8 @@ class RobustTrainer(MatchingTrainer):
             settings.restyle = 1.0 * has_masks
         if settings.target_colours is None:
             settings.target_colours = 0.5 * has_masks
+        if type(self) is RobustTrainer and not (has_masks or settings.target_colours):
+            self.target = None  # It lends nothing, so its images must stay unfamiliar.
         if settings.encoder_lr_factor is None:
             # Under held statistics, a classifier often diverges at the full rate.
             is_gentle = self.held_norms and not (has_masks or has_lora(self.network))
@@ -74,6 +76,10 @@ class RobustTrainer(MatchingTrainer):
         settings, side = self.settings, self.processor.image_size
         if settings.mirror_average is None:
             settings.mirror_average = settings.flip
+        if settings.enlarge is None and (
+            config.encoder_size or config.training_images
+        ):  # A trained one keeps its scale.
+            settings.enlarge = max((config.encoder_size or side) / side, 1.0)
         if settings.enlarge is None:
             settings.enlarge = (
                 min(max(PRETRAINED_SIDE / side, 1.0), MOST_ENLARGED) if config.pretrained_backbone else 1.0

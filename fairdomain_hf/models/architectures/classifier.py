@@ -48,7 +48,7 @@ class Classifier(FairClassifier):
         return LastMapEncoder.load_backbone(backbone)
 
     def encode(self, pixel_values: Tensor, attribute_ids: Tensor | None = None) -> list[Tensor]:
-        if side := self.config.encoder_size:
+        if (side := self.config.encoder_size) and side > pixel_values.shape[-1]:
             pixel_values = F.interpolate(pixel_values, (side, side), mode="bilinear")
         features = self._last_map(pixel_values, attribute_ids)
         if self.config.mirror_average and not self.training:

@@ -1,7 +1,9 @@
 """A model of transformers' own, for semantic segmentation or image classification."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,9 +12,10 @@ from torch.utils.hooks import RemovableHandle
 from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel
 
 from fairdomain_hf.errors import InputError
-from fairdomain_hf.files import check_format
+from fairdomain_hf.files import check_format, json_text
 from fairdomain_hf.models.config import FORMAT_VERSION, OUR_KEY, forget_paths
 from fairdomain_hf.models.foreign.base import ForeignConfig, ForeignModel
+from fairdomain_hf.models.hashing import weights_hash
 from fairdomain_hf.models.hub.shim import AUTO_CLASSES
 from fairdomain_hf.models.hub.stored import stored_rule
 from fairdomain_hf.models.parts import timm_networks
@@ -183,6 +186,7 @@ class StockModel(ForeignModel):
             kwargs["state_dict"] = {name.removeprefix("network."): tensor for name, tensor in weights.items()}
         own = self.network.config
         ours = {name: getattr(self.config, name) for name in ("training_images", "positive_label")}
+        ours |= {"weights": weights_hash(self), "rule": _digest(self.decision_rule)}  # for `_rule_on_hub`
         setattr(own, OUR_KEY, {"format_version": FORMAT_VERSION, **ours})
         forget_paths(own)
         return self.network.save_pretrained(folder, **kwargs)
@@ -191,11 +195,30 @@ class StockModel(ForeignModel):
 def rule_of_network(network: PreTrainedModel) -> DecisionRule | None:
     """The rule that it was given, else the one in its folder. The Hub is asked only about a model that we saved."""
     if not hasattr(network, _OWN_RULE):
-        source, config = network.name_or_path, network.config
-        is_there = source and (Path(source).is_dir() or (hasattr(config, OUR_KEY) and not Path(source).is_absolute()))
-        revision = {"revision": getattr(config, "_commit_hash", None)}
-        setattr(network, _OWN_RULE, stored_rule(source, revision) if is_there else None)
+        source, rule = network.name_or_path, None
+        if source and Path(source).is_dir():
+            rule = stored_rule(source)
+        elif source and hasattr(network.config, OUR_KEY) and not Path(source).is_absolute():
+            rule = _rule_on_hub(source, getattr(network.config, OUR_KEY))
+        setattr(network, _OWN_RULE, rule)
     return getattr(network, _OWN_RULE)
+
+
+def _rule_on_hub(source: str, saved: dict[str, Any]) -> DecisionRule | None:
+    """A loaded model does not know its revision, so what was `saved` in its config is set against the latest."""
+    rule = stored_rule(source)
+    if _digest(rule) == saved.get("rule") or PreTrainedConfig.get_config_dict(source)[0].get(OUR_KEY) == saved:
+        return rule
+    if "rule" in saved and saved["rule"] is None:
+        return None
+    raise InputError(
+        f"This is not the latest model of {source}, so its decision rule is unknown. Download its revision and name "
+        "that folder, or give a threshold."
+    )
+
+
+def _digest(rule: DecisionRule | None) -> str | None:
+    return hashlib.sha256(json_text(asdict(rule)).encode()).hexdigest()[:32] if rule else None
 
 
 def _channels_of(config: PreTrainedConfig) -> int:

@@ -106,7 +106,8 @@ class DecisionRule:
 
     def save(self, folder: str | Path) -> Path:
         """Write `decision.json`, and return its path. In a model's folder it becomes that model's default."""
-        path = Path(folder).expanduser() / DECISION_FILE
+        folder = Path(folder).expanduser()
+        path = (folder / "model" if (folder / "model").is_dir() else folder) / DECISION_FILE
         write_file(path, json_text({"format_version": FORMAT_VERSION, **asdict(self)}))
         return path
 
@@ -218,7 +219,10 @@ class DecisionRule:
         if (unscored := np.isnan(scores).any(axis=1)).any():
             raise InputError(f"{locate(table, table.index[unscored][0])}: a score is missing, so nothing is decided.")
         if self.softmax_over:
-            return softmax(scores, axis=1)[:, [needed.index(name) for name in self.classes]]
+            are_chances = (scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=0.01)
+            return (scores if are_chances else softmax(scores, axis=1))[
+                :, [needed.index(name) for name in self.classes]
+            ]
         if self.scale == "probabilities" and ((scores < 0) | (scores > 1)).any():
             raise InputError(f"{locate(table)}: the rule was made for scores from 0 to 1, and these lie outside.")
         return scores

@@ -121,12 +121,28 @@ def test_of_several_classes_one_is_called_at_its_threshold_and_else_the_likelies
     logits = 1.5 * np.eye(3)[label] + rng.normal(size=(4000, 3))
     table = pd.DataFrame(logits if as_logits else softmax(logits, 1), columns=["score:a", "score:b", "score:c"])
     table["label"] = np.array(list("abc"))[label]
-    called = calibrate(table, threshold="sensitivity:b=0.95").decide(table)
+    called = (rule := calibrate(table, threshold="sensitivity:b=0.95")).decide(table)
+    assert called.equals(rule.decide(pd.DataFrame(softmax(logits, 1), columns=table.columns[:3])))
     assert (called.sum(axis=1) == 1).all()
     assert called["b"][label == 1].mean() == pytest.approx(0.95, abs=0.015)
     assert (called["a"] == (logits[:, 0] > logits[:, 2]))[~called["b"]].mean() > 0.97
     with pytest.raises(InputError, match=r"sensitivity:c=0\.9"):
         calibrate(table, threshold="sensitivity=0.9")
+
+
+def test_the_old_scanners_blank_findings_are_negative_beside_a_plan():
+    old, new = (scanner(2000, seed=seed).add_suffix(":mass") for seed in (0, 1))
+    plan = fairdomain_hf.plan(new.assign(**{"label:mass": None}), labels=60).table
+    new = plan.assign(**{"label:mass": new["label:mass"].where(plan["to_label"])})
+    rule = calibrate([old.replace(0, np.nan), new], threshold="sensitivity=0.9", blank_labels="negative")
+    assert rule.expected["mass"]["source_auc"]["value"] == pytest.approx(norm.cdf(2 / 2**0.5), abs=0.02)
+
+
+def test_a_rule_that_is_saved_to_a_run_is_its_models(tmp_path):
+    (tmp_path / "model").mkdir()
+    DecisionRule("classification", {"1": ClassRule(0.5)}).save(tmp_path / "model")
+    DecisionRule("classification", {"1": ClassRule(0.1)}).save(tmp_path)
+    assert DecisionRule.load(tmp_path).classes["1"].threshold == 0.1
 
 
 def test_a_vendors_ratings_get_a_threshold_between_two_of_them():

@@ -109,6 +109,20 @@ def test_groups_keep_their_own_thresholds(tmp_path):
     assert shares[0][1] > shares[0][0] + 0.4 and shares[1] == pytest.approx(shares[0], abs=0.1)
 
 
+def test_a_goal_holds_for_the_named_groups_where_the_data_lacks_those_of_the_rule(tmp_path):
+    model = wrapped()
+    model.decision_rule = DecisionRule("classification", {"sick": ClassRule(0.6, {"f": 0.2})}, attribute="sex")
+    outcome = fairdomain_hf.adapt(model, cohort(), tmp_path / "out", threshold="sensitivity=0.9", attributes="age")
+    assert list(DecisionRule.load(outcome.folder).expected["sick"]["groups"]) == ["age"]
+    assert any("sex" in note for note in outcome.record["notes"])
+
+
+def test_a_rule_for_other_scores_than_probabilities_is_refused(tmp_path):
+    rule = DecisionRule("classification", {"sick": ClassRule(0.5)}, scale="numbers")
+    with pytest.raises(fairdomain_hf.InputError, match="no probabilities"):
+        fairdomain_hf.adapt(wrapped(), cohort(), tmp_path / "out", threshold=rule)
+
+
 def test_shuffled_labels_change_neither_the_weights_nor_the_rule(tmp_path):
     model = wrapped()
     model.decision_rule = DecisionRule("classification", {"sick": ClassRule(0.3)})

@@ -101,8 +101,17 @@ def test_a_pretrained_classifier_enlarges_small_images(side, is_pretrained, enla
 
 @pytest.mark.parametrize(("model", "looks"), [("fpn", [1, 0.5]), ("classifier", [0, 0])])
 def test_only_a_segmenter_sees_other_looks_by_default(model, looks, tmp_path):
-    resolved = prepared(tmp_path, model, "robust", target="slo").resolved
-    assert [resolved["restyle"], resolved["target_colours"], resolved["average_weights"]] == [*looks, 0.5]
+    run = prepared(tmp_path, model, "robust", target="slo")
+    assert [run.resolved[name] for name in ("restyle", "target_colours", "average_weights")] == [*looks, 0.5]
+    assert (run.trainer.target is None) == (model == "classifier")
+
+
+def test_a_classifier_keeps_its_scale_in_further_training_and_shrinks_no_image(tmp_path):
+    first = trained(tmp_path / "first", "classifier", "robust", data="simulated:patients=60,size=64", max_steps=1)
+    assert prepared(tmp_path / "second", first.folder, "robust").trainer.network.config.encoder_size is None
+    model, pixels = first.trainer.network.eval(), torch.randn(1, 3, 64, 64)
+    plain, model.config.encoder_size = model(pixels).logits, 32
+    assert torch.equal(model(pixels).logits, plain)
 
 
 def test_restyling_goes_both_ways_and_vanishes_with_its_strength():
