@@ -37,6 +37,9 @@ _FORMER_DEFAULTS = {
     "restyle_source": True,
     "min_crop_area": 0.2,
     "teacher_statistics": "batch",
+    "restyle": 1.0,
+    "target_colours": 0.5,
+    "hold_statistics": True,
 }
 
 

@@ -80,7 +80,8 @@ def test_a_grid_keeps_the_defaults_that_were_mended_after_it_began(tmp_path):
     daformer = recipes["daformer", "fpn"]
     assert [daformer[name] for name in ("teacher_statistics", "hold_statistics", "soft_dice_weight")] == ["batch", 0, 0]
     assert recipes["robust", "fpn"]["match_proportions"] == 0
-    assert recipes["robust", "classifier"]["encoder_lr_factor"] == 1
+    names = ("encoder_lr_factor", "restyle", "enlarge", "average_weights")
+    assert [recipes["robust", "classifier"][name] for name in names] == [1, 1, 1, 0]
 
 
 @pytest.mark.parametrize(
