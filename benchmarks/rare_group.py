@@ -1,10 +1,11 @@
 """Does any fairness part help a group that is rare in training? The group is dark skin, in Fitzpatrick17k.
 
-    python benchmarks/rare_group.py FOLDER [--frozen]
+    python benchmarks/rare_group.py FOLDER [--trial last-stage]
 
 `FOLDER` holds `fitzpatrick17k_skin`. Each part's strength is chosen on validation images, with seeds of its own. The
 chosen one is then trained with each test seed, and compared with `erm` on the same images. The same command resumes.
-`--frozen` trains only what follows the encoder, whose outputs are computed once. That takes minutes, not hours.
+`--trial last-stage` trains only the encoder's last stage and what follows it, and `frozen` only what follows. The other
+stages' outputs are computed once, so these take an hour and minutes of one core, where `fine-tuned` takes five hours.
 """
 
 import argparse
@@ -30,7 +31,6 @@ from fairdomain_hf.trainers.engine.inputs import labelled_pool
 
 RESULTS = Path(__file__).parent / "results" / "rare-group"
 ATTRIBUTE, DARK, DARK_SHARE = "skin_tone", "V-VI", 0.03
-SEARCH_SEEDS, TEST_SEEDS = (100, 101), range(8)
 SENSITIVITY, RESAMPLES = 0.9, 1000
 TRAINING = {
     "model": "classifier",
@@ -66,6 +66,7 @@ MODEL_SETTINGS = ("unknown_rate", "dafn_rate")
 
 class Trial:
     name, training, parts = "fine-tuned", TRAINING, ["erm", *PARTS, BLIND]
+    search_seeds, test_seeds = (100, 101), range(8)
 
     def __init__(self, data: Path, runs: Path) -> None:
         splits = load_dataset(data / "fitzpatrick17k_skin" / "metadata.csv")
@@ -108,7 +109,7 @@ class Trial:
                 trainer.row_chances = balanced_share * trainer.row_chances + (1 - balanced_share) / len(data["train"])
             self.read_images(trainer, np.flatnonzero(splits == "train"))
             trainer.train()
-        scored = np.flatnonzero(splits == "validation" if seed in SEARCH_SEEDS else splits != "train")
+        scored = np.flatnonzero(splits == "validation" if seed in self.search_seeds else splits != "train")
         pool = labelled_pool(self.rows, trainer.network.eval(), trainer.processor)
         if part == BLIND:
             pool.attribute_ids[:] = UNKNOWN
@@ -142,7 +143,7 @@ class Trial:
         groups = [(self.own_split == "validation") & members for members in (self.dark, ~self.dark)]
         found = {}
         for strength in PARTS[part][2]:
-            runs = [self.odds(part, strength, seed) for seed in SEARCH_SEEDS]
+            runs = [self.odds(part, strength, seed) for seed in self.search_seeds]
             found[strength] = np.mean([self.auc(odds, rows, self.weights[:, :1]) for odds in runs for rows in groups])
         return found
 
@@ -195,21 +196,34 @@ class Trial:
         return {"training": self.training, "devices": devices, "seeds": seeds, "images": sizes, **found}
 
 
-class FrozenTrial(Trial):
-    name, training = "frozen", TRAINING | {"augment": False, "flip": False}
-    parts: ClassVar = [part for part in Trial.parts if part != "adversarial"]  # it works only on the encoder
-    features = None
+class LastStageTrial(Trial):
+    name, training = "last-stage", TRAINING | {"augment": False, "flip": False}
+    search_seeds, test_seeds = (100,), range(6)
+    trained_stages, features = 1, None
 
     def read_images(self, trainer: FairTrainer, rows: np.ndarray) -> None:
-        """Put the encoder's kept outputs in the place of the encoder."""
+        """Put the kept outputs of the encoder's other stages in their place."""
         network, processor = trainer.network, trainer.processor
-        if self.features is None:
-            pool, encoder = labelled_pool(self.rows, network, processor), network.encoder.eval()
-            with torch.no_grad():
-                chunks = trainer.sweep(pool, lambda sample: (encoder(processor.normalise(sample.pixels)),))
-                self.features = torch.cat([chunk for (chunk,) in chunks])
-        network.encoder, features = torch.nn.Identity(), self.features[rows].float()
-        trainer.run = lambda sample: network(features[sample.rows], sample.attribute_ids)
+        if not isinstance(network.encoder, torch.nn.Sequential):
+            backbone = network.encoder.backbone
+            stages = [backbone.embedder, *backbone.encoder.stages]
+            first = len(stages) - self.trained_stages
+            if self.features is None:
+                pool, frozen = labelled_pool(self.rows, network, processor), torch.nn.Sequential(*stages[:first]).eval()
+                with torch.no_grad():
+                    chunks = trainer.sweep(pool, lambda sample: (frozen(processor.normalise(sample.pixels)),))
+                    self.features = torch.cat([chunk for (chunk,) in chunks])
+            network.encoder = torch.nn.Sequential(*stages[first:])
+        trainer.run = lambda sample: network(self.features[rows[sample.rows.cpu()]].float(), sample.attribute_ids)
+
+
+class FrozenTrial(LastStageTrial):
+    name, trained_stages = "frozen", 0
+    search_seeds, test_seeds = Trial.search_seeds, Trial.test_seeds
+    parts: ClassVar = [part for part in Trial.parts if part != "adversarial"]  # it works only on the encoder
+
+
+TRIALS = {each.name: each for each in (Trial, LastStageTrial, FrozenTrial)}
 
 
 def with_interval(values: np.ndarray) -> list[float]:
@@ -223,17 +237,17 @@ def with_interval(values: np.ndarray) -> list[float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, metavar="FOLDER")
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(TEST_SEEDS))
+    parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--runs", type=Path, default=Path("runs/rare-group"))
-    parser.add_argument("--frozen", action="store_true")
+    parser.add_argument("--trial", choices=TRIALS, default=Trial.name)
     options = parser.parse_args()
     with exit_on_bad_input():
-        trial = (FrozenTrial if options.frozen else Trial)(options.data, options.runs)
+        trial = TRIALS[options.trial](options.data, options.runs)
         for part in filter(PARTS.get, trial.parts):
             for strength in PARTS[part][2]:
-                for seed in SEARCH_SEEDS:
+                for seed in trial.search_seeds:
                     trial.train(part, strength, seed)
-        for seed in options.seeds:
+        for seed in (seeds := options.seeds or list(trial.test_seeds)):
             for part in trial.parts:
                 trial.train(part, trial.chosen(part), seed)
-        keep(trial.report(options.seeds), RESULTS / f"{trial.name}.json")
+        keep(trial.report(seeds), RESULTS / f"{trial.name}.json")

@@ -19,7 +19,7 @@ import fairdomain_hf
 
 CASES = 2000
 FINDINGS = ("infiltration", "effusion", "atelectasis", "nodule", "mass", "pneumothorax")
-# The priors of `calibrate` were set with the first of these in view. The others were run afterwards.
+# The priors of `calibrate` were set with the first of these in view, and the width of its intervals with both.
 STUDIES = {
     "sensitivity": (
         "sensitivity",

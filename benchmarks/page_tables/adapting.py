@@ -70,9 +70,19 @@ def headline() -> Table:
 
 
 def skin_tones() -> Table:
-    ((row, after),) = (each for each in _draws() if (each[0]["shift"], each[0]["model"]) == ("dark skin", "tuned"))
+    """Dark skin is scored on all its cases that got no label, and light skin on its test split."""
+
+    def dark(after: pd.DataFrame, figure: str, digits: int) -> str:
+        return " to ".join(f"{after[f'{when}rest_{figure}'].mean():.{digits}f}" for when in ("before_", ""))
+
+    figures = {"specificity_at_90": 2, "auc": 3}
     rows = [
-        [title, _moved(row, after, f"{prefix}specificity_at_90"), _moved(row, after, f"{prefix}auc", 3)]
-        for title, prefix in (("Dark", ""), ("Light", "source_"))
+        [
+            f"`{row['model']}`",
+            *(dark(after, *each) for each in figures.items()),
+            *(_moved(row, after, f"source_{figure}", digits) for figure, digits in figures.items()),
+        ]
+        for row, after in _draws()
+        if row["shift"] == "dark skin"
     ]
-    return [["Skin", "Specificity at a sensitivity of 0.9", "AUC"], *rows]
+    return [["Head", "Dark: specificity", "Dark: AUC", "Light: specificity", "Light: AUC"], *rows]

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from fairdomain_hf.trainers.engine.copies import batch_norms
+from fairdomain_hf.trainers.engine.copies import running_statistics
 
 
 def _learned(network: nn.Module) -> list[Tensor]:
-    statistics = [each for norm in batch_norms(network) for each in (norm.running_mean, norm.running_var)]
-    return [*(weight for weight in network.parameters() if weight.requires_grad), *statistics]
+    return [*(weight for weight in network.parameters() if weight.requires_grad), *running_statistics(network)]
 
 
 class AverageWeights(TrainerCallback):
@@ -23,6 +22,12 @@ class AverageWeights(TrainerCallback):
         self.network, self.share, self.means = network, share, nn.Module()
         for number, tensor in enumerate(_learned(network)):
             self.means.register_buffer(str(number), tensor.detach().clone())
+
+    @property
+    def statistics(self) -> list[Tensor]:
+        """The means of batch norm's, in which processes differ."""
+        means = list(self.means.buffers())
+        return means[len(means) - len(running_statistics(self.network)) :]
 
     @torch.no_grad()
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:

@@ -15,6 +15,10 @@ def batch_norms(module: nn.Module) -> list[Any]:
     return [part for part in module.modules() if isinstance(part, kind) and part.running_mean is not None]
 
 
+def running_statistics(module: nn.Module) -> list[torch.Tensor]:
+    return [each for norm in batch_norms(module) for each in (norm.running_mean, norm.running_var)]
+
+
 class FrozenCopy(nn.Module):
     """A copy that always runs without dropout. With `batch_statistics`, batch norm uses those of the batch it sees."""
 
@@ -45,6 +49,5 @@ class FrozenCopy(nn.Module):
 
 
 def _moving_parts(module: nn.Module, with_statistics: bool) -> tuple[list[torch.Tensor], list[DAFN]]:
-    norms = batch_norms(module) if with_statistics else []
-    statistics = [each for norm in norms for each in (norm.running_mean, norm.running_var)]
+    statistics = running_statistics(module) if with_statistics else []
     return [*module.parameters(), *statistics], [layer for layer in module.modules() if isinstance(layer, DAFN)]

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,11 @@ from fairdomain_hf.models import FairModel
 from fairdomain_hf.models.parts.encoders import refuse_checkpointing
 from fairdomain_hf.models.precision import keep_freed_memory
 from fairdomain_hf.trainers.engine.arguments import SCHEDULES_BY_METRIC, refuse_unsupported
+from fairdomain_hf.trainers.engine.averaging import AverageWeights
 from fairdomain_hf.trainers.engine.batches import Batch
 from fairdomain_hf.trainers.engine.checkpoints import CheckpointingTrainer
 from fairdomain_hf.trainers.engine.compiling import CompiledPasses, compile_options
+from fairdomain_hf.trainers.engine.copies import running_statistics
 from fairdomain_hf.trainers.engine.loss_log import GRADIENT, LossLog, fault_in_state
 
 MAX_UNCHECKED_STEPS = 100
@@ -147,11 +150,9 @@ class PhasedTrainer(CheckpointingTrainer):
         """Average the running statistics, which each rank has gathered from its own batches."""
         if self.args.world_size == 1:
             return
-        for module in self.model.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                for statistic in (module.running_mean, module.running_var):
-                    if statistic is not None:
-                        statistic.copy_(self.accelerator.reduce(statistic, "mean"))
+        means = (each.statistics for each in self.callback_handler.callbacks if isinstance(each, AverageWeights))
+        for statistic in chain(running_statistics(self.model), *means):
+            statistic.copy_(self.accelerator.reduce(statistic, "mean"))
 
     # The step
 

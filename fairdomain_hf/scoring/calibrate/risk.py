@@ -7,7 +7,8 @@ prevalence is unknown: each plausible one is fitted, and weighted by how well it
 Which cases were labelled may depend on their scores and groups, as it does in a plan, without biasing any of this.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, Self
@@ -25,7 +26,9 @@ _SHIFTS, _SHIFT_SPREAD = np.linspace(-3, 3, 25), 1.0  # of the prevalence's log-
 # A new scanner may add noise to the scores, or remove some. These are variances, in units of the squared distance
 # between the classes, with their prior chances. Under the last, the scores say nothing.
 _NOISES = {-0.1: 0.1, -0.04: 0.22, 0: 0.38, 0.04: 0.18, 0.1: 0.09, 0.25: 0.025, np.inf: 0.005}
-_BENDS = 0.15  # the spread of any other change in the log-odds
+# It may also hide a share of the positives, which then score as negatives do.
+_HIDDEN = {0.04: 0.04, 0.12: 0.02}
+_BENDS = 0.3  # the spread of any other change in the log-odds
 _GROUP_DRIFT = 0.25  # the variance of a group's change between scanners, as a share of that between groups
 
 
@@ -148,6 +151,7 @@ class Risks:
     cells: Cells
     positive: np.ndarray
     negative: np.ndarray
+    is_carried: bool = False  # from another scanner
 
 
 def own_risks(cells: Cells, rng: np.random.Generator) -> Risks:
@@ -163,14 +167,10 @@ def carried_risks(source: Cells, target: Cells, rng: np.random.Generator) -> Ris
     curve, fits, evidence = fitted.curve, [], []
     positives = source.cases * expit(_features(source.places[source.band], source.members) @ curve.mean)
     negatives = source.cases - positives
-    separation = max(np.sqrt(2) * ndtri(np.average(source.ranks(negatives)[source.band], weights=positives)), 0.1)
-    among_positives = ndtri(source.ranks(positives).clip(1e-6, 1 - 1e-6))
     covariance = curve.covariance + _drift(target.members.shape[1])
     asked, ranks = target.labelled > 0, target.ranks(target.cases)
-    for (noise, chance), shift in product(_NOISES.items(), _SHIFTS):
-        # The positives slide down by `lost` standard deviations, which moves the ROC curve as in the binormal model.
-        lost = separation * (1 - (1 + abs(noise) * separation**2) ** (-np.sign(noise) / 2))
-        change = shift - lost * among_positives - lost**2 / 2
+    for (reshaped, chance), shift in product(_other_curves(source, positives, negatives), _SHIFTS):
+        change = shift + reshaped
         reweighted = negatives + positives * np.exp(change)[source.band]
         places = np.interp(ranks, source.ranks(reweighted), source.places)
         prior = _moved(Curve(curve.mean, covariance), np.interp(_KNOTS, source.places, change))
@@ -183,7 +183,20 @@ def carried_risks(source: Cells, target: Cells, rng: np.random.Generator) -> Ris
         for (fitted, places), count in zip(fits, rng.multinomial(DRAWS, softmax(evidence)), strict=True)
         if count
     ]
-    return _risks(target, np.concatenate(odds), rng)
+    return replace(_risks(target, np.concatenate(odds), rng), is_carried=True)
+
+
+def _other_curves(source: Cells, positives: np.ndarray, negatives: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """How the ROC curve may differ on a new scanner, as changes in each band's log-odds, with their prior chances."""
+    separation = max(np.sqrt(2) * ndtri(np.average(source.ranks(negatives)[source.band], weights=positives)), 0.1)
+    among_positives = ndtri(source.ranks(positives).clip(1e-6, 1 - 1e-6))
+    for noise, chance in _NOISES.items():
+        # The positives slide down by `lost` standard deviations, which moves the ROC curve as in the binormal model.
+        lost = separation * (1 - (1 + abs(noise) * separation**2) ** (-np.sign(noise) / 2))
+        yield -lost * among_positives - lost**2 / 2, chance
+    of_positives, of_negatives = (np.bincount(source.band, each / each.sum()) for each in (positives, negatives))
+    for hidden, chance in _HIDDEN.items():
+        yield np.log(1 - hidden + hidden * of_negatives / of_positives.clip(min=1e-300)), chance
 
 
 def _fitted(cells: Cells) -> tuple[Posterior, float]:

@@ -13,6 +13,8 @@ from fairdomain_hf.scoring.cases.classes import round_between
 from fairdomain_hf.scoring.cases.decision import log_odds
 from fairdomain_hf.scoring.stats.intervals import ALPHA
 
+# A real scanner differs in more ways than the prior holds, so 95% of the draws cover too seldom where it is carried.
+_CARRIED_ALPHA = 0.01
 _KNOT_RANKS = ndtr(np.linspace(-3, 3, 25))
 
 
@@ -31,6 +33,7 @@ class OperatingPoints:
 
     positives: np.ndarray  # at or above each cut
     negatives: np.ndarray
+    is_carried: bool
 
     @classmethod
     def of(cls, risks: Risks, cells: np.ndarray | None = None) -> "OperatingPoints":
@@ -40,7 +43,7 @@ class OperatingPoints:
             by_band = np.add.reduceat(counts if cells is None else counts * cells, bands, axis=1)
             return np.pad(by_band[:, ::-1].cumsum(axis=1)[:, ::-1], ((0, 0), (0, 1)))
 
-        return cls(from_the_top(risks.positive), from_the_top(risks.negative))
+        return cls(from_the_top(risks.positive), from_the_top(risks.negative), risks.is_carried)
 
     @cached_property
     def sensitivity(self) -> np.ndarray:
@@ -111,16 +114,17 @@ def expected_at(points: list[tuple[OperatingPoints, int]]) -> dict[str, Any]:
         axis=0,
     ).clip(min=1e-300)
     everyone = found + missed + alarms + cleared
-    return {
-        "sensitivity": estimate(found / (found + missed)),
-        "specificity": estimate(cleared / (cleared + alarms)),
-        "called_positive": estimate((found + alarms) / everyone),
-        "prevalence": estimate((found + missed) / everyone),
+    rates = {
+        "sensitivity": found / (found + missed),
+        "specificity": cleared / (cleared + alarms),
+        "called_positive": (found + alarms) / everyone,
+        "prevalence": (found + missed) / everyone,
     }
+    return {name: estimate(each, _CARRIED_ALPHA if points[0][0].is_carried else ALPHA) for name, each in rates.items()}
 
 
-def estimate(draws: np.ndarray) -> dict[str, Any]:
-    value, low, high = np.quantile(draws, [0.5, ALPHA / 2, 1 - ALPHA / 2]).round(3).tolist()
+def estimate(draws: np.ndarray, alpha: float = ALPHA) -> dict[str, Any]:
+    value, low, high = np.quantile(draws, [0.5, alpha / 2, 1 - alpha / 2]).round(3).tolist()
     return {"value": value, "interval": [low, high]}
 
 
