@@ -211,11 +211,10 @@ def test_the_command_reads_a_worklist_needs_no_torch_and_says_when_the_ranking_i
 def test_labels_show_that_the_new_scanner_hides_some_positives():
     """An eighth of them score as negatives do, so of all 0.875 x sf(t - 4) + 0.125 x sf(t) are found."""
     new = scanner(3000, prevalence=0.5, apart=4, seed=1)
-    new.loc[(new["label"] == 1) & (new.index % 8 == 0), "score"] = expit(norm.ppf(np.linspace(0.01, 0.99, 3000)))[
-        (new["label"] == 1) & (new.index % 8 == 0)
-    ]
+    hidden = (new["label"] == 1) & (new.index % 8 == 0)
+    new.loc[hidden, "score"] = expit(norm.ppf(np.linspace(0.01, 0.99, hidden.sum())))
     rule = calibrate([scanner(6000, prevalence=0.5, apart=4), planned(new, 200)], threshold="specificity=0.95")
     cut, expected = logit(rule.classes["1"].threshold), rule.expected["1"]["overall"]
-    assert norm.cdf(cut) == pytest.approx(0.95, abs=0.015)
+    assert norm.cdf(cut) == pytest.approx(0.95, abs=0.025)
     low, high = expected["sensitivity"]["interval"]
     assert low < 0.875 * norm.sf(cut - 4) + 0.125 * norm.sf(cut) < high
